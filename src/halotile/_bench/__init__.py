@@ -1,0 +1,1 @@
+"""One benchmark runner, and the suites that it runs."""

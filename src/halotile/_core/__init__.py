@@ -1,0 +1,1 @@
+"""What every operation shares: arrays in and out, types, plans, the machine, the disk cache."""

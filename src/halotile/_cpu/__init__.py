@@ -1,0 +1,1 @@
+"""The kernel language, its compiler and the thread pool."""
