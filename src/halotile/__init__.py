@@ -1,3 +1,59 @@
-"""Tiled convolution, filter and matrix-vector kernels."""
+"""Tiled convolution, filter and matrix-vector kernels.
+
+Every name is loaded on first use, so that importing the package costs next to nothing.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "Algorithm",
+    "Conv2d",
+    "box_blur",
+    "conv2d",
+    "convolve",
+    "correlate",
+    "gaussian_blur",
+    "get_num_threads",
+    "matvec",
+    "patch_scipy",
+    "set_num_threads",
+]
+
+if TYPE_CHECKING:
+    from halotile._core.plan import Algorithm
+    from halotile._core.threads import get_num_threads, set_num_threads
+    from halotile._ops.conv.api import Conv2d, conv2d
+    from halotile._ops.filters.api import box_blur, convolve, correlate, gaussian_blur
+    from halotile._ops.matvec.api import matvec
+    from halotile._scipy.patch import patch_scipy
+else:
+    _HOMES = {
+        "Algorithm": "_core.plan",
+        "Conv2d": "_ops.conv.api",
+        "box_blur": "_ops.filters.api",
+        "conv2d": "_ops.conv.api",
+        "convolve": "_ops.filters.api",
+        "correlate": "_ops.filters.api",
+        "gaussian_blur": "_ops.filters.api",
+        "get_num_threads": "_core.threads",
+        "matvec": "_ops.matvec.api",
+        "patch_scipy": "_scipy.patch",
+        "set_num_threads": "_core.threads",
+    }
+    _SUBMODULES = ("dask", "emulator", "ndimage", "signal", "torch")
+
+    def __getattr__(name):
+        if name in _SUBMODULES:
+            return _import_module(f"halotile.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'halotile' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"halotile.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
+
+del TYPE_CHECKING

@@ -1,0 +1,183 @@
+"""Arrays in and arrays out: the rules that every operation shares.
+
+x_array = as_array(x, "x")
+target = destination(out, shape, element, x_array)
+...                                        # the kernel fills `target`
+return deliver(target, out, like=x)
+"""
+
+import ctypes
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from halotile._core import system
+from halotile._core.elements import (
+    BFLOAT16_BITS,
+    Array,
+    Element,
+    bfloat16,
+    cast,
+    dtype_of,
+    element_of,
+)
+
+CACHE_LINE = 64
+# NumPy's C interface puts the data pointer right after the object header. Reading it there takes
+# a tenth of the time of `array.ctypes.data`, and generated code can do so too.
+DATA_OFFSET = object.__basicsize__
+_ALIGN_FROM = 32 << 10  # bytes; a smaller result gains less from alignment than it costs
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A plain NumPy view of the argument `name`, with any strides and byte order."""
+    array = value if type(value) is np.ndarray else _view(value, name)
+    try:
+        element_of(array.dtype)
+    except KeyError:
+        if array.dtype.type is np.longdouble:
+            return array.astype(np.float64)
+        advice = (
+            "pass its real and imaginary parts separately"
+            if array.dtype.kind == "c"
+            else "convert it with .astype('float32')"
+        )
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}: {advice}") from None
+    return array
+
+
+def widening_type(value: Any, array: Array) -> Element | None:
+    """The type with which a weight or matrix may widen the result. A list has none."""
+    return None if isinstance(value, list | tuple | range) else element_of(array.dtype)
+
+
+def is_tensor(value: Any) -> bool:
+    return _is_instance(value, "torch", "Tensor")
+
+
+def address(array: Array) -> int:
+    return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
+
+
+def empty(shape: tuple[int, ...], element: Element) -> Array:
+    """An uninitialised array. A large one starts on a cache line, so that no vector spans two."""
+    size = math.prod(shape) * element.size
+    if size < _ALIGN_FROM:
+        return np.empty(shape, dtype_of(element))
+    if size > system.memory_bytes():
+        raise MemoryError(
+            f"an array of shape {shape} and type {element} needs {size / 2**30:,.1f} GiB, "
+            f"and this process may use {system.memory_bytes() / 2**30:,.1f} GiB"
+        )
+    block = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype_of(element), block, -address(block) % CACHE_LINE)
+
+
+def as_output(out: Any) -> Array:
+    """A writable view of the argument `out`."""
+    if not (isinstance(out, np.ndarray) or is_tensor(out)):
+        raise TypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
+    array = as_array(out, "out")
+    if isinstance(out, np.ndarray) and array.dtype != out.dtype:
+        raise TypeError(f"out has type {out.dtype}, which no result has: use float64")
+    if not array.flags.writeable or (is_tensor(out) and out.is_neg()):
+        raise ValueError("out is read-only: pass a writable array")
+    if array.size and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)):
+        raise ValueError(
+            f"out is broadcast (strides {array.strides}): give each element its own place"
+        )
+    return array
+
+
+def destination(out: Any, shape: tuple[int, ...], element: Element, *inputs: Array) -> Array:
+    """The array for a kernel to fill: `out` itself, with its strides, wherever that is safe."""
+    if out is None:
+        return empty(shape, element)
+    array = as_output(out)
+    if array.shape != shape:
+        raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
+    found = element_of(array.dtype)
+    if found.native != element:
+        raise TypeError(f"out has type {found.name}, but the result has type {element}")
+    if found.swapped or not array.flags.aligned:
+        return empty(shape, element)
+    for operand in inputs:
+        if np.may_share_memory(array, operand):
+            return empty(shape, element)
+    return array
+
+
+def deliver(result: Array, out: Any, like: Any) -> Any:
+    """What the caller gets once `result` is filled: `out`, or an array of the kind of `like`."""
+    if out is None:
+        return result if type(like) is np.ndarray or not is_tensor(like) else as_tensor(result)
+    if result is not out:
+        array = as_array(out, "out")
+        if not np.may_share_memory(array, result):
+            array[...] = result.view(array.dtype.newbyteorder("="))
+        if is_tensor(out):
+            sys.modules["torch"].autograd.graph.increment_version(out)
+    return out
+
+
+def as_tensor(array: Array) -> Any:
+    """A PyTorch tensor on the same memory."""
+    torch = sys.modules["torch"]
+    if element_of(array.dtype) == bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def contiguous(array: Array, element: Element) -> Array:
+    """`array` in C order as the float type `element`, copied only if it has to be."""
+    return np.ascontiguousarray(cast(array, element))
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """An isinstance that imports nothing: whoever holds such a value has loaded its module."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def _view(value: Any, name: str) -> Array:
+    if is_tensor(value):
+        return _view_tensor(value, name)
+    if _is_instance(value, "numpy.ma", "MaskedArray"):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be lost: "
+            f"fill it with NaN ({name}.filled(np.nan)) and filter with nan_policy='omit'"
+        )
+    if _is_instance(value, "dask.array", "Array"):
+        raise TypeError(f"{name} is a Dask array: use halotile.dask, or call {name}.compute()")
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be read through DLPack: {error}") from error
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def _view_tensor(tensor: Any, name: str) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad:
+        if torch.is_grad_enabled():
+            raise TypeError(
+                f"{name} needs gradients, which halotile does not compute: "
+                f"call under torch.no_grad(), or pass {name}.detach()"
+            )
+        tensor = tensor.detach()
+    if tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.resolve_neg().resolve_conj()
+    try:
+        if tensor.dtype is torch.bfloat16:
+            array: Array = tensor.view(torch.int16).numpy().view(BFLOAT16_BITS)
+        else:
+            array = tensor.numpy()
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} must be a dense tensor of real numbers: {error}") from error
+    return array

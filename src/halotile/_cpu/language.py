@@ -1,0 +1,264 @@
+"""The kernel language: Python functions that write vector code.
+
+A Python `for` over a range unrolls, and `with k.loop(...)` is a loop at run time:
+
+    def scale(k: Kernel, element: Element) -> None:
+        x, out = k.arrays(element, element)
+        g = k.numbers(Geometry)                    # Geometry(size: int, factor: float)
+        lanes = k.target.lanes(element)
+        row = k.task * g.size
+        for i, count in k.strips(g.size, lanes):   # whole vectors, then the ragged one
+            out.store(row + i, x.load(row + i, lanes, count) * g.factor.to(element), count)
+
+    job = Job(compiled(scale, float32, target), Geometry(1000, 2.0), tasks=8, seconds=1e-6)
+    job(x, out)
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import typing
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from halotile._core.arrays import CACHE_LINE, DATA_OFFSET
+from halotile._core.elements import Element, float64, int64, uint8
+from halotile._core.machine import Isa, Target
+from halotile._cpu.pointers import Pointer
+from halotile._cpu.values import Int, Operand, Value, Variable, llvm_type
+
+__all__ = ["Int", "Kernel", "Operand", "Pointer", "Value", "Variable"]
+
+# A kernel receives (call, task, scratch). A call is a block of 64-bit words: the pool's header,
+# then the arrays, then the job's numbers.
+HEADER_WORDS = 6
+MAX_ARRAYS = 8
+
+_POINTER = ir.PointerType()
+_WORD = ir.IntType(64)
+
+
+class Kernel:
+    """One function of generated code, while it is being written."""
+
+    def __init__(self, name: str, parameters: int, target: Target, isa: Isa) -> None:
+        self.target, self.isa = target, isa
+        self.module = ir.Module(name)
+        self.module.triple = isa.triple
+        signature = ir.FunctionType(ir.VoidType(), [_WORD] * parameters)
+        function = ir.Function(self.module, signature, name)
+        function.attributes.add("nounwind")
+        set.add(function.attributes, '"no-builtins"')  # a loop stays a loop, and never a memcpy
+        self._entry = ir.IRBuilder(function.append_basic_block("entry"))
+        self.builder = ir.IRBuilder(function.append_basic_block("start"))
+        self._entry.position_before(self._entry.branch(self.builder.block))
+        self._exits: list[Any] = []
+        self.parameters = [Value(self, argument, int64) for argument in function.args]
+
+    def finish(self) -> str:
+        """The function as LLVM assembly."""
+        self.builder.ret_void()
+        return str(self.module)
+
+    # What a kernel is given.
+
+    @property
+    def call(self) -> Pointer:
+        return self.pointer(self.parameters[0], int64)
+
+    @property
+    def task(self) -> Value:
+        """Which of the job's tasks to run."""
+        return self.parameters[1]
+
+    @property
+    def scratch(self) -> Pointer:
+        """This thread's own bytes, aligned to a cache line. They hold nothing between tasks."""
+        return self.pointer(self.parameters[2], uint8)
+
+    def arrays(self, *elements: Element) -> list[Pointer]:
+        """The first element of each NumPy array that the job is called with."""
+        objects = (self.pointer(self.call[HEADER_WORDS + i], int64) for i in range(len(elements)))
+        return [
+            self.pointer(array.plus_bytes(DATA_OFFSET)[0], element)
+            for array, element in zip(objects, elements, strict=True)
+        ]
+
+    def numbers(self, record: type) -> Any:
+        """The job's numbers, by the field names of their NamedTuple, as int64 or float64."""
+        return _Numbers(self.call + (HEADER_WORDS + MAX_ARRAYS), record)
+
+    # Values and memory.
+
+    def constant(
+        self, value: float | Iterable[float], element: Element = int64, lanes: int = 1
+    ) -> Value:
+        """One number in every lane, or one for each."""
+        exact = float if element.kind == "float" and element.size > 2 else int
+        each = [exact(v) for v in value] if isinstance(value, Iterable) else [exact(value)] * lanes
+        node = ir.Constant(llvm_type(element, lanes), each if lanes > 1 else each[0])
+        return Value(self, node, element, lanes)
+
+    def index(self, value: Int) -> Value:
+        return value.to(int64) if isinstance(value, Value) else self.constant(value)
+
+    def variable(self, start: Value | int) -> Variable:
+        return Variable(start if isinstance(start, Value) else self.constant(start))
+
+    def accumulators(self, count: int, element: Element, lanes: int) -> list[Variable]:
+        """Vectors that start at zero."""
+        return [self.variable(self.constant(0, element, lanes)) for _ in range(count)]
+
+    def pointer(self, address: Value, element: Element) -> Pointer:
+        return Pointer(self, self.builder.inttoptr(address.node, _POINTER), element)
+
+    def stack(self, element: Element, count: int) -> Pointer:
+        """A small uninitialised array. Keep to a few KB, and use `scratch` for more."""
+        slot = self.stack_slot(ir.ArrayType(ir.IntType(8 * element.size), count))
+        slot.align = CACHE_LINE
+        return Pointer(self, slot, element)
+
+    def stack_slot(self, kind: Any) -> Any:
+        slot = self._entry.alloca(kind)
+        slot.type = _POINTER
+        return slot
+
+    def opaque(self, value: Value) -> Value:
+        """The same integer, but LLVM cannot see where it came from and rearrange its uses."""
+        kind = llvm_type(value.element)
+        node = self.builder.asm(ir.FunctionType(kind, [kind]), "", "=r,0", [value.node], True)
+        return Value(self, node, value.element)
+
+    # Control flow.
+
+    @contextlib.contextmanager
+    def loop(self, first: Int, stop: Int | None = None, step: Int = 1) -> Iterator[Value]:
+        """Like `for i in range(...)`, with a positive step."""
+        counter = self.variable(self.index(0 if stop is None else first))
+        limit = self.index(first if stop is None else stop) + 0  # read once, if it is a variable
+        with self.forever():
+            self.leave(counter >= limit)
+            yield counter.get()
+            counter.add(step)
+
+    @contextlib.contextmanager
+    def forever(self) -> Iterator[None]:
+        """A loop that only `leave` ends."""
+        top, after = (self.builder.append_basic_block(name) for name in ("loop", "after"))
+        self.builder.branch(top)
+        self.builder.position_at_end(top)
+        self._exits.append(after)
+        yield
+        self._exits.pop()
+        self.builder.branch(top)
+        self.builder.position_at_end(after)
+
+    def leave(self, condition: Value) -> None:
+        """Break out of the innermost loop if the condition holds."""
+        rest = self.builder.append_basic_block("stay")
+        self.builder.cbranch(condition.node, self._exits[-1], rest)
+        self.builder.position_at_end(rest)
+
+    def unrolled(self, count: Int, times: int) -> Iterator[tuple[Value, int]]:
+        """A loop whose body is written `times` times, and once more for the remainder.
+
+        It gives the index, and which copy of the body this is.
+        """
+        whole = count - count % times
+        with self.loop(0, whole, times) as first:
+            for copy in range(times):
+                yield first + copy, copy
+        if times > 1:
+            with self.loop(whole, count) as index:
+                yield index, 0
+
+    def strips(self, size: Int, width: int) -> Iterator[tuple[Value, Value | None]]:
+        """Cover `size` with strips: (start, None) in a loop, then (start, count) for the rest."""
+        rest = self.index(size) % width
+        with self.loop(0, size - rest, width) as start:
+            yield start, None
+        with self.when(rest > 0):
+            yield size - rest, rest
+
+    @contextlib.contextmanager
+    def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
+        with self.builder.if_then(condition.node, likely):
+            yield
+
+    def either(self, condition: Value) -> Iterator[bool]:
+        """Write the body twice: `for holds in k.either(condition)`. One of the two runs."""
+        with self.builder.if_else(condition.node) as branches:
+            for holds, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield holds
+
+    def cases(self, value: Value, options: Sequence[int]) -> Iterator[int]:
+        """Write the body once per option. The one equal to `value` runs, or else the last."""
+        first, *others = options
+        if not others:
+            yield first
+            return
+        for equal in self.either(value.equals(first)):
+            yield from [first] if equal else self.cases(value, others)
+
+    # Calls.
+
+    def call_address(self, address: Value, *arguments: Int | Pointer) -> None:
+        """Call a routine, or any C function whose parameters are integers and pointers."""
+        words = [(a.address if isinstance(a, Pointer) else self.index(a)).node for a in arguments]
+        signature = ir.FunctionType(ir.VoidType(), [_WORD] * len(words))
+        self.builder.call(self.builder.inttoptr(address.node, ir.PointerType(signature)), words)
+
+    def call_llvm(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
+        function = self.module.globals.get(name) or ir.Function(
+            self.module, ir.FunctionType(result, [operand.type for operand in operands]), name
+        )
+        return self.builder.call(function, operands)
+
+    def pause(self) -> None:
+        """Tell the core that this thread is only waiting."""
+        if self.isa.triple.startswith("x86"):
+            self.call_llvm("llvm.x86.sse2.pause", ir.VoidType(), [])
+        elif self.isa.triple.startswith(("aarch64", "arm64")):
+            self.call_llvm("llvm.aarch64.isb", ir.VoidType(), [ir.IntType(32)(15)])
+
+    def fence(self) -> None:
+        """Make streamed stores visible to other threads."""
+        if self.isa.triple.startswith("x86"):
+            self.call_llvm("llvm.x86.sse.sfence", ir.VoidType(), [])
+        else:
+            self.builder.fence("seq_cst")
+
+
+class _Numbers:
+    """Reads a field where it is used, so that it holds no register meanwhile."""
+
+    def __init__(self, words: Pointer, record: type) -> None:
+        self._words, self._fields = words, fields_of(record)
+
+    def __getattr__(self, name: str) -> Any:
+        offset = 0
+        for field, kind in self._fields.items():
+            if field != name:
+                offset += _words_in(kind)
+            elif issubclass(kind, tuple):
+                return _Numbers(self._words + offset, kind)
+            else:
+                value = self._words.cast(float64 if kind is float else int64)[offset]
+                value.node.set_metadata("invariant.load", value.k.module.add_metadata([]))
+                return value
+        raise AttributeError(name)
+
+
+@functools.cache
+def fields_of(record: type) -> dict[str, type]:
+    return typing.get_type_hints(record)
+
+
+def _words_in(kind: type) -> int:
+    if not issubclass(kind, tuple):
+        return 1
+    return sum(map(_words_in, fields_of(kind).values()))

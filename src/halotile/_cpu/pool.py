@@ -1,0 +1,194 @@
+"""The thread pool: jobs of generated code, and plain Python tasks.
+
+Workers are Python threads that spin in generated code, without the GIL, for a moment after each
+call and then sleep. Whenever the caller is back in Python no worker is in its call, so Ctrl-C or
+any other exception can free the buffers at once.
+"""
+
+import ctypes
+import itertools
+import os
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from halotile._core.arrays import CACHE_LINE, address
+from halotile._core.elements import Array
+from halotile._core.machine import this_cpu
+from halotile._core.threads import get_num_threads
+from halotile._cpu import runtime
+from halotile._cpu.compiler import compiled
+from halotile._cpu.language import HEADER_WORDS, MAX_ARRAYS, fields_of
+
+SECONDS_PER_THREAD = 6e-6  # less work than this does not repay fetching another thread
+_SLICE_SECONDS = 0.1  # how long a caller stays out of Python, and so deaf to Ctrl-C
+_PAGE = 4096
+
+# The header and the arrays of a call, by the number of arrays.
+_PACKERS = [
+    struct.Struct(f"{HEADER_WORDS + count}Q{8 * (MAX_ARRAYS - count)}x").pack
+    for count in range(MAX_ARRAYS + 1)
+]
+
+
+class Job:
+    """A kernel bound to its numbers. Calling it with arrays runs every task.
+
+    `numbers` is a NamedTuple of ints, floats and other such tuples. `seconds` estimates all the
+    tasks on one thread. A task should take from a few µs to a few ms, and write only its own part
+    of the result. An array that the kernel never reads may be None.
+    """
+
+    def __init__(
+        self,
+        kernel: int,
+        numbers: tuple[Any, ...],
+        *,
+        tasks: int,
+        seconds: float,
+        scratch_bytes: int = 0,
+    ) -> None:
+        self._kernel, self._tasks = kernel, tasks
+        self._numbers = b"".join(_words(numbers))
+        self._stride = -(-scratch_bytes // _PAGE) * _PAGE + 2 * CACHE_LINE
+        self._most_seats = max(1, min(tasks, int(seconds / SECONDS_PER_THREAD)))
+        self._slice = max(1, int(tasks * _SLICE_SECONDS / max(seconds, 1e-9)))
+
+    def __call__(self, *arrays: Array | None) -> None:
+        pool = _pool or _start()
+        seats = min(self._most_seats, get_num_threads()) if self._most_seats > 1 else 1
+        scratch = _local.scratch  # the name also keeps it alive if a signal handler replaces it
+        if scratch[1] < seats * self._stride:
+            scratch = _local.scratch = _new_scratch(seats * self._stride)
+        pack, first = _PACKERS[len(arrays)], 0
+        while first < self._tasks:
+            end = min(first + self._slice * seats, self._tasks)
+            header = pack(
+                self._kernel, first, end, seats, scratch[0], self._stride, *map(id, arrays)
+            )
+            if seats > 1:
+                pool.wake(seats - 1)
+            pool.lead(pool.board, header + self._numbers)
+            first = end
+
+
+def run_python(task: Callable[[int], None], tasks: int) -> None:
+    """Call `task(0)` … `task(tasks - 1)` on all threads. It pays if they release the GIL."""
+    numbers, errors = itertools.count(), list[BaseException]()
+
+    def work() -> None:
+        try:
+            while not errors and (number := next(numbers)) < tasks:
+                task(number)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = [threading.Thread(target=work) for _ in range(min(tasks, get_num_threads()) - 1)]
+    started = [helper for helper in helpers if _try_to_start(helper)]
+    work()
+    for helper in started:
+        while helper.is_alive():
+            try:
+                helper.join()
+            except KeyboardInterrupt as interrupt:
+                errors.append(interrupt)
+    if errors:
+        raise errors[0]
+
+
+class _Pool:
+    def __init__(self) -> None:
+        target = this_cpu().target
+        words = ctypes.c_uint64
+        self.lead = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)(
+            compiled(runtime.lead, None, target)
+        )
+        self._serve = ctypes.CFUNCTYPE(None, words, words)(compiled(runtime.serve, None, target))
+        self.board, _, self._memory = _new_scratch(8 * runtime.BOARD_WORDS)
+        self._memory[:] = 0
+        words.from_address(self.board + 8 * runtime.YIELD_FUNCTION).value = _yield_function()
+        self._bells: list[threading.Lock] = []  # a worker sleeps until its bell is released
+        self._hiring = threading.RLock()
+
+    def wake(self, workers: int) -> None:
+        if len(self._bells) < workers:
+            self._hire(workers)
+        for bell in self._bells[:workers]:
+            if bell.locked():
+                try:  # noqa: SIM105 (a context manager would double the cost)
+                    bell.release()
+                except RuntimeError:  # another caller rang first
+                    pass
+
+    def _hire(self, workers: int) -> None:
+        with self._hiring:
+            while len(self._bells) < workers:
+                bell, seat = threading.Lock(), len(self._bells) + 1
+                self._bells.append(bell)  # before it starts: no two may ever share a seat
+                name = f"halotile-{seat}"
+                _try_to_start(threading.Thread(None, self._work, name, (bell, seat), daemon=True))
+
+    def _work(self, bell: threading.Lock, seat: int) -> None:
+        while bell.acquire():
+            self._serve(self.board, seat)
+
+
+class _Local(threading.local):
+    """Each caller owns the scratch of every seat in its calls, and keeps it for the next."""
+
+    scratch: tuple[int, int, Any] = (0, 0, None)
+
+
+_pool: _Pool | None = None
+_local = _Local()
+_started: dict[int, _Pool] = {}
+
+
+def _start() -> _Pool:
+    global _pool
+    _pool = _started.setdefault(os.getpid(), _Pool())  # of callers that race, one wins
+    return _pool
+
+
+def _forget_workers() -> None:
+    global _pool
+    _pool = None
+    _started.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
+
+
+def _new_scratch(size: int) -> tuple[int, int, Array]:
+    """An aligned address, the bytes behind it, and their owner."""
+    memory = np.empty(size + _PAGE, np.uint8)
+    return address(memory) + -address(memory) % _PAGE, size, memory
+
+
+def _try_to_start(thread: threading.Thread) -> bool:
+    try:
+        thread.start()
+    except RuntimeError:  # the process may have no more threads; the caller does their share
+        return False
+    return True
+
+
+def _yield_function() -> int:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _words(numbers: tuple[Any, ...]) -> Iterator[bytes]:
+    for kind, number in zip(fields_of(type(numbers)).values(), numbers, strict=True):
+        if isinstance(number, tuple):
+            yield from _words(number)
+        else:
+            yield struct.pack("d" if kind is float else "q", number)

@@ -1,0 +1,96 @@
+"""The half of the thread pool that is generated code: how threads meet and share out tasks.
+
+The caller posts its call on a board, and works. Each thread has a seat, with its own scratch and
+its own run of tasks, so that it streams through memory and finds its data in cache next time.
+When that run is used up it takes from the others', so a late or absent worker costs nothing.
+"""
+
+from halotile._core.elements import int64
+from halotile._core.threads import MAX_THREADS
+from halotile._cpu.language import Int, Kernel, Pointer, Value
+
+# The words of a call's header.
+KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH, SCRATCH_STRIDE = range(6)
+
+# The words of a board. Those that different threads write lie 128 bytes apart.
+_APART = 16
+OPEN_CALL, CALLS_POSTED, YIELD_FUNCTION = 0, 1, 2
+TAKEN = _APART  # whether a caller is using the board
+INSIDE = 2 * _APART  # how many workers may be looking at the open call
+NEXT_TASK = 3 * _APART  # one per seat
+BOARD_WORDS = NEXT_TASK + MAX_THREADS * _APART
+
+_PAUSES_PER_YIELD = 64  # about 2 µs
+_IDLE_PAUSES = 8192  # about 250 µs: it spans the Python between one layer and the next
+
+
+def lead(k: Kernel, _: None, board_address: Value, call_address: Value) -> None:
+    """Run a call, and return once no other thread is in it."""
+    board, call = k.pointer(board_address, int64), k.pointer(call_address, int64)
+    shared = k.variable(0)
+    with k.when(call[SEATS] > 1):
+        shared.set(1 - (board + TAKEN).atomic("xchg", 1))
+    for alone in k.either(shared.equals(0)):
+        if alone:  # a small call, or another caller has the workers
+            with k.loop(call[FIRST_TASK], call[END_TASK]) as task:
+                k.call_address(call[KERNEL], call, task, call[SCRATCH])
+            continue
+        _deal(k, board, call)
+        (board + OPEN_CALL).atomic("xchg", call_address)
+        (board + CALLS_POSTED).atomic("add", 1)
+        _work(k, board, call, k.constant(0))
+        (board + OPEN_CALL).atomic("xchg", 0)
+        waited = k.variable(0)
+        with k.forever():
+            k.leave((board + INSIDE).atomic_load().equals(0))
+            waited.add(1)
+            _wait(k, board, waited)
+        (board + TAKEN).atomic("xchg", 0)
+
+
+def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
+    """Help with each call that is posted, until none has come for a while."""
+    board = k.pointer(board_address, int64)
+    seen, idle = k.variable(-1), k.variable(0)
+    with k.forever():
+        posted = (board + CALLS_POSTED).atomic_load()
+        with k.when(posted.differs(seen)):
+            seen.set(posted)
+            (board + INSIDE).atomic("add", 1)  # first, so that the call cannot end unnoticed
+            address = (board + OPEN_CALL).atomic_load()
+            call = k.pointer(address, int64)
+            with k.when(address.differs(0)), k.when(seat < call[SEATS]):
+                _work(k, board, call, seat)
+                idle.set(0)
+            (board + INSIDE).atomic("add", -1)
+        idle.add(1)
+        k.leave(idle > _IDLE_PAUSES)
+        _wait(k, board, idle)
+
+
+def _run_start(call: Pointer, seat: Int) -> Value:
+    return call[FIRST_TASK] + (call[END_TASK] - call[FIRST_TASK]) * seat // call[SEATS]
+
+
+def _deal(k: Kernel, board: Pointer, call: Pointer) -> None:
+    with k.loop(call[SEATS]) as seat:
+        board[NEXT_TASK + seat * _APART] = _run_start(call, seat)
+
+
+def _work(k: Kernel, board: Pointer, call: Pointer, seat: Value) -> None:
+    scratch = call[SCRATCH] + seat * call[SCRATCH_STRIDE]
+    with k.loop(call[SEATS]) as distance:
+        owner = (seat + distance) % call[SEATS]
+        next_task, end = board + (NEXT_TASK + owner * _APART), _run_start(call, owner + 1)
+        with k.forever():
+            k.leave(next_task.atomic_load() >= end)
+            task = next_task.atomic("add", 1)
+            k.leave(task >= end)
+            k.call_address(call[KERNEL], call, task, scratch)
+
+
+def _wait(k: Kernel, board: Pointer, round_number: Value) -> None:
+    """Spin politely: the thread that is waited for may need this very CPU."""
+    k.pause()
+    with k.when((round_number % _PAUSES_PER_YIELD).equals(0)):
+        k.call_address(board[YIELD_FUNCTION])
