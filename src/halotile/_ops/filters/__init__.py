@@ -1,0 +1,1 @@
+"""Filters over one to three axes: correlation, convolution and blurs."""

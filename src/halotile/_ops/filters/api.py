@@ -1,0 +1,132 @@
+"""The public filters. Beside each, `describe_…` gives the plan that it would run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from halotile._core.plan import Algorithm, Plan
+from halotile._ops.filters import call
+from halotile._ops.filters.call import Options
+
+
+def correlate(
+    x: Any,
+    kernel: Any,
+    *,
+    mode: str = "same",
+    boundary: str = "constant",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """Slide `kernel` over `x`, and sum the products.
+
+    Args:
+        x: Real numbers, of any rank.
+        kernel: One axis for each filtered axis, in the order of `axes`. Of `n` taps, tap `n // 2`
+            is the centre, as in `scipy.ndimage`.
+        mode: "same", "full", or "valid" for the outputs whose window lies inside `x`.
+        boundary: What lies outside `x`: "constant" (`cval`), "reflect", "mirror", "nearest" or
+            "wrap", as in `scipy.ndimage`. "renormalize" skips those cells, and scales the sum by
+            (all weights) / (weights used).
+        axes: The one to three axes to filter. None means all.
+        nan_policy: "omit" skips NaN cells as "renormalize" skips those outside.
+        dtype: The result's type. An integer one rounds half to even and saturates, and NaN becomes
+            0. By default it is that of `out`, or else that of `x` as a float.
+        algorithm: "auto", a name such as "direct", "separable" or "fft", or an `Algorithm`.
+        device: None, "cpu", "cuda", "cuda:N" or "emulator".
+        out: An array to fill and return. It may overlap `x`.
+    """
+    options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
+    return call.with_kernel(x, kernel, options, flip=False).run(out, like=x)
+
+
+def convolve(
+    x: Any,
+    kernel: Any,
+    *,
+    mode: str = "same",
+    boundary: str = "constant",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """`correlate`, with the kernel flipped along every axis."""
+    options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
+    return call.with_kernel(x, kernel, options, flip=True).run(out, like=x)
+
+
+def box_blur(
+    x: Any,
+    size: int | Sequence[int],
+    *,
+    boundary: str = "reflect",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The mean of each window of `size` cells: one number, or one for each filtered axis.
+
+    No running sum is kept, so a NaN or a huge value affects only the windows that hold it.
+    The other arguments are those of `correlate`.
+    """
+    options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
+    return call.with_box(x, size, options).run(out, like=x)
+
+
+def gaussian_blur(
+    x: Any,
+    sigma: float | Sequence[float],
+    *,
+    truncate: float = 4.0,
+    boundary: str = "reflect",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """Blur with a Gaussian of deviation `sigma`: one number, or one for each filtered axis.
+
+    Its radius is `int(truncate * sigma + 0.5)`. The other arguments are those of `correlate`.
+    """
+    options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
+    return call.with_gaussian(x, sigma, truncate, options).run(out, like=x)
+
+
+def describe_correlate(x: Any, kernel: Any, **options: Any) -> Plan:
+    return call.with_kernel(x, kernel, _options(correlate, options), flip=False).plan
+
+
+def describe_convolve(x: Any, kernel: Any, **options: Any) -> Plan:
+    return call.with_kernel(x, kernel, _options(convolve, options), flip=True).plan
+
+
+def describe_box_blur(x: Any, size: Any, **options: Any) -> Plan:
+    return call.with_box(x, size, _options(box_blur, options)).plan
+
+
+def describe_gaussian_blur(x: Any, sigma: Any, *, truncate: float = 4.0, **options: Any) -> Plan:
+    return call.with_gaussian(x, sigma, truncate, _options(gaussian_blur, options)).plan
+
+
+def _options(function: Any, given: dict[str, Any]) -> Options:
+    """The keyword arguments `given`, with the defaults of `function` for the rest."""
+    defaults = function.__kwdefaults__
+    if unknown := sorted(given.keys() - defaults.keys()):
+        raise TypeError(f"{function.__name__}() got an unexpected keyword argument {unknown[0]!r}")
+    merged = {"mode": "same", **defaults, **given}
+    return Options(*(merged[name] for name in Options._fields))

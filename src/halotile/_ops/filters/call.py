@@ -1,0 +1,195 @@
+"""From the arguments of a public filter to the plan that runs it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from halotile._core import arguments, arrays, elements
+from halotile._core.elements import Array, Element, element_of
+from halotile._core.plan import Plan, as_algorithm
+from halotile._ops.devices import machine_for
+from halotile._ops.filters import weights as kernels
+from halotile._ops.filters.algorithms import OPERATION
+from halotile._ops.filters.problem import (
+    MAX_DENSE_TAPS,
+    check_options,
+    check_radius,
+    filtered_axes,
+    problem_for,
+)
+from halotile._ops.filters.weights import Weights
+
+T = TypeVar("T")
+
+REMEMBERED_BYTES = 64 << 10  # a kernel up to this size is analysed once, and known by its bytes
+_REMEMBERED_TAPS = REMEMBERED_BYTES // 8
+
+
+class Options(NamedTuple):
+    """The arguments that all four filters take, as the caller gave them."""
+
+    mode: Any
+    boundary: Any
+    cval: Any
+    axes: Any
+    nan_policy: Any
+    dtype: Any
+    algorithm: Any
+    device: Any
+    out: Any
+
+
+class Call(NamedTuple):
+    """A call that has been checked and planned. No cell of `x` has been read."""
+
+    plan: Plan
+    x: Array
+    weights: Weights
+
+    def run(self, out: Any, like: Any) -> Any:
+        problem = self.plan.problem
+        result = arrays.destination(out, problem.out_shape, problem.out, self.x)
+        if result.size:
+            self.plan.runner(self.x, self.weights, result)
+        return arrays.deliver(result, out, like)
+
+
+def with_kernel(x: Any, kernel: Any, options: Options, flip: bool) -> Call:
+    array, taps = arrays.as_array(x, "x"), arrays.as_array(kernel, "kernel")
+    axes, out = filtered_axes(options.axes, array.ndim), _out_type(options)
+    source = element_of(array.dtype)
+    facts = (taps.dtype, taps.shape, axes, flip, _cval(options), source, out)
+    if taps.nbytes <= REMEMBERED_BYTES:
+        weights = _remembered_kernel(taps.tobytes(), *facts)
+    else:
+        weights = _kernel(taps, *facts)
+    return _planned(array, weights, axes, out, options, flip)
+
+
+def with_box(x: Any, size: Any, options: Options) -> Call:
+    array = arrays.as_array(x, "x")
+    axes = filtered_axes(options.axes, array.ndim)
+    sizes = _per_axis(size, "size", axes, _box_size)
+    make = _remembered_box if max(sizes) <= _REMEMBERED_TAPS else kernels.box
+    return _planned(array, make(sizes, _cval(options)), axes, _out_type(options), options)
+
+
+def with_gaussian(x: Any, sigma: Any, truncate: Any, options: Options) -> Call:
+    array = arrays.as_array(x, "x")
+    axes = filtered_axes(options.axes, array.ndim)
+    sigmas, reach = _per_axis(sigma, "sigma", axes, _length), _length(truncate, "truncate")
+    make = _remembered_gaussian if 2 * reach * max(sigmas) <= _REMEMBERED_TAPS else _gaussian
+    return _planned(array, make(sigmas, reach, _cval(options)), axes, _out_type(options), options)
+
+
+def _planned(
+    x: Array,
+    weights: Weights,
+    axes: tuple[int, ...],
+    out: Element | None,
+    options: Options,
+    flipped: bool = False,
+) -> Call:
+    choices = (options.mode, options.boundary, options.nan_policy)
+    shapes = (x.shape, element_of(x.dtype), out, tuple(sorted(axes)), weights.shape)
+    try:
+        problem = problem_for(*shapes, weights.form, flipped, *choices)
+    except TypeError:  # one of them cannot be hashed
+        check_options(*choices)
+        raise
+    if problem.skips and weights.has_both_signs:
+        option = "nan_policy='omit'" if problem.omit_nan else "boundary='renormalize'"
+        raise ValueError(
+            f"{option} rescales by the weights used, which may cancel in a kernel that has both "
+            "signs: filter with its positive and negative parts separately"
+        )
+    plan = OPERATION.plan(problem, machine_for(options.device), as_algorithm(options.algorithm))
+    return Call(plan, x, weights)
+
+
+def _kernel(
+    taps: Array | bytes,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    axes: tuple[int, ...],
+    flip: bool,
+    cval: float,
+    x: Element,
+    out: Element | None,
+) -> Weights:
+    if len(shape) != len(axes):
+        raise ValueError(
+            f"kernel has shape {shape}, but needs one axis for each of the {len(axes)} filtered "
+            "axes of x: name those with axes=, such as axes=(0, 1) for an RGB image"
+        )
+    if not 0 < math.prod(shape) <= MAX_DENSE_TAPS:
+        raise ValueError(f"kernel has shape {shape}, but must hold 1 to {MAX_DENSE_TAPS:,} taps")
+    check_radius(max(shape) // 2, f"a kernel of shape {shape}")
+    kernel = np.ndarray(shape, dtype, taps) if isinstance(taps, bytes) else taps
+    kernel = elements.cast(kernel, elements.float64).transpose(np.argsort(axes))
+    sums = elements.sum_type(x, out or x)
+    return kernels.from_kernel((np.flip(kernel) if flip else kernel).copy(), cval, sums)
+
+
+def _gaussian(sigmas: tuple[float, ...], truncate: float, cval: float) -> Weights:
+    widest = max(sigmas)
+    check_radius(np.floor(truncate * widest + 0.5), f"sigma={widest:g} with truncate={truncate:g}")
+    return Weights("separable", cval, [kernels.bell(s, int(truncate * s + 0.5)) for s in sigmas])
+
+
+_remembered_kernel = functools.lru_cache(maxsize=64)(_kernel)
+_remembered_gaussian = functools.lru_cache(maxsize=64)(_gaussian)
+_remembered_box = functools.lru_cache(maxsize=64)(kernels.box)
+
+
+def _per_axis(
+    value: Any, name: str, axes: tuple[int, ...], check: Callable[[Any, str], T]
+) -> tuple[T, ...]:
+    """One value for each filtered axis, in ascending order of the axes."""
+    if type(value) in (int, float, str) or not np.iterable(value):
+        return (check(value, name),) * len(axes)
+    values = [check(each, name) for each in value]
+    if len(values) != len(axes):
+        raise ValueError(
+            f"{name} must be one number, or one for each of the {len(axes)} filtered axes, "
+            f"not {value!r}"
+        )
+    return tuple(each for _, each in sorted(zip(axes, values, strict=True)))
+
+
+def _box_size(value: Any, name: str) -> int:
+    size = arguments.integer(value, name, 1)
+    check_radius(size // 2, f"{name}={size}")
+    return size
+
+
+def _length(value: Any, name: str) -> float:
+    number = arguments.real(value, name)
+    if not 0 <= number < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, not {value!r}")
+    return number
+
+
+def _cval(options: Options) -> float:
+    cval = options.cval
+    return cval if type(cval) is float else arguments.real(cval, "cval")
+
+
+def _out_type(options: Options) -> Element | None:
+    if options.dtype is not None:
+        return _named_type(options.dtype)
+    return None if options.out is None else element_of(arrays.as_output(options.out).dtype).native
+
+
+def _named_type(dtype: Any) -> Element:
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype in elements.BY_NAME:
+        return elements.BY_NAME[dtype]
+    try:
+        return element_of(np.dtype(dtype)).native
+    except (KeyError, TypeError):
+        raise TypeError(f"dtype must be a real type from bool to float64, not {dtype!r}") from None
