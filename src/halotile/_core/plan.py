@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from halotile._core.machine import Cpu
 
+_PLANS = 512  # that each operation keeps
+
 
 class Algorithm:
     """An algorithm by name, with values for its knobs: `Algorithm("shared", block=128)`."""
@@ -140,7 +142,19 @@ class Operation:
     def __init__(self, name: str, methods: Sequence[Method]) -> None:
         self.name = name
         self.methods = tuple(methods)
-        self.plan = functools.lru_cache(maxsize=512)(self._plan)
+        self.plan = functools.lru_cache(maxsize=_PLANS)(self._plan)
+        # What an api keeps of earlier calls, so that a like one need not even look for its plan.
+        self.shortcuts: dict[Hashable, Any] = {}
+
+    def remember(self, call: Hashable, shortcut: Any) -> None:
+        if len(self.shortcuts) >= _PLANS:
+            self.shortcuts.clear()
+        self.shortcuts[call] = shortcut
+
+    def forget(self) -> None:
+        """Plan every later call afresh."""
+        self.plan.cache_clear()
+        self.shortcuts.clear()
 
     def methods_on(self, machine: Machine) -> dict[str, Method]:
         return {method.name: method for method in self.methods if method.kind == machine.kind}

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from halotile._core import arrays
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Plan, as_algorithm
+from halotile._core.threads import get_num_threads
 from halotile._ops.devices import machine_for
 from halotile._ops.matvec.algorithms import OPERATION
 from halotile._ops.matvec.problem import problem_of
@@ -23,16 +26,32 @@ def matvec(
     The result has shape (..., rows), and the type of `x` unless `matrix` holds wider floats.
     The matrix is read in place, whatever its strides. 16-bit floats are summed in float32.
     """
+    call = None
+    if type(matrix) is type(x) is np.ndarray and out is device is None and type(algorithm) is str:
+        # Checking and planning would take longer than a small product does.
+        forms = matrix.shape, matrix.strides, matrix.dtype, x.shape, x.strides, x.dtype
+        call = forms, algorithm, get_num_threads()
+        if (shortcut := OPERATION.shortcuts.get(call)) is not None:
+            shape, dtype, run = shortcut
+            run(matrix, x, result := np.empty(shape, dtype))
+            return result
     a, vectors, plan = _planned(matrix, x, algorithm, device)
     problem = plan.problem
     shape = (*vectors.shape[:-1], problem.rows)
     result = arrays.destination(out, shape, problem.result, a, vectors)
-    if not result.flags.c_contiguous:
-        dense = arrays.empty(shape, problem.result).view(result.dtype)
-        _run(plan, a, vectors, dense)
-        result[...] = dense
+    if not problem.flops:
+        result.view(f"u{result.itemsize}").fill(0)
+        return arrays.deliver(result, out, like=x)
+    dense = arrays.contiguous(vectors, problem.vector)
+    if not dense.flags.aligned:
+        dense = dense.copy()
+    if result.flags.c_contiguous:
+        plan.runner(a, dense, result)
     else:
-        _run(plan, a, vectors, result)
+        plan.runner(a, dense, ordered := arrays.empty(shape, problem.result))
+        result[...] = ordered.view(result.dtype)
+    if call and a is matrix and dense is x:  # a later x may be unaligned, which a CPU can bear
+        OPERATION.remember(call, (shape, result.dtype, plan.runner))
     return arrays.deliver(result, out, like=x)
 
 
@@ -52,11 +71,3 @@ def _planned(matrix: Any, x: Any, algorithm: Any, device: Any) -> tuple[Array, A
     a, vectors = arrays.as_array(matrix, "matrix"), arrays.as_array(x, "x")
     problem = problem_of(a, vectors, arrays.widening_type(matrix, a))
     return a, vectors, OPERATION.plan(problem, machine_for(device), as_algorithm(algorithm))
-
-
-def _run(plan: Plan, matrix: Array, x: Array, result: Array) -> None:
-    if not plan.problem.flops:
-        result.view(f"u{result.itemsize}").fill(0)
-        return
-    dense = arrays.contiguous(x, plan.problem.vector)
-    plan.runner(matrix, dense if dense.flags.aligned else dense.copy(), result)

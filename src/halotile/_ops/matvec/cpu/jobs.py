@@ -1,0 +1,74 @@
+"""The jobs that run a layout.
+
+Long sums are cut into parts at points that depend on the problem alone. Each task stores the sums
+of its part, and a second job adds the parts in order. So the bits do not depend on which thread
+ran what, and the error does not grow with the number of columns.
+"""
+
+from typing import NamedTuple
+
+from halotile._core import arrays
+from halotile._core.elements import Array, Element, float64
+from halotile._core.machine import CLOCK, Cpu
+from halotile._cpu.compiler import compiled
+from halotile._cpu.language import Kernel
+from halotile._cpu.pool import Job
+from halotile._ops.matvec.cpu.layout import BYTES_PER_CYCLE, Layout
+from halotile._ops.matvec.cpu.tiles import Axis, power_of_two, span
+from halotile._ops.matvec.problem import Runner
+
+_ADDED_PER_TASK = 16 << 10  # partial sums
+
+
+def runner_of(layout: Layout, cpu: Cpu) -> Runner:
+    problem, g = layout.problem, layout.geometry
+    multiply = Job(
+        compiled(layout.kernel, layout.spec, cpu.target),
+        g,
+        tasks=g.rows.blocks * g.cols.blocks * g.vectors.blocks,
+        seconds=layout.cycles / CLOCK,
+        scratch_bytes=g.staged_bytes + layout.waiting_bytes,
+    )
+    if g.cols.blocks == 1:
+        return multiply.__call__
+    count, size = g.vectors.size, g.vectors.size * problem.rows
+    lanes = min(2 * cpu.target.lanes(problem.sums), power_of_two(size))
+    cells = Axis.cut(size, _ADDED_PER_TASK // g.cols.blocks + 512, lanes)
+    add = Job(
+        compiled(add_parts, (problem.sums, problem.result, lanes), cpu.target),
+        Parts(cells, g.cols.blocks),
+        tasks=cells.blocks,
+        seconds=layout.parts_bytes / BYTES_PER_CYCLE / CLOCK,
+    )
+
+    def run(matrix: Array, x: Array, out: Array) -> None:
+        parts = arrays.empty((g.cols.blocks, size), problem.sums)
+        multiply(matrix, x, parts)
+        add(parts, out)
+
+    def run_in_passes(matrix: Array, x: Array, out: Array) -> None:
+        x, out = x.reshape(-1, problem.cols), out.reshape(-1, problem.rows)
+        for start in range(0, problem.batch, count):
+            first = min(start, problem.batch - count)
+            run(matrix, x[first:], out[first:])
+
+    return run if count == problem.batch else run_in_passes
+
+
+class Parts(NamedTuple):
+    cells: Axis
+    parts: int
+
+
+def add_parts(k: Kernel, spec: tuple[Element, Element, int]) -> None:
+    """out[i] = Σ_p parts[p][i], in float64, so that their number adds no error."""
+    sums, result, lanes = spec
+    parts, out = k.arrays(sums, result)
+    g = k.numbers(Parts)
+    first, count = span(g.cells, k.task)
+    with k.loop(0, count, lanes) as start:
+        cell = first + start.min(count - lanes)
+        total = k.variable(k.constant(0, float64, lanes))
+        with k.loop(g.parts) as part:
+            total.add(parts.load(part * g.cells.size + cell, lanes).to(float64))
+        out.store(cell, total.to(result))

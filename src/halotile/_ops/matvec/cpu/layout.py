@@ -1,0 +1,122 @@
+"""How a problem is cut into tasks: the choices and the costs that both algorithms share."""
+
+import math
+from typing import NamedTuple
+
+from halotile._core.arrays import CACHE_LINE
+from halotile._core.machine import CLOCK, Cpu, Target
+from halotile._core.plan import Schedule
+from halotile._cpu.compiler import Writer
+from halotile._ops.matvec.cpu.tiles import Axis, Geometry, Spec
+from halotile._ops.matvec.problem import MatvecProblem, Tiling
+
+CHAIN = 1024  # additions to one sum: equal float32 terms, the worst case, then err by under 2e-5
+STREAMS = 4  # bands of a tile: eight are slower from memory, and two load x more often
+STREAM_CHOICES = (2, 4, 8)
+BYTES_PER_CYCLE = 6  # from memory to one core
+
+_AHEAD = 4096  # bytes that prefetches keep on their way, over all streams
+_LEAST_TASK_BYTES = 32 << 10
+_LEAST_VECTORS = 16  # that share one reading of a tile, in a batch that has so many
+_PARTS_BYTES = 4 << 20  # a batch whose partial sums need more is run in several passes
+_MISS_CYCLES = 4  # for an element whose cache line holds none of the other lanes
+
+
+class Layout(NamedTuple):
+    """A kernel, and the tasks of one pass over the matrix."""
+
+    problem: MatvecProblem
+    kernel: Writer
+    spec: Spec
+    geometry: Geometry
+    cycles: float
+    waiting_bytes: int = 0  # of scratch, for sums that wait outside the registers
+
+    @property
+    def parts_bytes(self) -> int:
+        g = self.geometry
+        parts = g.cols.blocks if g.cols.blocks > 1 else 0
+        return parts * g.vectors.size * g.rows.size * self.spec.sums.size
+
+    def schedule(self, **knobs: int) -> Schedule:
+        g, spec = self.geometry, self.spec
+        rows, cols, vectors = (
+            axis.block if axis.blocks > 1 else axis.size for axis in (g.rows, g.cols, g.vectors)
+        )
+        return Schedule(
+            knobs,
+            seconds=self.cycles * self.problem.batch / g.vectors.size / CLOCK,
+            scratch_bytes=g.staged_bytes + self.waiting_bytes + self.parts_bytes,
+            tiling=Tiling(rows, cols, vectors, (spec.rows, spec.cols)),
+        )
+
+
+def task_bytes(cpu: Cpu) -> int:
+    """How much of the matrix a task reads, if it has the choice. A batch finds it in cache."""
+    return cpu.l2 // 2
+
+
+def spare_registers(problem: MatvecProblem, target: Target) -> int:
+    """What is left for sums and operands once a loaded value and its makings have theirs."""
+    converting = 2 if problem.matrix.native != problem.sums else 0
+    return target.registers - 1 - (not target.fma) - converting
+
+
+def even_groups(count: int, most: int) -> int:
+    """The size of the fewest equal groups, of up to `most`, that cover `count`."""
+    return Axis.cut(count, most, 1).block
+
+
+def cut_vectors(problem: MatvecProblem, cpu: Cpu, cols: Axis, unit: int) -> Axis:
+    """The vectors of one pass. Even blocks are at least half as long as they may be."""
+    batch = max(1, problem.batch)
+    if cols.blocks > 1:
+        each = max(1, cols.blocks * problem.rows * problem.sums.size)
+        batch = even_groups(batch, max(2 * _LEAST_VECTORS, _PARTS_BYTES // each))
+    small_matrix = task_bytes(cpu) // (max(problem.rows, 16) * cols.block * problem.sums.size)
+    return Axis.cut(batch, max(2 * _LEAST_VECTORS + unit, small_matrix), unit)
+
+
+def cut_rows(
+    problem: MatvecProblem, cpu: Cpu, *, most: int, unit: int, others: int, per_thread: int
+) -> Axis:
+    """Blocks of up to `most` rows that, each with `others` tasks, share out evenly.
+
+    Rows are independent of one another, so here alone the number of threads has a say.
+    """
+    blocks = Axis.cut(problem.rows, most, unit).blocks
+    work = problem.rows * problem.cols * problem.matrix.size * problem.batch
+    threads = min(cpu.threads, work // _LEAST_TASK_BYTES)
+    if threads > 1:
+        wanted = min(threads * per_thread, work // _LEAST_TASK_BYTES)
+        share = threads // math.gcd(threads, others)
+        blocks = -(-max(blocks, wanted // others) // share) * share
+    return Axis.into(problem.rows, blocks, unit)
+
+
+def geometry(
+    problem: MatvecProblem, spec: Spec, rows: Axis, cols: Axis, vectors: Axis, ahead: int
+) -> Geometry:
+    # An odd number of cache lines apart, staged vectors do not compete for the same sets.
+    stride = (-(-cols.longest * spec.sums.size // CACHE_LINE) | 1) * CACHE_LINE
+    staged = stride // spec.sums.size, stride * vectors.longest if spec.staged else 0
+    return Geometry(rows, cols, vectors, problem.row_stride, problem.col_stride, ahead, *staged)
+
+
+def ahead(line: Axis, along: int, across: int, streams: int) -> int:
+    """`Geometry.ahead` for lines with these strides, along one and from one to the next."""
+    length, lead = max(1, abs(along) * line.block), _AHEAD // streams
+    if length > 4 * lead or along * line.size == across:
+        return lead if along > 0 else -lead
+    return across * -(-lead // length)  # the same place in a later line, clear of the gaps
+
+
+def cycles(spec: Spec, line: int, lines: int, vectors: int, along: int, across: int) -> float:
+    """To load and multiply `lines` lines of `line` elements, with these strides."""
+    loads = 2 * abs(spec.step) - 1 if spec.step else 2 * spec.lanes - 1  # with their shuffles
+    arithmetic = lines * -(-line // spec.lanes) * vectors * (loads / spec.vectors + 1) / 2
+    strides = [abs(stride) for stride, size in ((along, line), (across, lines)) if size > 1]
+    spacing = min(CACHE_LINE, max(spec.matrix.size, min(strides, default=0)))
+    against_the_grain = line > 1 and abs(along) > spacing
+    misses = _MISS_CYCLES * min(1, abs(along) / CACHE_LINE) ** 2 if against_the_grain else 0
+    return arithmetic + line * lines * (spacing / BYTES_PER_CYCLE + misses)

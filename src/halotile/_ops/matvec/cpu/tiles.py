@@ -1,0 +1,173 @@
+"""What the two CPU kernels share: a task's tile of the matrix, and how it is read.
+
+No load is ever masked or out of bounds. A ragged end is covered by stepping back, so that the last
+register overlaps the one before it, and an axis shorter than a register gets narrower registers.
+
+A "line" is a row or a column, whichever the lanes run along. Memory is quickest when a core reads
+a few long streams, so a tile is cut into bands of lines, and one line of each band is in flight.
+Neighbouring lines in flight would restart every stream at every line, which costs up to a third.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from halotile._core.arrays import CACHE_LINE
+from halotile._core.elements import Element
+from halotile._cpu.language import Int, Kernel, Pointer, Value
+
+MAX_STEP = 4  # up to this many elements apart, whole loads and shuffles beat a load per lane
+
+
+class Spec(NamedTuple):
+    """All that a kernel is specialised on."""
+
+    matrix: Element
+    vector: Element
+    sums: Element
+    stored: Element  # the result's type, or that of the sums if they are only parts
+    lanes: int
+    step: int  # elements from one lane to the next, or 0 if that is known only at run time
+    rows: int  # of the register tile
+    cols: int
+    vectors: int
+    staged: bool  # whether a task first copies its piece of x to scratch, as the type of the sums
+
+
+class Axis(NamedTuple):
+    """An axis cut into blocks. The last one takes any rest that is too short to stand alone."""
+
+    size: int
+    block: int
+    blocks: int
+
+    @classmethod
+    def into(cls, size: int, blocks: int, unit: int) -> "Axis":
+        """At most so many even blocks, in multiples of `unit`."""
+        units = max(1, size // unit)
+        each = -(-units // max(1, blocks))
+        return cls(size, each * unit, -(-units // each))
+
+    @classmethod
+    def cut(cls, size: int, most: int, unit: int) -> "Axis":
+        """The fewest even blocks of up to `most`, in multiples of `unit`."""
+        return cls.into(size, -(-(size // unit) // max(1, most // unit)), unit)
+
+    @property
+    def longest(self) -> int:
+        return min(self.size, max(self.block, self.size - self.block * (self.blocks - 1)))
+
+
+class Geometry(NamedTuple):
+    rows: Axis
+    cols: Axis
+    vectors: Axis
+    row_stride: int  # bytes
+    col_stride: int
+    ahead: int  # bytes from a load to its prefetch
+    staged_stride: int  # elements between the vectors in scratch
+    staged_bytes: int
+    run: int = 1  # steps that `by_columns` takes while the sums are in registers
+
+
+class Tile:
+    """One task's share of the three arrays. Indices count from its corner."""
+
+    def __init__(self, k: Kernel, spec: Spec, row_major: bool) -> None:
+        self.k, self.spec, self._row_major = k, spec, row_major
+        self.g = g = k.numbers(Geometry)
+        matrix, x, out = k.arrays(spec.matrix, spec.vector, spec.stored)
+        # Tasks follow one another through memory, and those that share a tile are neighbours.
+        place, vector_block = k.task // g.vectors.blocks, k.task % g.vectors.blocks
+        if row_major:
+            row_block, part = place // g.cols.blocks, place % g.cols.blocks
+            self._line_stride, self._lane_stride = g.row_stride, g.col_stride
+        else:
+            part, row_block = place // g.rows.blocks, place % g.rows.blocks
+            self._line_stride, self._lane_stride = g.col_stride, g.row_stride
+        if spec.step:
+            self._lane_stride = k.constant(spec.step * spec.matrix.size)
+        row, self.rows = span(g.rows, row_block)
+        col, self.cols = span(g.cols, part)
+        vector, self.vectors = span(g.vectors, vector_block)
+        self._matrix = matrix.plus_bytes(row * g.row_stride + col * g.col_stride)
+        self._out = out + ((part * g.vectors.size + vector) * g.rows.size + row)
+        self._x, self._x_stride = x + (vector * g.cols.size + col), g.cols.size
+        if spec.staged:
+            self._stage()
+
+    def load(self, row: Int, col: Int) -> Value:
+        """A register of the matrix, from that element on, as the type of the sums."""
+        return _load(self._cell(row, col), self._lane_stride, self.spec).to(self.spec.sums)
+
+    def prefetch(self, row: Int, col: Int, count: int) -> None:
+        """Ask for what its stream will need some time after `count` elements from here on."""
+        stride = self.spec.step * self.spec.matrix.size
+        for offset in range(0, count * stride, CACHE_LINE if stride > 0 else -CACHE_LINE):
+            self._cell(row, col).plus_bytes(self.g.ahead).plus_bytes(offset).prefetch()
+
+    def x(self, vector: Int) -> Pointer:
+        return self._x + self._x_stride * vector
+
+    def store(self, vector: Int, row: Int, sums: Value) -> None:
+        self._out.store(self.g.rows.size * vector + row, sums.to(self.spec.stored))
+
+    def scatter(self, vector: Int, rows: Sequence[Value], sums: Value) -> None:
+        stored = sums.to(self.spec.stored)
+        for lane, row in enumerate(rows):
+            self.store(vector, row, stored.lane(lane) if len(rows) > 1 else stored)
+
+    def _cell(self, row: Int, col: Int) -> Pointer:
+        across, along = (row, col) if self._row_major else (col, row)
+        line = self._matrix.plus_bytes(self._line_stride * across)
+        return line.plus_bytes(self._lane_stride * along)
+
+    def _stage(self) -> None:
+        k, sums = self.k, self.spec.sums
+        staged, lanes = k.scratch.cast(sums), k.target.lanes(sums)
+        whole = self.cols - self.cols % lanes
+        with k.loop(self.vectors) as vector:
+            source, copy = self.x(vector), staged + vector * self.g.staged_stride
+            with k.loop(0, whole, lanes) as col:
+                copy.store(col, source.load(col, lanes).to(sums))
+            with k.loop(whole, self.cols) as col:
+                copy[col] = source[col].to(sums)
+        self._x, self._x_stride = staged, self.g.staged_stride
+
+
+def _load(first: Pointer, stride: Value, spec: Spec) -> Value:
+    """A register of matrix elements that lie `stride` bytes apart."""
+    lanes, step = spec.lanes, spec.step
+    if step == 1 or lanes == 1:
+        return first.load(0, lanes)
+    if step == 0:
+        gathered = first[0].spread(lanes)
+        for lane in range(1, lanes):
+            first = first.plus_bytes(stride)
+            gathered = gathered.with_lane(lane, first[0])
+        return gathered
+    # Read from the lowest element to the highest and no further, and drop what lies between.
+    lowest, reach = min(0, step * (lanes - 1)), abs(step) * (lanes - 1)
+    picked = None
+    for start in (min(n * lanes, reach + 1 - lanes) + lowest for n in range(abs(step))):
+        places = (lane * step - start for lane in range(lanes))
+        picks = [at if 0 <= at < lanes else lanes + lane for lane, at in enumerate(places)]
+        picked = first.load(start, lanes).shuffle(picks, picked)
+    assert picked is not None
+    return picked
+
+
+def step_of(stride: int, element: Element) -> int:
+    """`Spec.step` for lanes that lie `stride` bytes apart."""
+    step, rest = divmod(stride, element.size)
+    return step if not rest and abs(step) <= MAX_STEP else 0
+
+
+def power_of_two(most: int) -> int:
+    """The largest that is at most `most`, or else 1."""
+    return 1 << max(1, most).bit_length() - 1
+
+
+def span(axis: Axis, index: Value) -> tuple[Value, Value]:
+    """Where a block starts, and its length."""
+    start = index * axis.block
+    return start, (index + 1 < axis.blocks).select(axis.block, axis.size - start)
