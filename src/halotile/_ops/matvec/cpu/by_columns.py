@@ -1,16 +1,19 @@
 """`by_columns`: out += x[c] · matrix[:, c] for each column, with the lanes down a column.
 
-A step takes one column from each band. A few registers of sums take the products of a run of
-steps, and then wait in cache while the rest of the task's rows take theirs. So each band is a
-stream through memory, and no lanes are ever added to one another.
+A step takes one column from each band. A few registers of sums take their products, and then wait
+in cache while the rest of the task's rows take theirs. So each band is a stream through memory,
+and no lanes are ever added to one another.
 """
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 from halotile._core import arguments
+from halotile._core.arrays import CACHE_LINE
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule
-from halotile._cpu.language import Kernel, Value, Variable
+from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._ops.matvec.cpu import layout
 from halotile._ops.matvec.cpu.jobs import runner_of
 from halotile._ops.matvec.cpu.layout import STREAM_CHOICES, STREAMS, Layout, spare_registers
@@ -21,90 +24,138 @@ _PART_RATIO = 128  # bytes of the matrix that are read for each byte of partial 
 _STAGED = 32 << 10  # elements of x per group of vectors and task
 
 
-def column_runs(k: Kernel, spec: Spec) -> None:
+def long_columns(k: Kernel, spec: Spec) -> None:
+    """One vector. Each step sweeps down its columns, which keeps every stream going."""
     tile = Tile(k, spec, row_major=False)
-    g, lanes = tile.g, spec.lanes
-    registers = spec.rows // lanes
     band = tile.cols // spec.cols
-    with k.loop(0, band.max(1), g.run) as first:
-        stop = band.min(first + g.run)
-        slot = k.variable(0)
-        with k.loop(0, tile.rows, spec.rows) as start:
-            row = start.min(tile.rows - spec.rows)
-            with k.loop(0, tile.vectors, spec.vectors) as group:
-                vector = group.min(tile.vectors - spec.vectors)
-                waiting = k.scratch.plus_bytes(g.staged_bytes).cast(spec.sums) + slot
-                sums = k.accumulators(spec.vectors * registers, spec.sums, lanes)
-                with k.loop(first, stop) as col:
-                    cols = [col + band * c for c in range(spec.cols)]
-                    _add_columns(tile, sums, row, cols, vector)
-                with k.when(first > 0):
-                    for n, total in enumerate(sums):
-                        total.add(waiting.load(n * lanes, lanes))
-                for more in k.either(stop < band):
-                    if more:
-                        for n, total in enumerate(sums):
-                            waiting.store(n * lanes, total)
-                        continue
-                    with k.loop(band * spec.cols, tile.cols) as col:  # what the bands leave over
-                        _add_columns(tile, sums, row, [col], vector)
-                    for n, total in enumerate(sums):
-                        tile.store(vector + n // registers, row + n % registers * lanes, total)
-                slot.add(len(sums) * lanes)
+
+    def sweep(cols: Sequence[Value]) -> None:
+        xs = [[tile.x(0)[col].spread(spec.lanes)] for col in cols]
+        for row, _, waiting in _register_tiles(k, tile):
+            _add_to(waiting, _products(tile, row, cols, xs))
+
+    with _summing(k, tile):
+        with k.loop(band) as col:
+            sweep([col + band * c for c in range(spec.cols)])
+        with k.loop(band * spec.cols, tile.cols) as col:  # what the bands leave over
+            sweep([col])
 
 
-def _add_columns(
-    tile: Tile, sums: Sequence[Variable], row: Value, cols: Sequence[Value], vector: Value
-) -> None:
-    spec = tile.spec
-    # Too few sums would each wait for their last addition, so these columns are added apart.
-    apart = len(sums) < 4
-    totals: list[Value | None] = [None if apart else total.get() for total in sums]
-    for col in cols:
+def column_runs(k: Kernel, spec: Spec) -> None:
+    """Short columns, or a batch. Sums stay in registers for a run of steps."""
+    tile = Tile(k, spec, row_major=False)
+    band = tile.cols // spec.cols
+    count = spec.vectors * spec.rows // spec.lanes
+
+    def sweep(first: Value, stop: Value, bands: int) -> None:
+        for row, vector, waiting in _register_tiles(k, tile):
+            sums = k.accumulators(count, spec.sums, spec.lanes)
+            with k.loop(first, stop) as col:
+                cols = [col + band * c for c in range(bands)]
+                xs = ((tile.x(vector + v)[c] for v in range(spec.vectors)) for c in cols)
+                if count < 4:  # so few sums would each wait for their last addition
+                    more = _products(tile, row, cols, xs)
+                    new = [total + part for total, part in zip(sums, more, strict=True)]
+                else:
+                    new = _products(tile, row, cols, xs, sums)
+                for total, value in zip(sums, new, strict=True):
+                    total.set(value)
+            _add_to(waiting, sums)
+
+    with _summing(k, tile):
+        with k.loop(0, band, tile.g.run) as first:
+            sweep(first, band.min(first + tile.g.run), spec.cols)
+        with k.when(band * spec.cols < tile.cols):
+            sweep(band * spec.cols, tile.cols, 1)
+
+
+def _products(
+    tile: Tile,
+    row: Value,
+    cols: Sequence[Value],
+    xs: Iterable[Iterable[Value]],
+    start: Sequence[Value] = (),
+) -> list[Value]:
+    """start + Σ_c xs[c][v] · matrix[row:, cols[c]], by vector and then by register."""
+    spec, sums = tile.spec, dict(enumerate(start))
+    for col, factors in zip(cols, xs, strict=True):
         tile.prefetch(row, col, spec.rows)
         column = [tile.load(row + r, col) for r in range(0, spec.rows, spec.lanes)]
-        for v in range(spec.vectors):
-            x = tile.x(vector + v)[col]
+        for v, x in enumerate(factors):
             for n, values in enumerate(column, v * len(column)):
-                before = totals[n]
-                totals[n] = values * x if before is None else values.fma(x, before)
-    for total, new in zip(sums, totals, strict=True):
-        total.set(total + new if apart else new)
+                sums[n] = values.fma(x, sums[n]) if n in sums else values * x
+    return list(sums.values())
+
+
+def _register_tiles(k: Kernel, tile: Tile) -> Iterator[tuple[Value, Int, Pointer]]:
+    """A loop over each one's first row and vector, and the place where its sums wait."""
+    spec = tile.spec
+    waiting = k.scratch.plus_bytes(tile.g.staged_bytes).cast(spec.sums)
+    groups = (tile.vectors + (spec.vectors - 1)) // spec.vectors
+    with k.loop(0, tile.rows, spec.rows) as start:
+        row = start.min(tile.rows - spec.rows)
+        if spec.vectors == 1:
+            yield row, 0, waiting + start
+            return
+        with k.loop(groups) as group:
+            vector = (group * spec.vectors).min(tile.vectors - spec.vectors)
+            yield row, vector, waiting + (start * groups + group * spec.rows) * spec.vectors
+
+
+def _add_to(waiting: Pointer, sums: Sequence[Value]) -> None:
+    for n, total in enumerate(sums):
+        waiting.store(n * total.lanes, waiting.load(n * total.lanes, total.lanes) + total)
+
+
+@contextlib.contextmanager
+def _summing(k: Kernel, tile: Tile) -> Iterator[None]:
+    """Clear the waiting sums, and afterwards store them."""
+    spec = tile.spec
+    places = list(itertools.product(range(spec.vectors), range(0, spec.rows, spec.lanes)))
+    for _, _, waiting in _register_tiles(k, tile):
+        for v, r in places:
+            waiting.store(v * spec.rows + r, k.constant(0, spec.sums, spec.lanes))
+    yield
+    for row, vector, waiting in _register_tiles(k, tile):
+        for v, r in places:
+            tile.store(vector + v, row + r, waiting.load(v * spec.rows + r, spec.lanes))
 
 
 def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
     spec = _spec(problem, cpu, columns)
-    # A run of one step keeps every stream going. Longer ones are for sums that have no neighbours
-    # to wait for, or are too many to store after every step.
-    run = 64 if problem.rows < 2 * spec.rows else 8 if spec.vectors > 1 else 1
+    run = 64 if problem.rows < 3 * spec.rows else 8 if spec.vectors > 1 else 1
     cols = _cut_columns(problem, spec, run)
     if cols.blocks > 1:
         spec = spec._replace(stored=problem.sums)
     vectors = layout.cut_vectors(problem, cpu, cols, spec.vectors)
+    strides = problem.row_stride, problem.col_stride
+    cycles = layout.cycles(spec, problem.rows, problem.cols, vectors.size, *strides)
+    cycles += -(-problem.rows // spec.rows) * vectors.size / spec.vectors * 8  # loops, per tile
     row_bytes = -(-vectors.longest // spec.vectors) * spec.vectors * problem.sums.size  # of sums
     rows = layout.cut_rows(
-        problem,
+        problem.rows,
         cpu,
+        cycles,
         most=cpu.l2 // (8 if problem.batch == 1 else 2) // row_bytes,
         unit=spec.rows,
         others=cols.blocks * vectors.blocks,
         per_thread=1,  # each cut through the columns breaks the streams
     )
-    strides = problem.row_stride, problem.col_stride
     ahead = layout.ahead(rows, *strides, streams=columns)
     geometry = layout.geometry(problem, spec, rows, cols, vectors, ahead)._replace(run=run)
-    cycles = layout.cycles(spec, problem.rows, problem.cols, vectors.size, *strides)
-    cycles += -(-problem.rows // spec.rows) * vectors.size / spec.vectors * 8  # loops, per tile
     waiting = (rows.longest + spec.rows) * row_bytes
-    return Layout(problem, column_runs, spec, geometry, cycles, waiting)
+    return Layout(
+        problem, column_runs if run > 1 else long_columns, spec, geometry, cycles, waiting
+    )
 
 
 def _spec(problem: MatvecProblem, cpu: Cpu, columns: int) -> Spec:
     lanes = min(cpu.target.lanes(problem.sums), power_of_two(problem.rows))
     step = step_of(problem.row_stride, problem.matrix)
-    registers = 1 if step != 1 else 2 if problem.batch > 1 else 4
+    under_a_line = 2 * lanes * problem.matrix.size < CACHE_LINE  # it would be prefetched twice
+    registers = 1 if step != 1 else 4 if under_a_line and problem.batch == 1 else 2
     registers = min(registers, power_of_two(problem.rows // lanes))
-    # The column takes as many registers as one vector's sums, and x[c] takes one.
+    # The column takes as many registers as one vector's sums do.
     most = (spare_registers(problem, cpu.target) - registers) // registers
     vectors = layout.even_groups(problem.batch, min(most, 8))
     types = problem.matrix, problem.vector, problem.sums, problem.result
@@ -115,7 +166,7 @@ def _spec(problem: MatvecProblem, cpu: Cpu, columns: int) -> Spec:
 def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Axis:
     """A power of two of parts, which most numbers of threads share evenly."""
     column_bytes = max(1, problem.rows) * problem.matrix.size
-    share = min(max(column_bytes * problem.cols // 8, 128 << 10), 1 << 20)
+    share = min(max(column_bytes * problem.cols // 8, 256 << 10), 1 << 20)
     cheap = _PART_RATIO * spec.vectors * problem.sums.size // problem.matrix.size
     accurate = layout.CHAIN * run * spec.cols
     least = min(max(cheap, share // column_bytes), min(accurate, _STAGED // spec.vectors) // 2)

@@ -138,19 +138,20 @@ def lay_out(problem: MatvecProblem, cpu: Cpu, rows: int) -> Layout:
     if cols.blocks > 1:
         spec = spec._replace(stored=problem.sums)
     vectors = layout.cut_vectors(problem, cpu, cols, spec.vectors)
+    strides = problem.col_stride, problem.row_stride
+    cycles = layout.cycles(spec, problem.cols, problem.rows, vectors.size, *strides)
+    cycles += problem.rows * vectors.size * cols.blocks * (1.5 if short else 4)  # adding the lanes
     row_blocks = layout.cut_rows(
-        problem,
+        problem.rows,
         cpu,
+        cycles,
         most=max(_LEAST_ROWS, layout.task_bytes(cpu) // (cols.block * problem.matrix.size)),
         unit=spec.rows,
         others=cols.blocks * vectors.blocks,
         per_thread=4,  # so that a thread that starts late is made up for
     )
-    strides = problem.col_stride, problem.row_stride
     ahead = layout.ahead(cols, *strides, streams=1 if short else rows)
     geometry = layout.geometry(problem, spec, row_blocks, cols, vectors, ahead)
-    cycles = layout.cycles(spec, problem.cols, problem.rows, vectors.size, *strides)
-    cycles += problem.rows * vectors.size * cols.blocks * (1.5 if short else 4)  # adding the lanes
     return Layout(problem, short_rows if short else long_rows, spec, geometry, cycles)
 
 

@@ -7,16 +7,16 @@ from halotile._core.arrays import CACHE_LINE
 from halotile._core.machine import CLOCK, Cpu, Target
 from halotile._core.plan import Schedule
 from halotile._cpu.compiler import Writer
+from halotile._cpu.pool import SECONDS_PER_THREAD
 from halotile._ops.matvec.cpu.tiles import Axis, Geometry, Spec
 from halotile._ops.matvec.problem import MatvecProblem, Tiling
 
 CHAIN = 1024  # additions to one sum: equal float32 terms, the worst case, then err by under 2e-5
 STREAMS = 4  # bands of a tile: eight are slower from memory, and two load x more often
 STREAM_CHOICES = (2, 4, 8)
-BYTES_PER_CYCLE = 6  # from memory to one core
+BYTES_PER_CYCLE = 8  # from memory to one core
 
 _AHEAD = 4096  # bytes that prefetches keep on their way, over all streams
-_LEAST_TASK_BYTES = 32 << 10
 _LEAST_VECTORS = 16  # that share one reading of a tile, in a batch that has so many
 _PARTS_BYTES = 4 << 20  # a batch whose partial sums need more is run in several passes
 _MISS_CYCLES = 4  # for an element whose cache line holds none of the other lanes
@@ -78,20 +78,18 @@ def cut_vectors(problem: MatvecProblem, cpu: Cpu, cols: Axis, unit: int) -> Axis
 
 
 def cut_rows(
-    problem: MatvecProblem, cpu: Cpu, *, most: int, unit: int, others: int, per_thread: int
+    rows: int, cpu: Cpu, cycles: float, *, most: int, unit: int, others: int, per_thread: int
 ) -> Axis:
     """Blocks of up to `most` rows that, each with `others` tasks, share out evenly.
 
     Rows are independent of one another, so here alone the number of threads has a say.
     """
-    blocks = Axis.cut(problem.rows, most, unit).blocks
-    work = problem.rows * problem.cols * problem.matrix.size * problem.batch
-    threads = min(cpu.threads, work // _LEAST_TASK_BYTES)
+    blocks = Axis.cut(rows, most, unit).blocks
+    threads = min(cpu.threads, int(cycles / CLOCK / SECONDS_PER_THREAD))
     if threads > 1:
-        wanted = min(threads * per_thread, work // _LEAST_TASK_BYTES)
         share = threads // math.gcd(threads, others)
-        blocks = -(-max(blocks, wanted // others) // share) * share
-    return Axis.into(problem.rows, blocks, unit)
+        blocks = -(-max(blocks, threads * per_thread // others) // share) * share
+    return Axis.into(rows, blocks, unit)
 
 
 def geometry(

@@ -91,7 +91,8 @@ class Tile:
         vector, self.vectors = span(g.vectors, vector_block)
         self._matrix = matrix.plus_bytes(row * g.row_stride + col * g.col_stride)
         self._out = out + ((part * g.vectors.size + vector) * g.rows.size + row)
-        self._x, self._x_stride = x + (vector * g.cols.size + col), g.cols.size
+        self._x: Pointer = x + (vector * g.cols.size + col)
+        self._x_stride: Value = g.cols.size
         if spec.staged:
             self._stage()
 
