@@ -1,0 +1,164 @@
+"""Runs a suite: every result is checked, then the entrants are timed in turn, round by round."""
+
+import contextlib
+import importlib.util
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from halotile._bench.limits import Limits
+from halotile._bench.suite import Case, Comparison, Entrant, Suite
+from halotile._bench.worker import EntrantFailed, Worker
+from halotile._core import timing
+from halotile._core.elements import Array
+
+_BUDGET = 0.03  # seconds per form and round
+_HOPELESS = 1.5  # a form this many times slower than the entrant's best is not timed again
+
+
+@dataclass
+class _Standing:
+    """One entrant on one case. The dictionaries are keyed by the number of the form."""
+
+    entrant: Entrant
+    worker: Worker
+    names: dict[int, str] = field(default_factory=dict)
+    errors: dict[int, float] = field(default_factory=dict)
+    seconds: dict[int, float] = field(default_factory=dict)
+    failure: str = ""
+
+
+def run(
+    suite: Suite,
+    cases: Sequence[Case],
+    entrants: Sequence[Entrant],
+    limits: Limits | None,
+    *,
+    threads: int,
+    rounds: int,
+    starting: Callable[[Case], None],
+) -> dict[str, Any]:
+    """The results, as they go into JSON."""
+    missing = [e for e in entrants if not all(map(importlib.util.find_spec, e.needs))]
+    present = [e for e in entrants if e not in missing]
+    workers = {e.library or e.name: Worker(suite.name, threads) for e in present}
+    rows = []
+    with contextlib.ExitStack() as stack:
+        for worker in workers.values():
+            stack.callback(worker.close)
+        for case in cases:
+            starting(case)
+            standings = [_Standing(e, workers[e.library or e.name]) for e in present]
+            _race(suite, case, standings, rounds)
+            rows.append(_row(suite, case, standings, limits))
+    summaries = (_summary(comparison, rows) for comparison in suite.comparisons)
+    return {
+        "suite": suite.name,
+        "bound": suite.bound,
+        "not_installed": sorted({e.library or e.name for e in missing}),
+        "cases": rows,
+        "comparisons": [summary for summary in summaries if summary],
+    }
+
+
+def _race(suite: Suite, case: Case, standings: list[_Standing], rounds: int) -> None:
+    expected = suite.expected(case.spec)
+    timing.wait_until_idle()
+    for number in range(rounds + 1):
+        for standing in standings:
+            try:
+                if number == 0:
+                    _check(standing, case, expected)
+                elif standing.seconds:
+                    _time(standing)
+            except EntrantFailed as failure:
+                standing.seconds, standing.failure = {}, str(failure)
+    for worker in {standing.worker for standing in standings if standing.names}:
+        worker.ask("forget")
+
+
+def _check(standing: _Standing, case: Case, expected: Array) -> None:
+    tolerance = case.tolerance if standing.entrant.ours else case.peer_tolerance
+    forms = standing.worker.ask("prepare", standing.entrant.name, case.spec)
+    for number, (name, result) in enumerate(forms):
+        standing.names[number], standing.errors[number] = name, _error(result, expected)
+        if standing.errors[number] <= tolerance:
+            standing.seconds[number] = math.inf
+        elif standing.entrant.ours:
+            raise EntrantFailed(f"wrong by {standing.errors[number]:.1e} of the largest output")
+    if forms and not standing.seconds:
+        raise EntrantFailed(f"wrong by {min(standing.errors.values()):.1e} of the largest output")
+
+
+def _error(result: Array, expected: Array) -> float:
+    if result.shape != expected.shape:
+        return math.inf
+    largest = float(np.abs(expected).max()) or 1.0
+    return float(np.abs(result.astype(np.float64) - expected).max()) / largest
+
+
+def _time(standing: _Standing) -> None:
+    best = min(standing.seconds.values())
+    forms = [n for n, seconds in standing.seconds.items() if seconds <= _HOPELESS * best]
+    times = standing.worker.ask("time", standing.entrant.name, forms, _BUDGET)
+    for number, seconds in zip(forms, times, strict=True):
+        standing.seconds[number] = min(standing.seconds[number], seconds)
+
+
+def _row(
+    suite: Suite, case: Case, standings: list[_Standing], limits: Limits | None
+) -> dict[str, Any]:
+    results: dict[str, dict[str, Any]] = {}
+    for standing in standings:
+        if standing.failure:
+            results[standing.entrant.name] = {"failure": standing.failure}
+        elif standing.seconds:
+            best = min(standing.seconds, key=standing.seconds.__getitem__)
+            results[standing.entrant.name] = {
+                "seconds": standing.seconds[best],
+                "form": standing.names[best],
+                "error": standing.errors[best],
+            }
+    seconds = results.get(suite.entrants[0].name, {}).get("seconds")
+    rate = seconds and getattr(case, suite.bound) / seconds
+    return {
+        "name": case.name,
+        "tags": list(case.tags),
+        "flops": case.flops,
+        "bytes": case.bytes,
+        "results": results,
+        "rate": rate,
+        "share_of_limit": rate and limits and rate / getattr(limits, suite.bound),
+        "ratio": _ratio(suite.comparisons[0], results),
+    }
+
+
+def _ratio(comparison: Comparison, results: dict[str, dict[str, Any]]) -> float | None:
+    times: dict[str, float] = {k: r["seconds"] for k, r in results.items() if "seconds" in r}
+    others = [times[name] for name in comparison.against if name in times]
+    if not others or comparison.entrant not in times:
+        return None
+    return min(others) / times[comparison.entrant]
+
+
+def _summary(comparison: Comparison, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
+    ratios = {
+        row["name"]: ratio
+        for row in rows
+        if set(comparison.tags) <= set(row["tags"])
+        and (ratio := _ratio(comparison, row["results"]))
+    }
+    if not ratios:
+        return None
+    worst = min(ratios, key=ratios.__getitem__)
+    return {
+        "title": comparison.title,
+        "geometric_mean": statistics.geometric_mean(ratios.values()),
+        "worst": ratios[worst],
+        "worst_case": worst,
+        "ratios": ratios,
+    }

@@ -1,0 +1,111 @@
+"""`halotile bench`: halotile beside other libraries, and beside the machine's limits."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from halotile._bench import limits, runner, suite, tables
+from halotile._bench.suite import Case, Entrant, Suite
+from halotile._cli import info
+from halotile._core import arguments
+from halotile._core.threads import get_num_threads, set_num_threads
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(suite.NAMES)} (default: all)"
+    )
+    add("--only", action="append", metavar="TEXT", help="run the cases with this in a name or tag")
+    add("--with", action="append", dest="entrants", metavar="NAME", help="time only these others")
+    add("--random", type=int, metavar="N", help="run N shapes drawn from the same families")
+    add("--seed", type=int, default=0, help="for --random (default: 0)")
+    add("--rounds", type=int, default=3, help="how often each library takes a turn (default: 3)")
+    add("--threads", type=int, help="for every library (default: as `halotile info` shows)")
+    add("--no-limits", action="store_true", help="do not measure the machine's limits")
+
+
+def run(args: argparse.Namespace) -> int:
+    rounds = arguments.integer(args.rounds, "--rounds", 1)
+    if args.threads is not None:
+        set_num_threads(args.threads)
+    names = [arguments.one_of(name, "SUITE", suite.NAMES) for name in args.suites or suite.NAMES]
+    suites = [suite.load(name) for name in names]
+    _check_entrants(suites, args.entrants or ())
+    work = [(each, cases) for each in suites if (cases := _cases(each, args))]
+    if not work:
+        raise ValueError(f"no case of {', '.join(names)} matches --only and --random")
+
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, auto_refresh=False) as progress:
+        bar = progress.add_task("the machine's limits", total=1 + sum(len(c) for _, c in work))
+        progress.refresh()
+        found = None if args.no_limits else limits.measure()
+        reports = [
+            runner.run(
+                each,
+                cases,
+                _entrants(each, args.entrants),
+                found,
+                threads=get_num_threads(),
+                rounds=rounds,
+                starting=lambda c: progress.update(
+                    bar, description=c.name, advance=1, refresh=True
+                ),
+            )
+            for each, cases in work
+        ]
+    whole = {"machine": info.facts(), "limits": found and found._asdict(), "suites": reports}
+    if args.json:
+        print(json.dumps(whole, indent=2))
+    else:
+        _show(whole)
+    return int(any(_ours_failed(each, r) for (each, _), r in zip(work, reports, strict=True)))
+
+
+def _cases(each: Suite, args: argparse.Namespace) -> list[Case]:
+    cases = each.cases
+    if args.random is not None:
+        count = arguments.integer(args.random, "--random", 1, 1000)
+        seed = arguments.integer(args.seed, "--seed", 0)
+        cases = each.random_cases(count, seed) if each.random_cases else ()
+    wanted = [_plain(text) for text in args.only or [""]]
+    return [c for c in cases if any(text in _plain(c.name) or text in c.tags for text in wanted)]
+
+
+def _plain(text: str) -> str:
+    """As it can be typed on any keyboard."""
+    return text.lower().replace("×", "x").replace("→", "->").replace("σ", "sigma")
+
+
+def _check_entrants(suites: list[Suite], asked: Sequence[str]) -> None:
+    known = sorted({_plain(entrant.name) for each in suites for entrant in each.entrants})
+    for name in asked:
+        arguments.one_of(_plain(name), "--with", known)
+
+
+def _entrants(each: Suite, asked: Sequence[str] | None) -> list[Entrant]:
+    ours, *others = each.entrants
+    return [ours, *(e for e in others if asked is None or _plain(e.name) in map(_plain, asked))]
+
+
+def _ours_failed(each: Suite, report: dict[str, Any]) -> bool:
+    ours = [entrant.name for entrant in each.entrants if entrant.ours]
+    return any("failure" in row["results"].get(n, {}) for row in report["cases"] for n in ours)
+
+
+def _show(whole: dict[str, Any]) -> None:
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    machine = whole["machine"]
+    console.print(f"{machine['cpu']}, {machine['target']}, {machine['threads']} threads")
+    if found := whole["limits"]:
+        console.print(
+            f"Limits: {found['flops'] / 1e9:.0f} GFLOP/s in float32, "
+            f"and {found['bytes'] / 1e9:.1f} GB/s read from memory"
+        )
+    for report in whole["suites"]:
+        tables.show(console, suite.load(report["suite"]), report)

@@ -1,0 +1,39 @@
+"""The `halotile` program. A command is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import halotile
+
+_COMMANDS = {
+    "info": "show the CPU, the vector width, the threads and the cache folder",
+    "bench": "time halotile beside the other libraries that are installed",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else list(argv)
+    parser = argparse.ArgumentParser(prog="halotile", description=halotile.__doc__.split("\n")[0])
+    parser.add_argument("--version", action="version", version=halotile.__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command.add_argument("--json", action="store_true", help="print JSON in place of text")
+        if words[:1] == [name]:  # the others need not be imported
+            module = importlib.import_module(f"halotile._cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    try:
+        return int(args.run(args))
+    except BrokenPipeError:  # the reader has seen enough; Python must not flush at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, TypeError, RuntimeError, OSError, MemoryError, ImportError) as error:
+        print(f"halotile {args.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
