@@ -91,6 +91,10 @@ class Kernel:
         """The job's numbers, by the field names of their NamedTuple, as int64 or float64."""
         return _Numbers(self.call + (HEADER_WORDS + MAX_ARRAYS), record)
 
+    def record(self, address: Value, record: type) -> Any:
+        """Like `numbers`, for words elsewhere that do not change while this function runs."""
+        return _Numbers(self.pointer(address, int64), record)
+
     # Values and memory.
 
     def constant(
