@@ -1,0 +1,1 @@
+"""Compiling CUDA source with NVRTC, and launching the result."""
