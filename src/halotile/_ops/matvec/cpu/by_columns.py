@@ -17,7 +17,7 @@ from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._ops.matvec.cpu import layout
 from halotile._ops.matvec.cpu.jobs import runner_of
 from halotile._ops.matvec.cpu.layout import STREAM_CHOICES, STREAMS, Layout, spare_registers
-from halotile._ops.matvec.cpu.tiles import Axis, Spec, Tile, power_of_two, step_of
+from halotile._ops.matvec.cpu.tiles import Axis, Spec, Tile, pairs_well, power_of_two, step_of
 from halotile._ops.matvec.problem import MatvecProblem, Runner
 
 _PART_RATIO = 128  # bytes of the matrix that are read for each byte of partial sums
@@ -80,7 +80,7 @@ def _products(
     spec, sums = tile.spec, dict(enumerate(start))
     for col, factors in zip(cols, xs, strict=True):
         tile.prefetch(row, col, spec.rows)
-        column = [tile.load(row + r, col) for r in range(0, spec.rows, spec.lanes)]
+        column = list(tile.load_many(row, col, spec.rows))
         for v, x in enumerate(factors):
             for n, values in enumerate(column, v * len(column)):
                 sums[n] = values.fma(x, sums[n]) if n in sums else values * x
@@ -91,15 +91,13 @@ def _register_tiles(k: Kernel, tile: Tile) -> Iterator[tuple[Value, Int, Pointer
     """A loop over each one's first row and vector, and the place where its sums wait."""
     spec = tile.spec
     waiting = k.scratch.plus_bytes(tile.g.staged_bytes).cast(spec.sums)
-    groups = (tile.vectors + (spec.vectors - 1)) // spec.vectors
+    padded = (
+        (tile.vectors + (spec.vectors - 1)) // spec.vectors * spec.vectors if spec.batched else 1
+    )
     with k.loop(0, tile.rows, spec.rows) as start:
         row = start.min(tile.rows - spec.rows)
-        if spec.vectors == 1:
-            yield row, 0, waiting + start
-            return
-        with k.loop(groups) as group:
-            vector = (group * spec.vectors).min(tile.vectors - spec.vectors)
-            yield row, vector, waiting + (start * groups + group * spec.rows) * spec.vectors
+        for place, vector in tile.groups():
+            yield row, vector, waiting + (start * padded + place * spec.rows)
 
 
 def _add_to(waiting: Pointer, sums: Sequence[Value]) -> None:
@@ -111,14 +109,18 @@ def _add_to(waiting: Pointer, sums: Sequence[Value]) -> None:
 def _summing(k: Kernel, tile: Tile) -> Iterator[None]:
     """Clear the waiting sums, and afterwards store them."""
     spec = tile.spec
-    places = list(itertools.product(range(spec.vectors), range(0, spec.rows, spec.lanes)))
+    width = spec.lanes * (2 if spec.paired else 1)
+    places = list(itertools.product(range(spec.vectors), range(0, spec.rows, width)))
     for _, _, waiting in _register_tiles(k, tile):
         for v, r in places:
-            waiting.store(v * spec.rows + r, k.constant(0, spec.sums, spec.lanes))
+            waiting.store(v * spec.rows + r, k.constant(0, spec.sums, width))
     yield
     for row, vector, waiting in _register_tiles(k, tile):
         for v, r in places:
-            tile.store(vector + v, row + r, waiting.load(v * spec.rows + r, spec.lanes))
+            sums = waiting.load(v * spec.rows + r, width)
+            if spec.paired:
+                sums = sums.shuffle([lane // 2 + lane % 2 * spec.lanes for lane in range(width)])
+            tile.store(vector + v, row + r, sums)
 
 
 def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
@@ -158,9 +160,14 @@ def _spec(problem: MatvecProblem, cpu: Cpu, columns: int) -> Spec:
     # The column takes as many registers as one vector's sums do.
     most = (spare_registers(problem, cpu.target) - registers) // registers
     vectors = layout.even_groups(problem.batch, min(most, 8))
-    types = problem.matrix, problem.vector, problem.sums, problem.result
-    staged = vectors > 1 or problem.vector != problem.sums
-    return Spec(*types, lanes, step, registers * lanes, columns, vectors, staged)
+    return Spec(
+        *(problem.matrix, problem.vector, problem.sums, problem.result),
+        *(lanes, step, registers * lanes, columns, vectors),
+        batched=problem.batch > 1,
+        prefetches=layout.prefetches(problem, problem.rows),
+        staged=problem.batch > 1 or problem.vector != problem.sums,
+        paired=pairs_well(problem, step, registers),
+    )
 
 
 def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Axis:

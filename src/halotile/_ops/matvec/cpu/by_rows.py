@@ -6,7 +6,7 @@ unrolled whole, with x in registers, and as many go through it at once as there 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from halotile._core import arguments
 from halotile._core.arrays import CACHE_LINE
@@ -17,7 +17,15 @@ from halotile._cpu.language import Int, Kernel, Value
 from halotile._ops.matvec.cpu import layout
 from halotile._ops.matvec.cpu.jobs import runner_of
 from halotile._ops.matvec.cpu.layout import STREAM_CHOICES, STREAMS, Layout, spare_registers
-from halotile._ops.matvec.cpu.tiles import Axis, Spec, Tile, power_of_two, step_of
+from halotile._ops.matvec.cpu.tiles import (
+    Axis,
+    Spec,
+    Tile,
+    evens_and_odds,
+    pairs_well,
+    power_of_two,
+    step_of,
+)
 from halotile._ops.matvec.problem import MatvecProblem, Runner
 
 _SHORT = 4  # registers per row
@@ -31,8 +39,7 @@ def long_rows(k: Kernel, spec: Spec) -> None:
     # Rows that the bands leave over extend each into the next, whose first rows are done twice.
     with k.loop(tile.rows - band * (spec.rows - 1)) as first:
         rows = [first + band * r for r in range(spec.rows)]
-        with k.loop(0, tile.vectors, spec.vectors) as group:
-            vector = group.min(tile.vectors - spec.vectors)
+        for _, vector in tile.groups():
             for v, sums in enumerate(_dot_products(k, spec, tile, rows, vector)):
                 for r in range(0, spec.rows, spec.lanes):
                     some = sums[r : r + spec.lanes]
@@ -41,16 +48,19 @@ def long_rows(k: Kernel, spec: Spec) -> None:
 
 
 def _dot_products(
-    k: Kernel, spec: Spec, tile: Tile, rows: Sequence[Value], vector: Value
+    k: Kernel, spec: Spec, tile: Tile, rows: Sequence[Value], vector: Int
 ) -> Sequence[Sequence[Value]]:
     """sums[v][r], whose lanes are yet to be added."""
     lanes = spec.lanes
     sums = [k.accumulators(spec.rows, spec.sums, lanes) for _ in range(spec.vectors)]
 
-    def add_products(col: Value, keep: Callable[[Value], Value]) -> None:
-        xs = [keep(tile.x(vector + v).load(col, lanes).to(spec.sums)) for v in range(spec.vectors)]
-        for r, row in enumerate(rows):
-            values = keep(tile.load(row, col))
+    def x_registers(v: int, col: Value) -> Iterator[Value]:
+        for offset in range(0, spec.cols, lanes * (2 if spec.paired else 1)):
+            x = tile.x(vector + v) + col + offset
+            yield from evens_and_odds(x, spec) if spec.paired else [x.load(0, lanes).to(spec.sums)]
+
+    def add_products(xs: Sequence[Value], matrix: Iterable[Value]) -> None:
+        for r, values in enumerate(matrix):
             for v, x in enumerate(xs):
                 sums[v][r].add_product(values, x)
 
@@ -58,11 +68,14 @@ def _dot_products(
     with k.loop(0, whole, spec.cols) as col:
         for row in rows:
             tile.prefetch(row, col, spec.cols)
-        for offset in range(0, spec.cols, lanes):
-            add_products(col + offset, lambda values: values)
-    with k.loop(whole, tile.cols, lanes) as col:
-        back = (col + lanes - tile.cols).max(0)
-        add_products(col - back, _dropping(k, spec, back))
+        lines = [tile.load_many(row, col, spec.cols) for row in rows]
+        for xs in zip(*(x_registers(v, col) for v in range(spec.vectors)), strict=True):
+            add_products(xs, map(next, lines))
+    with k.loop(whole, tile.cols, lanes) as start:
+        col = start.min(tile.cols - lanes)
+        keep = _dropping(k, spec, start - col)
+        rest = (tile.x(vector + v).load(col, lanes).to(spec.sums) for v in range(spec.vectors))
+        add_products([keep(x) for x in rest], (keep(tile.load(row, col)) for row in rows))
     return sums
 
 
@@ -70,21 +83,21 @@ def short_rows(k: Kernel, spec: Spec) -> None:
     tile = Tile(k, spec, row_major=True)
     starts: list[Int] = [*range(0, spec.cols - spec.lanes, spec.lanes), tile.cols - spec.lanes]
     keep = _dropping(k, spec, spec.cols - tile.cols)
-    with k.loop(tile.vectors) as vector:
+
+    def products(xs: Sequence[Value], first: Value, r: int) -> Value:
+        if r * spec.cols * spec.matrix.size % CACHE_LINE < spec.cols * spec.matrix.size:
+            tile.prefetch(first + r, 0, spec.cols)
+        *whole, last = (tile.load(first + r, col) for col in starts)
+        total = keep(last * xs[-1]) if whole else last * xs[-1]
+        for values, x in zip(whole, xs, strict=False):
+            total = values.fma(x, total)
+        return total
+
+    for _, vector in tile.groups():
         xs = [tile.x(vector).load(col, spec.lanes).to(spec.sums) for col in starts]
-
-        def products(first: Value, r: int) -> Value:
-            if r * spec.cols * spec.matrix.size % CACHE_LINE < spec.cols * spec.matrix.size:
-                tile.prefetch(first + r, 0, spec.cols)
-            *whole, last = (tile.load(first + r, col) for col in starts)
-            total = keep(last * xs[-1]) if whole else last * xs[-1]
-            for values, x in zip(whole, xs, strict=False):
-                total = values.fma(x, total)
-            return total
-
         with k.loop(0, tile.rows, spec.rows) as start:
             row = start.min(tile.rows - spec.rows)
-            tile.store(vector, row, sum_each(functools.partial(products, row), spec.rows))
+            tile.store(vector, row, sum_each(functools.partial(products, xs, row), spec.rows))
 
 
 def sum_each(register: Callable[[int], Value], count: int) -> Value:
@@ -169,8 +182,15 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
         # Each vector takes a register per row and one for itself.
         vectors = layout.even_groups(problem.batch, spare_registers(problem, target) // (rows + 1))
     rows = min(rows, power_of_two(problem.rows))
-    types = problem.matrix, problem.vector, problem.sums, problem.result
-    return Spec(*types, lanes, step, rows, cols, vectors, staged=vectors > 1), short
+    spec = Spec(
+        *(problem.matrix, problem.vector, problem.sums, problem.result),
+        *(lanes, step, rows, cols, vectors),
+        batched=problem.batch > 1,
+        prefetches=layout.prefetches(problem, problem.cols),
+        staged=vectors > 1,
+        paired=not short and vectors == 1 and pairs_well(problem, step, cols // lanes),
+    )
+    return spec, short
 
 
 def schedule(problem: MatvecProblem, cpu: Cpu, rows: int = STREAMS) -> Schedule:

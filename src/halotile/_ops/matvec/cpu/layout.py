@@ -101,6 +101,14 @@ def geometry(
     return Geometry(rows, cols, vectors, problem.row_stride, problem.col_stride, ahead, *staged)
 
 
+def prefetches(problem: MatvecProblem, line: int) -> bool:
+    """Long plain lines need none, and are a tenth faster from cache without.
+
+    Elsewhere so many instructions lie between the loads that a core sees too few of them at once.
+    """
+    return problem.matrix != problem.sums or line * problem.matrix.size < _AHEAD // 2
+
+
 def ahead(line: Axis, along: int, across: int, streams: int) -> int:
     """`Geometry.ahead` for lines with these strides, along one and from one to the next."""
     length, lead = max(1, abs(along) * line.block), _AHEAD // streams

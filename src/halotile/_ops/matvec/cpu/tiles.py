@@ -8,12 +8,14 @@ a few long streams, so a tile is cut into bands of lines, and one line of each b
 Neighbouring lines in flight would restart every stream at every line, which costs up to a third.
 """
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from halotile._core.arrays import CACHE_LINE
-from halotile._core.elements import Element
+from halotile._core.elements import Element, bfloat16, float32, uint32
 from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._ops.matvec.problem import MatvecProblem
 
 MAX_STEP = 4  # up to this many elements apart, whole loads and shuffles beat a load per lane
 
@@ -30,7 +32,10 @@ class Spec(NamedTuple):
     rows: int  # of the register tile
     cols: int
     vectors: int
+    batched: bool  # whether a task may have more vectors than that
+    prefetches: bool
     staged: bool  # whether a task first copies its piece of x to scratch, as the type of the sums
+    paired: bool  # whether two registers are loaded as the even and the odd elements of both
 
 
 class Axis(NamedTuple):
@@ -100,11 +105,29 @@ class Tile:
         """A register of the matrix, from that element on, as the type of the sums."""
         return _load(self._cell(row, col), self._lane_stride, self.spec).to(self.spec.sums)
 
+    def load_many(self, row: Int, col: Int, count: int) -> Iterator[Value]:
+        """The registers of `count` elements along a line, in pairs if the spec says so."""
+        first, spec = self._cell(row, col), self.spec
+        for offset in range(0, count, spec.lanes * (2 if spec.paired else 1)):
+            cell = first.plus_bytes(self._lane_stride * offset)
+            if spec.paired:
+                yield from evens_and_odds(cell, spec)
+            else:
+                yield _load(cell, self._lane_stride, spec).to(spec.sums)
+
     def prefetch(self, row: Int, col: Int, count: int) -> None:
         """Ask for what its stream will need some time after `count` elements from here on."""
-        stride = self.spec.step * self.spec.matrix.size
+        stride = self.spec.step * self.spec.matrix.size if self.spec.prefetches else 0
         for offset in range(0, count * stride, CACHE_LINE if stride > 0 else -CACHE_LINE):
             self._cell(row, col).plus_bytes(self.g.ahead).plus_bytes(offset).prefetch()
+
+    def groups(self) -> Iterator[tuple[Int, Int]]:
+        """A loop over the groups of vectors: each one's place in the loop, and first vector."""
+        if not self.spec.batched:
+            yield 0, 0
+            return
+        with self.k.loop(0, self.vectors, self.spec.vectors) as place:
+            yield place, place.min(self.vectors - self.spec.vectors)
 
     def x(self, vector: Int) -> Pointer:
         return self._x + self._x_stride * vector
@@ -155,6 +178,20 @@ def _load(first: Pointer, stride: Value, spec: Spec) -> Value:
         picked = first.load(start, lanes).shuffle(picks, picked)
     assert picked is not None
     return picked
+
+
+def pairs_well(problem: MatvecProblem, step: int, registers: int) -> bool:
+    """A bfloat16 is the top half of a float32, so a shift and a mask widen two at once."""
+    types = problem.matrix, problem.sums
+    return types == (bfloat16, float32) and (step, registers % 2, sys.byteorder) == (1, 0, "little")
+
+
+def evens_and_odds(first: Pointer, spec: Spec) -> tuple[Value, Value]:
+    if first.element == bfloat16:
+        bits = first.cast(uint32).load(0, spec.lanes)
+        return (bits << 16).reinterpret(float32), (bits & 0xFFFF0000).reinterpret(float32)
+    both = first.load(0, 2 * spec.lanes).to(spec.sums)
+    return both.shuffle(range(0, both.lanes, 2)), both.shuffle(range(1, both.lanes, 2))
 
 
 def step_of(stride: int, element: Element) -> int:
