@@ -21,9 +21,9 @@ Form: TypeAlias = Literal["dense", "separable", "box"]
 class Rules(NamedTuple):
     """Where SciPy's arithmetic departs from halotile's. Only CPU algorithms are asked for these."""
 
-    # Integers are made as C makes them, from sums in SciPy's order with no fused multiply-add,
-    # and after every pass of a separable filter.
-    truncate: bool = False
+    # Sums go in SciPy's order with no fused multiply-add, and are cast as in C to the result's
+    # type, after every pass of a separable filter.
+    exact: bool = False
     skip_zeros: bool = False  # a zero weight hides the NaN or Inf under it
 
 

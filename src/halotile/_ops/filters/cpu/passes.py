@@ -1,0 +1,58 @@
+"""What the routines of all passes share: their arguments, and the walk along a row."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from halotile._core.elements import Element, int64
+from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
+from halotile._ops.filters.cpu.records import Pass, Stage
+
+# Eight sums cover four cycles of latency on two pipes, and the narrower strips finish the row.
+ONE_ROW_STRIPS = (8, 4, 2, 1)
+
+
+class Rows:
+    """A `Pass`, as its routine sees it."""
+
+    def __init__(self, k: Kernel, sums: Element, address: Value) -> None:
+        self.k, self.sums, self.lanes = k, sums, k.target.lanes(sums)
+        self.now: Any = k.record(address, Pass)
+        self.stage: Any = k.record(self.now.stage, Stage)
+        self.weights = k.pointer(self.now.weights, sums)
+
+    def source(self, row: Int) -> Pointer:
+        offset = self.k.pointer(self.now.lines, int64)[row]
+        return self.k.pointer(self.now.source + offset, self.sums)
+
+    def target(self, row: Int) -> Pointer:
+        return self.k.pointer(self.now.target + self.now.pitch * row, self.sums)
+
+    def strips(
+        self, widths: Sequence[int], width: Value | None = None
+    ) -> Iterator[tuple[Value, int]]:
+        """(start, vectors) along a row, with each number of vectors in `widths`, the last being 1.
+
+        The last vector overlaps its neighbour, so only a row shorter than a vector is overrun.
+        """
+        k, width = self.k, self.now.width if width is None else width
+        start, last = k.variable(0), (width - self.lanes).max(0)
+        for vectors in widths:
+            with k.forever():
+                k.leave(start + (vectors * self.lanes if vectors > 1 else 1) > width)
+                yield start.get() if vectors > 1 else start.min(last), vectors
+                start.add(vectors * self.lanes)
+
+    def zeros(self, vectors: int) -> list[Variable]:
+        return self.k.accumulators(vectors, self.sums, self.lanes)
+
+    def read(self, place: Pointer, vectors: int) -> Iterator[Value]:
+        return (place.load(v * self.lanes, self.lanes) for v in range(vectors))
+
+    def write(self, place: Pointer, values: Sequence[Value]) -> None:
+        for v, value in enumerate(values):
+            place.store(v * self.lanes, value)
+
+    def add(self, sums: Sequence[Variable], place: Pointer, weight: Value) -> None:
+        """sums += weight · the vectors at `place`."""
+        for total, cells in zip(sums, self.read(place, len(sums)), strict=True):
+            total.add_product(cells, weight)

@@ -1,0 +1,88 @@
+"""`separable`: a pass along each filtered axis, all on the same rows while they are in cache."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from halotile._core.elements import Array
+from halotile._core.machine import Cpu
+from halotile._core.plan import Method, Plan, Schedule, Unsuitable
+from halotile._ops.filters.cpu import boxes, costs, layout, ordered
+from halotile._ops.filters.cpu.program import Packed, Part, Program
+from halotile._ops.filters.cpu.taps import Taps, weigh
+from halotile._ops.filters.problem import Problem
+from halotile._ops.filters.weights import Weights
+
+
+def schedule(
+    problem: Problem,
+    cpu: Cpu,
+    rows: int | None = None,
+    vectors: int | None = None,
+    width: int | None = None,
+) -> Schedule:
+    if problem.form == "dense":
+        raise Unsuitable("the kernel is not the outer product of one vector for each axis")
+    rows, vectors = costs.register_tile(cpu.target, True, rows, vectors)
+    parts = [part for _, part in _parts(problem, rows, vectors)]
+    height = layout.spans_of(problem, layout.roles_of(problem)).y.taps
+    if problem.form == "box":  # whole groups, so that every band groups its rows alike
+        step = boxes.group_of(height) * -(-rows // height)
+    else:
+        step = rows * (1 + height // 32)
+    knobs = {"rows": rows, "vectors": vectors, "width": width}
+    return costs.schedule_of(problem, cpu, parts, step, knobs)
+
+
+def build(plan: Plan) -> Program:
+    problem: Problem = plan.problem
+    parts = list(_parts(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"]))
+
+    def pack(weights: Weights) -> Packed:
+        factors, packed, divisor = list(weights.factors), list[tuple[float, float, Array]](), 1.0
+        passed = {index for index, _ in parts}
+        lone = math.prod(factor[0] for index, factor in enumerate(factors) if index not in passed)
+        factors[parts[-1][0]] = factors[parts[-1][0]] * lone
+        for index, part in parts:
+            taps = factors[index]
+            if part.writer is ordered.settle:
+                packed.append((0, divisor, taps[:0]))
+                divisor = 1.0
+            elif problem.form == "box":
+                packed.append((0, 1, np.array([boxes.scale_of(len(taps))])))
+                divisor *= boxes.scale_of(len(taps)) * len(taps)
+            else:
+                packed.append((ordered.symmetry_of(taps) if problem.rules.exact else 0, 1, taps))
+        return Packed(packed, divisor)
+
+    return Program(plan, [part for _, part in parts], pack)
+
+
+def _parts(problem: Problem, rows: int, vectors: int) -> Iterator[tuple[int, Part]]:
+    """Each pass, after the index of its factor."""
+    roles, sums, box = layout.roles_of(problem), problem.sums, problem.form == "box"
+    spans = layout.spans_of(problem, roles)
+    passes = [(role, spans[role].taps) for role in range(3) if spans[role].taps > 1] or [(2, 1)]
+    settles = problem.rules.exact and (problem.out.kind != "float" if box else problem.out != sums)
+    for role, taps in passes:
+        index = problem.axes.index(roles[role][0]) if taps > 1 else 0
+        along_x, halo = role == 2, 0 if role == 2 else spans.x.taps - 1
+        shape = (1, 1, taps) if along_x else (1, taps, 1)
+        part = Part(weigh, sums, 1 if box else taps, role == 0, shape, halo)
+        if box and along_x:
+            part = part._replace(writer=boxes.along_rows, group=boxes.levels_of(taps)[0])
+        elif box:
+            part = part._replace(writer=boxes.down_columns, group=boxes.group_of(taps))
+        elif problem.rules.exact:
+            part = part._replace(writer=ordered.weigh_in_order)
+        else:
+            tile = (1, 1, 1) if along_x else (rows, vectors, min(taps, rows))
+            part = part._replace(spec=Taps(sums, *tile, wide=along_x))
+        yield index, part
+        if settles and role != passes[-1][0]:  # the store settles the last pass
+            spec = ordered.Settle(sums, problem.out, box)
+            yield index, Part(ordered.settle, spec, 0, role == 0, halo=halo)
+
+
+METHOD = Method("separable", "cpu", schedule, build, costs.register_tiles)

@@ -1,0 +1,156 @@
+"""The one kernel of `direct` and `separable`: a tile, swept from top to bottom through the cache.
+
+    x ──load──▶ [block ──pass along z──▶] ring of rows ──passes──▶ sums ──store──▶ out
+
+Each step loads a few new rows into a ring, which still holds their halo from the steps before, and
+turns out as many rows of the result. The kernel only moves addresses: types and taps belong to the
+routines that it calls, so each of those is compiled once, and not once for every combination.
+"""
+
+from typing import Any, NamedTuple
+
+from halotile._core.elements import int64, uint8
+from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._ops.filters.cpu.records import Pass, Stage, Sweep
+from halotile._ops.filters.cpu.rows import cell_at
+
+
+class _Range(NamedTuple):
+    """A tile's outputs along one axis."""
+
+    first: Value
+    size: Value
+
+
+class _Tile(NamedTuple):
+    z: _Range
+    y: _Range
+    x: _Range
+    c: _Range
+    cells: Value  # the address of the first channel of its image's first cell
+    out: Value  # and of its own first output
+
+
+def sweep(k: Kernel, _: None) -> None:
+    g, tile = k.numbers(Sweep), _locate(k)
+    loaded, head, tail = k.variable(0), k.variable(0), k.variable(0)
+    with k.loop(0, tile.y.size, g.step) as y:
+        rows = g.step.min(tile.y.size - y)
+        with k.forever():
+            needed = y + rows + g.y.halo - loaded
+            k.leave(needed <= 0)
+            count = (g.z_stages > 0).select(1, needed)
+            _fill_ring(k, tile, loaded.get(), count, tail.get())
+            loaded.add(count)
+            tail.set(_turned(g, tail + count))
+        with k.loop(tile.z.size) as z:
+            out = tile.out + z * g.z.out_stride + y * g.y.out_stride
+            _drain_ring(k, tile, k.scratch.address + z * g.scratch.plane, head.get(), rows, out)
+        head.set(_turned(g, head + rows))
+
+
+def _turned(g: Any, slot: Value) -> Value:
+    rows: Value = g.scratch.ring_rows
+    return (slot < rows).select(slot, slot - rows)
+
+
+def _table(k: Kernel) -> Pointer:
+    return k.arrays(uint8, uint8, int64)[2]
+
+
+def _locate(k: Kernel) -> _Tile:
+    g = k.numbers(Sweep)
+    cells, out = (k.variable(array.address) for array in k.arrays(uint8, uint8))
+    rest, ranges = k.variable(k.task), []
+    for axis in (g.c, g.x, g.y, g.z):
+        first = k.variable(0)
+        with k.when(axis.tiles > 1):
+            first.set(rest % axis.tiles * axis.tile)
+            rest.set(rest // axis.tiles)
+        out.add(first * axis.out_stride)
+        ranges.append(_Range(first.get(), axis.tile.min(axis.outputs - first)))
+    with k.loop(g.batch_rank) as axis:
+        size, stride, out_stride = (_table(k)[g.batch + 3 * axis + i] for i in range(3))
+        cells.add(rest % size * stride)
+        out.add(rest % size * out_stride)
+        rest.set(rest // size)
+    c, x, y, z = ranges
+    return _Tile(z, y, x, c, cells + c.first * g.c.stride, out.get())
+
+
+def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -> None:
+    """Bring `rows` rows of every plane into the ring, from row `first` of the haloed tile on."""
+    g, scratch = k.numbers(Sweep), k.scratch.address
+    ring_lines, pairs = (
+        _table(k) + (g.ring_lines + slot),
+        k.pointer(scratch + g.scratch.loads, int64),
+    )
+    planes, along_z = tile.z.size + g.z.halo, g.z_stages > 0
+    with k.loop(planes) as plane, k.loop(rows) as row:
+        z, y = cell_at(k, g.z, tile.z.first + plane), cell_at(k, g.y, tile.y.first + first + row)
+        pair = pairs + 2 * (plane * rows + row)
+        pair[0] = ((z | y) < 0).select(0, tile.cells + z * g.z.stride + y * g.y.stride)
+        in_block = g.scratch.block + plane * g.scratch.pitch
+        pair[1] = scratch + along_z.select(in_block, plane * g.scratch.plane + ring_lines[row])
+    end = tile.x.first + tile.x.size + g.x.halo
+    k.call_address(g.load, k.call, pairs, planes * rows, tile.x.first, end, tile.c.size)
+    with k.loop(g.layers) as layer, k.loop(g.z_stages) as index:
+        base = scratch + layer * g.scratch.layer
+        source = (base + g.scratch.block, _table(k) + g.lines)
+        _run(k, tile, index, source, (base + ring_lines[0], g.scratch.plane), tile.z.size)
+
+
+def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value, rows: Value, out: Value) -> None:
+    """Turn the rows of one plane's ring, from `slot` on, into `rows` rows of the result."""
+    g, scratch = k.numbers(Sweep), k.scratch.address
+    end, stores = g.z_stages + g.other_stages, g.store.differs(0)
+    with k.loop(g.layers) as layer:
+        source = k.variable(ring + layer * g.scratch.layer)
+        lines = k.variable(g.ring_lines + slot)
+        with k.loop(g.z_stages, end) as index:
+            inner = scratch + layer * g.scratch.layer + _field(k, index, "target")
+            last = ~stores & index.equals(end - 1)
+            target = (last.select(out, inner), last.select(g.y.out_stride, g.scratch.pitch))
+            _run(k, tile, index, (source, _table(k) + lines), target, rows)
+            source.set(inner)
+            lines.set(g.lines)
+    with k.when(stores):
+        sums = scratch + _field(k, end - 1, "target")
+        k.call_address(g.store, k.call, sums, out, rows, tile.x.size, tile.c.size)
+
+
+def _stage(k: Kernel, index: Value) -> Pointer:
+    first: Value = k.numbers(Sweep).stages
+    return _table(k) + (first + index * len(Stage._fields))
+
+
+def _field(k: Kernel, index: Value, name: str) -> Value:
+    return _stage(k, index)[Stage._fields.index(name)]
+
+
+def _run(
+    k: Kernel,
+    tile: _Tile,
+    index: Value,
+    source: tuple[Value, Pointer],
+    target: tuple[Value, Int],
+    rows: Value,
+) -> None:
+    g, weights = k.numbers(Sweep), k.arrays(uint8, uint8, int64, uint8)[3]
+    words = {
+        "stage": _stage(k, index).address,
+        "weights": weights.address + _field(k, index, "weights"),
+        "source": source[0],
+        "lines": source[1].address,
+        "plane": g.scratch.plane,
+        "target": target[0],
+        "pitch": target[1],
+        "rows": rows,
+        "width": (tile.x.size + _field(k, index, "halo")) * tile.c.size,
+        "channels": tile.c.size,
+        "levels": k.scratch.address + g.scratch.levels,
+    }
+    record = k.stack(int64, len(words))
+    for i, name in enumerate(Pass._fields):
+        record[i] = words[name]
+    k.call_address(_field(k, index, "routine"), record)
