@@ -20,6 +20,7 @@ from halotile._ops.matvec.cpu.layout import STREAM_CHOICES, STREAMS, Layout, spa
 from halotile._ops.matvec.cpu.tiles import Axis, Spec, Tile, pairs_well, power_of_two, step_of
 from halotile._ops.matvec.problem import MatvecProblem, Runner
 
+_SHORT_RUN = 64  # steps
 _PART_RATIO = 128  # bytes of the matrix that are read for each byte of partial sums
 _STAGED = 32 << 10  # elements of x per group of vectors and task
 
@@ -65,8 +66,9 @@ def column_runs(k: Kernel, spec: Spec) -> None:
     with _summing(k, tile):
         with k.loop(0, band, tile.g.run) as first:
             sweep(first, band.min(first + tile.g.run), spec.cols)
-        with k.when(band * spec.cols < tile.cols):
-            sweep(band * spec.cols, tile.cols, 1)
+        if spec.cols > 1:
+            with k.when(band * spec.cols < tile.cols):
+                sweep(band * spec.cols, tile.cols, 1)
 
 
 def _products(
@@ -125,7 +127,7 @@ def _summing(k: Kernel, tile: Tile) -> Iterator[None]:
 
 def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
     spec = _spec(problem, cpu, columns)
-    run = 64 if problem.rows < 3 * spec.rows else 8 if spec.vectors > 1 else 1
+    run = _SHORT_RUN if problem.rows < 3 * spec.rows else 2 * columns if spec.batched else 1
     cols = _cut_columns(problem, spec, run)
     if cols.blocks > 1:
         spec = spec._replace(stored=problem.sums)
@@ -143,7 +145,9 @@ def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
         others=cols.blocks * vectors.blocks,
         per_thread=1,  # each cut through the columns breaks the streams
     )
-    ahead = layout.ahead(rows, *strides, streams=columns)
+    ahead = layout.ahead(rows, *strides, streams=spec.cols)
+    if 1 < run < _SHORT_RUN:  # a batch goes down a run of neighbours while the next one arrives
+        ahead = run * problem.col_stride
     geometry = layout.geometry(problem, spec, rows, cols, vectors, ahead)._replace(run=run)
     waiting = (rows.longest + spec.rows) * row_bytes
     return Layout(
@@ -155,14 +159,15 @@ def _spec(problem: MatvecProblem, cpu: Cpu, columns: int) -> Spec:
     lanes = min(cpu.target.lanes(problem.sums), power_of_two(problem.rows))
     step = step_of(problem.row_stride, problem.matrix)
     under_a_line = 2 * lanes * problem.matrix.size < CACHE_LINE  # it would be prefetched twice
-    registers = 1 if step != 1 else 4 if under_a_line and problem.batch == 1 else 2
+    slow = layout.widens_slowly(problem, cpu.target)
+    registers = 1 if step != 1 or slow else 4 if under_a_line and problem.batch == 1 else 2
     registers = min(registers, power_of_two(problem.rows // lanes))
     # The column takes as many registers as one vector's sums do.
     most = (spare_registers(problem, cpu.target) - registers) // registers
     vectors = layout.even_groups(problem.batch, min(most, 8))
     return Spec(
         *(problem.matrix, problem.vector, problem.sums, problem.result),
-        *(lanes, step, registers * lanes, columns, vectors),
+        *(lanes, step, registers * lanes, 1 if slow or problem.batch > 1 else columns, vectors),
         batched=problem.batch > 1,
         prefetches=layout.prefetches(problem, problem.rows),
         staged=problem.batch > 1 or problem.vector != problem.sums,

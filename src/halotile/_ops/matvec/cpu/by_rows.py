@@ -71,12 +71,22 @@ def _dot_products(
         lines = [tile.load_many(row, col, spec.cols) for row in rows]
         for xs in zip(*(x_registers(v, col) for v in range(spec.vectors)), strict=True):
             add_products(xs, map(next, lines))
-    with k.loop(whole, tile.cols, lanes) as start:
+    for start in _rest(k, spec, whole, tile.cols):
         col = start.min(tile.cols - lanes)
         keep = _dropping(k, spec, start - col)
         rest = (tile.x(vector + v).load(col, lanes).to(spec.sums) for v in range(spec.vectors))
         add_products([keep(x) for x in rest], (keep(tile.load(row, col)) for row in rows))
     return sums
+
+
+def _rest(k: Kernel, spec: Spec, first: Value, stop: Value) -> Iterator[Value]:
+    """A loop over the registers that the unrolled steps leave. Often there can be only one."""
+    if spec.cols == spec.lanes:
+        with k.when(first < stop):
+            yield first
+    else:
+        with k.loop(first, stop, spec.lanes) as start:
+            yield start
 
 
 def short_rows(k: Kernel, spec: Spec) -> None:
@@ -174,13 +184,18 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
     lanes = min(target.lanes(problem.sums), power_of_two(problem.cols))
     step = step_of(problem.col_stride, problem.matrix)
     registers = max(1, -(-problem.cols // lanes))
-    short = step == 1 and registers <= _SHORT
+    slow = layout.widens_slowly(problem, target)
+    spare = spare_registers(problem, target)
+    short = step == 1 and registers <= min(_SHORT, (spare - 6) // 2)
     if short:
-        rows, cols, vectors = lanes, registers * lanes, 1
+        crowded = spare < 2 * registers + 8  # by x, and by the constants that round a result
+        rows, cols, vectors = max(1, lanes // 2) if crowded else lanes, registers * lanes, 1
     else:
-        cols = max(lanes, CACHE_LINE // problem.matrix.size) if step == 1 else lanes
-        # Each vector takes a register per row and one for itself.
-        vectors = layout.even_groups(problem.batch, spare_registers(problem, target) // (rows + 1))
+        unrolled = step == 1 and problem.batch == 1 and not slow
+        rows = 1 if slow else rows
+        cols = max(lanes, CACHE_LINE // problem.matrix.size) if unrolled else lanes
+        # Each vector takes a register per row and one for itself. NEON loads them in pairs.
+        vectors = layout.even_groups(problem.batch, min(spare, 29) // (rows + 1))
     rows = min(rows, power_of_two(problem.rows))
     spec = Spec(
         *(problem.matrix, problem.vector, problem.sums, problem.result),

@@ -58,8 +58,14 @@ def task_bytes(cpu: Cpu) -> int:
 
 def spare_registers(problem: MatvecProblem, target: Target) -> int:
     """What is left for sums and operands once a loaded value and its makings have theirs."""
-    converting = 2 if problem.matrix.native != problem.sums else 0
-    return target.registers - 1 - (not target.fma) - converting
+    widening = 0 if problem.matrix == problem.sums else 2
+    makings = 10 if widens_slowly(problem, target) else widening
+    return target.registers - 1 - (not target.fma) - makings
+
+
+def widens_slowly(problem: MatvecProblem, target: Target) -> bool:
+    """CPUs without FMA cannot convert float16 either. Doing it by hand takes most registers."""
+    return not target.fma and "float16" in (problem.matrix.name, problem.vector.name)
 
 
 def even_groups(count: int, most: int) -> int:
@@ -106,7 +112,8 @@ def prefetches(problem: MatvecProblem, line: int) -> bool:
 
     Elsewhere so many instructions lie between the loads that a core sees too few of them at once.
     """
-    return problem.matrix != problem.sums or line * problem.matrix.size < _AHEAD // 2
+    plain = problem.matrix == problem.sums and problem.batch == 1
+    return not plain or line * problem.matrix.size < _AHEAD // 2
 
 
 def ahead(line: Axis, along: int, across: int, streams: int) -> int:

@@ -119,7 +119,8 @@ class Tile:
         """Ask for what its stream will need some time after `count` elements from here on."""
         stride = self.spec.step * self.spec.matrix.size if self.spec.prefetches else 0
         for offset in range(0, count * stride, CACHE_LINE if stride > 0 else -CACHE_LINE):
-            self._cell(row, col).plus_bytes(self.g.ahead).plus_bytes(offset).prefetch()
+            cell = self._cell(row, col).plus_bytes(self.g.ahead).plus_bytes(offset)
+            cell.prefetch(level=2 if self.spec.batched else 1)  # a batch fills the first level
 
     def groups(self) -> Iterator[tuple[Int, Int]]:
         """A loop over the groups of vectors: each one's place in the loop, and first vector."""
