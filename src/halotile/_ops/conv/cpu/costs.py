@@ -1,0 +1,64 @@
+"""The cost model behind "auto": seconds on one core, from multiplications, bytes and cache sizes.
+
+It counts cycles, of which each does two vector multiply-adds. It looks at shapes alone and never at
+strides, so that an array and its clean copy get the same algorithm, and so the same bits.
+"""
+
+from halotile._core.machine import CLOCK, Cpu
+from halotile._ops.conv.cpu.frame import ceil_div
+from halotile._ops.conv.cpu.multiply import Panels
+from halotile._ops.conv.problem import ConvProblem
+
+L3_BYTES, MEMORY_BYTES = 16, 6  # per cycle and core
+STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
+
+
+def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
+    inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
+    products = _multiplying(p, cpu, panels, p.pixels, p.taps * p.inputs * outputs)
+    moving = p.groups * p.pixels * (inputs + outputs) * STAGING[p.layout]
+    return (products + moving + _packing(p, cpu, p.taps)) / CLOCK
+
+
+def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, m: int, tiles: int) -> float:
+    inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
+    planes = (m + 2) ** 2
+    products = _multiplying(p, cpu, panels, tiles, planes * p.inputs * outputs)
+    transforms = p.groups * tiles * (inputs + outputs) * (planes * 5 + m * m * STAGING[p.layout])
+    passes = p.groups * planes * panels.number * (100 + 4 * tiles)
+    return (products + transforms + passes + _packing(p, cpu, planes) + 6000) / CLOCK
+
+
+def lanewise(p: ConvProblem, cpu: Cpu) -> float:
+    vectors = p.pixels * _vectors(p, cpu, p.groups * p.inputs) * (p.outputs // p.inputs)
+    apart = p.outputs > p.inputs and p.layout == "NHWC"  # then each lane is stored alone
+    storing = cpu.target.lanes(p.sum_type) * 2 if apart else STAGING[p.layout]
+    return vectors * (0.6 * p.taps * p.inputs + STAGING[p.layout] + storing) / CLOCK
+
+
+def im2col(p: ConvProblem, cpu: Cpu) -> float:
+    products = p.flops / 4 / cpu.target.lanes(p.sum_type)
+    return (products + 2 * p.im2col_bytes / _bandwidth(p.im2col_bytes, cpu)) / CLOCK
+
+
+def _multiplying(p: ConvProblem, cpu: Cpu, panels: Panels, rows: int, vectors: int) -> float:
+    """So many rows by so many vectors of weights per group, which are fetched meanwhile."""
+    one_wide = panels.width == cpu.target.lanes(p.sum_type)  # then loads are the limit
+    arithmetic = p.groups * vectors * max(rows, 5) * (0.7 if one_wide else 0.5)
+    size = p.groups * vectors * cpu.target.vector_bytes
+    fetching = size / _bandwidth(size, cpu)
+    return max(arithmetic, fetching) + min(arithmetic, fetching) / 4
+
+
+def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:
+    """Reading the weights and writing them to fresh memory, unless that is done once for all."""
+    size = p.weights // p.taps * (p.taps + 2 * planes) * p.sum_type.size
+    return 0 if p.prepared else size / _bandwidth(size, cpu)
+
+
+def _vectors(p: ConvProblem, cpu: Cpu, channels: int) -> int:
+    return ceil_div(channels, cpu.target.lanes(p.sum_type))
+
+
+def _bandwidth(size: int, cpu: Cpu) -> float:
+    return 2 * L3_BYTES if size < cpu.l2 else L3_BYTES if size < 0.6 * cpu.l3 else MEMORY_BYTES

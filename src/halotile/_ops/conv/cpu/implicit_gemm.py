@@ -1,0 +1,254 @@
+"""A convolution as a matrix product whose left operand is never built.
+
+    result[pixel][n] = Σ_tap Σ_c x[pixel + tap][c] · weight[tap][c][n]
+
+A task is a tile of pixels and a range of panels. It goes through the input channels block by
+block: it loads the block's patch once, and passes each panel over it. Two tables of offsets, one
+for the pixels and one for the taps, stand in for the column buffer.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile._core import arguments
+from halotile._core.elements import Array, Element, int64
+from halotile._core.machine import Cpu
+from halotile._core.plan import Method, Plan, Schedule
+from halotile._cpu.compiler import compiled
+from halotile._cpu.language import Kernel, Pointer, Value
+from halotile._cpu.pool import Job
+from halotile._ops.conv.cpu import costs, endings, lanewise, multiply, packing, patches, tiles
+from halotile._ops.conv.cpu.frame import Frame, ceil_div, launch, operands, round_up
+from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
+from halotile._ops.conv.cpu.patches import Patch
+from halotile._ops.conv.cpu.tiles import Box, Tiling
+from halotile._ops.conv.problem import Axis, ConvProblem
+from halotile._ops.conv.weights import Runner, Weights
+
+_MOST_PIXELS = 768  # in a tile; weights are amortised long before
+
+
+def schedule(p: ConvProblem, cpu: Cpu, vectors: int = 0, block: int = 0) -> Schedule:
+    """Knobs: the width of a panel, and the input channels in a block. 0 lets the model choose."""
+    if not (vectors or block) and lanewise.suits_groups(p, cpu.target):
+        return lanewise.schedule(p, cpu)
+    panels = multiply.panels_for(p, vectors, cpu.target)
+    block = min(arguments.integer(block, "the knob block", 0), p.inputs) or _block(p, panels, cpu)
+    flat = _flattened(p)
+    tiling = _tiling(flat, panels, block, cpu)
+    scratch = _scratch(flat, tiling, panels, block, cpu).end
+    knobs = {"vectors": panels.width // cpu.target.lanes(p.sum_type), "block": block}
+    return Schedule(knobs, costs.implicit_gemm(p, cpu, panels), scratch, tiling)
+
+
+def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
+    yield {}
+    lanes = cpu.target.lanes(p.sum_type)
+    for vectors in multiply.vector_choices(p, cpu.target)[-3:]:
+        usual = _block(p, Panels.of(p.outputs, vectors, lanes), cpu)
+        for block in sorted({min(p.inputs, round_up(usual * n // 2 + 1, lanes)) for n in (1, 4)}):
+            yield {"vectors": vectors, "block": block}
+
+
+def _block(p: ConvProblem, panels: Panels, cpu: Cpu) -> int:
+    """Equal blocks of whole vectors, so deep that putting the sums away costs about 1%."""
+    lanes = cpu.target.lanes(p.sum_type)
+    most = max(lanes, DEPTH // p.taps // lanes * lanes)
+    return min(p.inputs, round_up(ceil_div(p.inputs, ceil_div(p.inputs, most)), lanes))
+
+
+DEPTH = 288
+
+
+def _flattened(p: ConvProblem) -> ConvProblem:
+    """A 1×1 layer on contiguous pixels, as one long row."""
+    if any(a != Axis(a.size, dilation=a.dilation) for a in (p.y, p.x)):
+        return p
+    both = (p.input_strides, p.result_strides)
+    if any(s.row != p.x.size * s.pixel for s in both):
+        return p
+    batch = 1 if all(s.image == p.y.size * s.row for s in both) else p.batch
+    return p._replace(batch=batch, y=Axis(1), x=Axis(p.pixels // max(batch, 1)))
+
+
+def _in_place(p: ConvProblem) -> bool:
+    unpadded = not (p.y.before or p.y.after or p.x.before or p.x.after)
+    return unpadded and p.taps == 1 and patches.readable_in_place(p)
+
+
+class _Scratch(NamedTuple):
+    """Offsets in bytes. The table of pixels comes first."""
+
+    patch: int
+    sums: int
+    pitch: int  # of the sums: from one pixel to the next
+    panel: int  # from one panel's sums to the next
+    end: int
+
+
+def _scratch(p: ConvProblem, tiling: Tiling, panels: Panels, block: int, cpu: Cpu) -> _Scratch:
+    pixels = tiling.pixels + max(multiply.MOST_PIXELS, cpu.target.lanes(p.sum_type))
+    patch = Patch.of(p, tiling.rows, tiling.columns, block, cpu.target)
+    table = round_up(16 * pixels, 64)
+    sums = table + round_up(0 if _in_place(p) else tiling.images * patch.size + patches.SLACK, 64)
+    pitch = panels.width * p.sum_type.size
+    # Sums wait for the next block, or else need room only while their panel is being stored.
+    panel = pixels * pitch if block < p.inputs else 0
+    waiting = ceil_div(tiling.channels, panels.width) * panel
+    return _Scratch(table, sums, pitch, panel, sums + max(waiting, pixels * pitch))
+
+
+def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
+    """The tile with the shortest run on these threads, of those that stay in the cache."""
+    size, lanes = p.sum_type.size, cpu.target.lanes(p.sum_type)
+    staging = 0 if _in_place(p) else ceil_div(p.inputs, lanes) * costs.STAGING[p.layout]
+    room = min(cpu.l2 // 2, 1 << 20)
+
+    def cycles(tiling: Tiling) -> tuple[bool, float]:
+        cells = Patch.of(p, tiling.rows, tiling.columns, 1, cpu.target).size // size
+        vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
+        reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES / 4)
+        # Fetching a vector of weights costs about as much as two more pixels would.
+        task = vectors * (max(tiling.pixels, 5) + 2) / 2 + reading + 20 * tiling.pixels + 500
+        scratch = _scratch(p, tiling, panels, block, cpu).end
+        return scratch > room, scratch if scratch > room else tiles.span(p, tiling, task, cpu)
+
+    widths = [n * panels.width for n in tiles.even_parts(panels.number, panels.number, cpu)]
+    shapes = tiles.shapes(p, _MOST_PIXELS, cpu)
+    return min(
+        (Tiling(*s, min(w, p.outputs)) for s, w in itertools.product(shapes, widths)), key=cycles
+    )
+
+
+class _Numbers(NamedTuple):
+    frame: Frame
+    grid: tiles.Grid
+    patch: Patch
+    scratch: _Scratch
+    panels: Panels
+    routines: Routines
+    padded: int
+    inputs: int
+    block: int
+    taps: int
+    run: int  # taps of a row that lie end to end in the patch, and so count as one
+    in_place: int
+    from_registers: int
+    image_step: int  # bytes from the window of one output to the next, where they are read
+    row_step: int
+    pixel_step: int
+
+
+def build(plan: Plan) -> Runner:
+    knobs, target = plan.schedule.knobs, plan.machine.target
+    if not knobs:
+        return lanewise.build(plan)
+    p, tiling, block = _flattened(plan.problem), plan.schedule.tiling, knobs["block"]
+    panels = Panels.of(p.outputs, knobs["vectors"], target.lanes(p.sum_type))
+    patch = Patch.of(p, tiling.rows, tiling.columns, block, target)
+    in_place, ending, source = _in_place(p), endings.Ending.from_registers(p), p.input_strides
+    steps = (patch.size, *patch.output_steps())
+    if in_place:
+        steps = (source.image, source.row * p.y.stride, source.pixel * p.x.stride)
+    down, across = patch.tap_steps()
+    run = p.x.taps if block == p.inputs and across == block * p.sum_type.size else 1
+    offsets = np.add.outer(np.arange(p.y.taps) * down, np.arange(0, p.x.taps, run) * across).ravel()
+    load = 0 if in_place else patches.loader(p.input_type, p.sum_type, source, patch.x.step, target)
+    store = 0 if ending else endings.storer(p, target)
+    grid = tiles.Grid.of(p, tiling, p.groups, p.outputs)
+    numbers = _Numbers(
+        Frame(source, p.y.size, p.x.size, load, p.result_strides, store),
+        *(grid, patch, _scratch(p, tiling, panels, block, plan.machine), panels),
+        Routines.of(panels, p.sum_type, ending, target),
+        *(panels.padded, p.inputs, block, p.taps, run, in_place, ending is not None, *steps),
+    )
+    job = Job(
+        compiled(convolve_tile, p.sum_type, target),
+        numbers,
+        tasks=grid.tasks,
+        seconds=plan.schedule.seconds,
+        scratch_bytes=plan.schedule.scratch_bytes,
+    )
+    form = ("implicit_gemm", p.sum_type, panels, block)
+    pack = packing.packer(pack_block, p.sum_type, p, panels, block, p.taps, target)
+
+    def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
+        launch(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
+
+    return convolve
+
+
+def pack_block(k: Kernel, element: Element) -> None:
+    """Packed weights are [group][panel][block][tap][input][width]."""
+    s, lanes = packing.piece(k, element), k.target.lanes(element)
+    block = s.packed + ((s.group * s.padded + s.channel) * s.inputs + s.first * s.width) * s.taps
+    with k.loop(s.taps) as tap:
+        for c, n in s.vectors(k):
+            vector = s.staged.load((c * s.taps + tap) * s.width + n, lanes)
+            block.store((tap * s.depth + c) * s.width + n, vector)
+
+
+def convolve_tile(k: Kernel, element: Element) -> None:
+    g, arrays = k.numbers(_Numbers), operands(k)
+    box = tiles.box_of_task(k, g.grid)
+    rows, patch = k.scratch.cast(int64), k.scratch + g.scratch.patch
+    pixels = _tabulate_pixels(k, g, box, rows)
+    weights = arrays.weights.cast(element) + box.group * g.padded * g.inputs * g.taps
+    source, end = g.frame.source, box.channel + box.channels
+
+    def panel_at(channel: Value, first: Value) -> Pointer:
+        width = (channel + g.panels.width < g.padded).select(g.panels.width, g.padded - channel)
+        return weights + (channel * g.inputs + first * width) * g.taps
+
+    with k.loop(0, g.inputs, g.block) as first:
+        depth, last = g.block.min(g.inputs - first), first + g.block >= g.inputs
+        origin = arrays.source + (box.group * g.inputs + first) * source.channel
+        with k.when(g.in_place.equals(0)), k.loop(box.images) as n:
+            image, to = origin + (box.image + n) * source.image, patch + n * g.patch.size
+            patches.stage_tile(k, g.patch, image, to, *box.area, depth)
+        corner = box.image * g.image_step + box.top * g.row_step + box.left * g.pixel_step
+        cells = k.pointer(
+            (g.in_place > 0).select((origin + corner).address, patch.address), element
+        )
+        with k.loop(box.channel, end, g.panels.width) as channel:
+            following = channel + g.panels.width
+            wraps = following >= end
+            next_first = wraps.select(last.select(0, first + g.block), first)
+            index = (channel - box.channel) // g.panels.width
+            sums = k.scratch + (g.scratch.sums + index * g.scratch.panel)
+            absolute, channels = (
+                box.group * g.panels.outputs + channel,
+                following.min(end) - channel,
+            )
+            arguments = Pass(
+                *(cells, rows, pixels, arrays.table, g.taps // g.run, depth * g.run),
+                panel=panel_at(channel, first),
+                next_panel=panel_at(wraps.select(box.channel, following), next_first),
+                sums=sums,
+                pitch=g.scratch.pitch,
+                adding=first,
+                ending=last.select(g.from_registers, 0),
+                offset=absolute * g.frame.result.channel,
+                channel=absolute,
+                channels=channels,
+            )
+            multiply.run_pass(k, g.routines, following >= g.panels.outputs, arguments)
+            with k.when(last & g.from_registers.equals(0)):
+                tiles.store_box(k, box, sums, g.scratch.pitch, absolute, channels)
+
+
+def _tabulate_pixels(k: Kernel, g: Any, box: Box, table: Pointer) -> Value:
+    count, result = k.variable(0), g.frame.result
+    with k.loop(box.images) as n, k.loop(box.rows) as y, k.loop(box.columns) as x:
+        table[2 * count] = n * g.image_step + y * g.row_step + x * g.pixel_step
+        table[2 * count + 1] = box.offset(result, n, y) + x * result.pixel
+        count.add(1)
+    with k.loop(count, count + multiply.MOST_PIXELS) as surplus:
+        table.store(2 * surplus, table.load(2 * count - 2, 2))
+    return count.get()
+
+
+METHOD = Method("implicit_gemm", "cpu", schedule, build, variants)

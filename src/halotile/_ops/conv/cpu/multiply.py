@@ -1,0 +1,192 @@
+"""The register tile that implicit GEMM and Winograd share.
+
+    sums[pixel][n] (+)= Σ_tap Σ_c source[row[pixel] + offset[tap] + c] · panel[tap][c][n]
+
+A panel is the weights of as many output channels as one tile holds. One pass takes a panel, which
+stays in cache, over all the pixels of a task.
+"""
+
+from typing import NamedTuple
+
+from halotile._core import arguments
+from halotile._core.arrays import CACHE_LINE
+from halotile._core.elements import Element, int64
+from halotile._core.machine import Target
+from halotile._cpu.compiler import compiled
+from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
+from halotile._ops.conv.cpu.endings import Ending, Finisher
+from halotile._ops.conv.cpu.frame import ceil_div
+from halotile._ops.conv.problem import ConvProblem
+
+MOST_PIXELS = 8  # each takes a general register for its row, and x86 has 15 in all
+
+
+def pixels_per_tile(vectors: int, target: Target) -> int:
+    """As many as leave registers for the weights, one input, and a product if there is no FMA."""
+    return min(MOST_PIXELS, (target.registers - vectors - 1 - (not target.fma)) // vectors)
+
+
+class Panels(NamedTuple):
+    """How the output channels of a group are cut. Only the last panel may be narrower."""
+
+    outputs: int
+    width: int  # channels
+    last_width: int  # in whole vectors
+    number: int
+
+    @staticmethod
+    def of(outputs: int, vectors: int, lanes: int) -> "Panels":
+        number = ceil_div(outputs, vectors * lanes)
+        rest = outputs - (number - 1) * vectors * lanes
+        return Panels(outputs, vectors * lanes, ceil_div(rest, lanes) * lanes, number)
+
+    @property
+    def padded(self) -> int:
+        return (self.number - 1) * self.width + self.last_width
+
+
+def panels_for(p: ConvProblem, vectors: int, target: Target) -> Panels:
+    """`vectors` is the knob: a panel's width, or 0 for the usual one."""
+    lanes = target.lanes(p.sum_type)
+    if not arguments.integer(vectors, "the knob vectors", 0, vector_choices(p, target)[-1]):
+        # 6×2 sums fill 16 registers and 6×4 fill 32, with the fewest loads. But shun a last panel
+        # of one vector, which would load an input for every product.
+        needed, best = ceil_div(p.outputs, lanes), target.registers // 8
+        vectors = next((n for n in (best, 3) if needed % n != 1 and n < needed), min(best, needed))
+        vectors = needed if needed in vector_choices(p, target) else vectors
+    return Panels.of(p.outputs, vectors, lanes)
+
+
+def vector_choices(p: ConvProblem, target: Target) -> range:
+    needed = ceil_div(p.outputs, target.lanes(p.sum_type))
+    return range(1, min(needed, target.registers // 8 + 1) + 1)
+
+
+def surplus(pixels: int) -> int:
+    """At least the rows of sums past the last pixel that a pass may write."""
+    return MOST_PIXELS - 1
+
+
+class _Tile(NamedTuple):
+    element: Element
+    vectors: int
+    ragged: bool  # whether the last vector has lanes that must not be stored
+    ending: Ending | None  # None if sums always go back to their buffer
+
+
+class Routines(NamedTuple):
+    whole: int
+    last: int
+
+    @staticmethod
+    def of(panels: Panels, element: Element, ending: Ending | None, target: Target) -> "Routines":
+        lanes = target.lanes(element)
+        ragged = ending is not None and panels.outputs % lanes != 0
+        last = _Tile(element, panels.last_width // lanes, ragged, ending)
+        whole = _Tile(element, panels.width // lanes, False, ending) if panels.number > 1 else last
+        return Routines(
+            compiled(multiply_panel, whole, target), compiled(multiply_panel, last, target)
+        )
+
+
+class Pass(NamedTuple):
+    """The arguments of `multiply_panel`. Offsets and pitches are in bytes."""
+
+    source: Pointer
+    rows: Pointer  # per pixel: its offset in the source, then in the result. The last repeats.
+    pixels: Int
+    offsets: Pointer  # per tap
+    taps: Int
+    depth: Int  # channels per tap
+    panel: Pointer
+    next_panel: Pointer  # fetched into the cache meanwhile
+    sums: Pointer
+    pitch: Int
+    adding: Int  # whether `sums` holds earlier blocks. Adding blocks keeps rounding errors small.
+    ending: Int = 0  # whether to finish into the result
+    offset: Int = 0  # in the result, of the panel's first channel
+    channel: Int = 0
+    channels: Int = 0
+
+
+def run_pass(k: Kernel, routines: Routines, is_last: Value, given: Pass) -> None:
+    """`routines` is one of the job's numbers."""
+    words = k.stack(int64, len(given))
+    for n, argument in enumerate(given):
+        words[n] = argument.address if isinstance(argument, Pointer) else k.index(argument)
+    k.call_address(is_last.select(routines.last, routines.whole), k.call, words)
+
+
+def multiply_panel(k: Kernel, tile: _Tile, call: Value, given: Value) -> None:
+    words = k.pointer(given, int64)
+    a = Pass(*(words[n] for n in range(len(Pass._fields))))  # type: ignore[arg-type]
+    a = a._replace(**{name: k.pointer(getattr(a, name), kind) for name, kind in _pointers(tile)})
+    tall = pixels_per_tile(tile.vectors, k.target)
+    # Tiles of two heights cover almost any number of pixels with none to spare.
+    tiles = (k.index(a.pixels) + tall - 1) // tall
+    split = (a.pixels - tiles * (tall - 1)).max(0) * tall
+    ahead = k.variable(a.next_panel.address)
+    pace = (tile.vectors * k.target.vector_bytes * _unroll(k) + tiles - 1) // tiles
+    for height, first, end in ((tall, 0, split), (tall - 1, split, a.pixels)):
+        with k.loop(first, end, height) as pixel:
+            sums = _multiply_tile(k, tile, a, pixel, height, ahead, pace)
+            _put_away(k, tile, a, pixel, sums)
+
+
+def _pointers(tile: _Tile) -> list[tuple[str, Element]]:
+    data = [(name, tile.element) for name in ("source", "panel", "next_panel", "sums")]
+    return [*data, ("rows", int64), ("offsets", int64)]
+
+
+def _unroll(k: Kernel) -> int:
+    """Steps per turn of the inner loop: about 48 products, to hide the loop's own instructions."""
+    return 64 // k.target.registers
+
+
+def _multiply_tile(
+    k: Kernel, tile: _Tile, a: Pass, pixel: Value, height: int, ahead: Variable, pace: Value
+) -> list[list[Variable]]:
+    lanes, unroll = k.target.lanes(tile.element), _unroll(k)
+    width = tile.vectors * lanes
+    sums = [k.accumulators(tile.vectors, tile.element, lanes) for _ in range(height)]
+    # Enough to fetch the whole of the next panel during two tiles.
+    fetches = ceil_div(unroll * width * tile.element.size, 2 * CACHE_LINE)
+    with k.loop(a.taps) as tap:
+        source, panel = a.source.plus_bytes(a.offsets[tap]), a.panel + tap * a.depth * width
+        rows = [source.plus_bytes(a.rows[2 * (pixel + m)]) for m in range(height)]
+        for c, copy in k.unrolled(a.depth, unroll):
+            if copy == unroll - 1:
+                for n in range(fetches):
+                    k.pointer(ahead + n * CACHE_LINE, tile.element).prefetch(level=2)
+                ahead.add(pace)
+            weights = [panel.load(c * width + n * lanes, lanes) for n in range(tile.vectors)]
+            for row, row_sums in zip(rows, sums, strict=True):
+                value = row[c].spread(lanes)
+                for total, weight in zip(row_sums, weights, strict=True):
+                    total.add_product(value, weight)
+    return sums
+
+
+def _put_away(k: Kernel, tile: _Tile, a: Pass, pixel: Value, sums: list[list[Variable]]) -> None:
+    lanes = k.target.lanes(tile.element)
+    first = k.opaque(pixel)  # or LLVM keeps every address below in a register of its own
+    places = [
+        (a.sums.plus_bytes((first + m) * a.pitch) + n * lanes, total)
+        for m, row in enumerate(sums)
+        for n, total in enumerate(row)
+    ]
+    with k.when(k.index(a.adding) > 0):
+        for place, total in places:
+            total.add(place.load(0, lanes))
+    for ending in k.either(k.index(a.ending) > 0) if tile.ending else [False]:
+        if not (ending and tile.ending):
+            for place, total in places:
+                place.store(0, total)
+            continue
+        finisher, size = Finisher(k, tile.ending), tile.ending.result.size
+        offsets = [a.offset + a.rows[2 * (first + m) + 1] for m in range(len(sums))]
+        for n in range(tile.vectors):
+            count = a.channels - n * lanes if tile.ragged and n == tile.vectors - 1 else None
+            end = finisher.channels(a.channel + n * lanes, lanes, count)
+            for offset, row in zip(offsets, sums, strict=True):
+                end(row[n], offset + n * lanes * size)

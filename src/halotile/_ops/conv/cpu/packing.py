@@ -1,0 +1,98 @@
+"""Weights, rearranged into panels on all threads.
+
+A panel's weights are transposed a block of input channels at a time, by the routine that loads
+patches: each output channel is a "channel" to it, and each (input, tap) a "pixel".
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from halotile._core import arrays
+from halotile._core.elements import Array, Element
+from halotile._core.machine import Target
+from halotile._cpu.compiler import compiled
+from halotile._cpu.language import Kernel, Pointer, Value
+from halotile._cpu.pool import Job
+from halotile._ops.conv.cpu import patches
+from halotile._ops.conv.cpu.frame import Frame, ceil_div
+from halotile._ops.conv.cpu.multiply import Panels
+from halotile._ops.conv.problem import ConvProblem, Strides
+from halotile._ops.conv.weights import Weights
+
+
+class _Packing(NamedTuple):
+    frame: Frame
+    panels: Panels
+    padded: int
+    inputs: int
+    taps: int
+    block: int
+    blocks: int
+
+
+class Piece(NamedTuple):
+    """One task: a block of one panel, in scratch as [input][tap][width]."""
+
+    staged: Pointer
+    packed: Pointer  # the whole array
+    group: Value
+    channel: Value  # the panel's first, in its group
+    width: Value
+    padded: Value  # output channels in a group
+    first: Value  # input channel
+    depth: Value
+    inputs: Value
+    taps: Value
+
+    def vectors(self, k: Kernel) -> Iterator[tuple[Value, Value]]:
+        """Each input channel of the block, and each vector's first lane."""
+        with (
+            k.loop(self.depth) as c,
+            k.loop(0, self.width, k.target.lanes(self.staged.element)) as n,
+        ):
+            yield c, n
+
+
+def piece(k: Kernel, element: Element) -> Piece:
+    source, packed = k.arrays(k.scratch.element, element)
+    g = k.numbers(_Packing)
+    first, panel = k.task % g.blocks * g.block, k.task // g.blocks % g.panels.number
+    group, channel = k.task // g.blocks // g.panels.number, panel * g.panels.width
+    width = (panel + 1).equals(g.panels.number).select(g.panels.last_width, g.panels.width)
+    depth, channels = g.block.min(g.inputs - first), width.min(g.panels.outputs - channel)
+    origin = source + (group * g.panels.outputs + channel) * g.frame.source.channel
+    row, columns = patches.Cells(0, 1, 1), patches.Cells(first * g.taps, 1, depth * g.taps)
+    patches.stage(k, origin, k.scratch, row, columns, channels, width * element.size, 0)
+    staged = k.scratch.cast(element)
+    return Piece(staged, packed, group, channel, width, g.padded, first, depth, g.inputs, g.taps)
+
+
+def packer(
+    writer: Callable[..., None],
+    spec: Hashable,
+    p: ConvProblem,
+    panels: Panels,
+    block: int,
+    planes: int,
+    target: Target,
+) -> Callable[[Weights], Array]:
+    """The function that packs with `writer`, which makes `planes` values of each set of taps."""
+    shape = (p.groups, planes * p.inputs, panels.padded)
+    size, depth = p.weight_type.size, p.inputs * p.taps
+    strides, blocks = Strides(0, 0, size, depth * size), ceil_div(p.inputs, block)
+
+    def pack(weights: Weights) -> Array:
+        packed = arrays.empty(shape, p.sum_type)
+        load = patches.loader(p.weight_type, p.sum_type, strides, 1, target)
+        frame = Frame(strides, 1, depth, load)
+        job = Job(
+            compiled(writer, spec, target),
+            _Packing(frame, panels, panels.padded, p.inputs, p.taps, block, blocks),
+            tasks=p.groups * panels.number * blocks,
+            seconds=packed.nbytes / 1e10,
+            scratch_bytes=block * p.taps * panels.width * p.sum_type.size + patches.SLACK,
+        )
+        job(weights.plain, packed)
+        return packed
+
+    return pack

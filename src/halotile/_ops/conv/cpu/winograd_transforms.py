@@ -1,0 +1,112 @@
+"""Winograd's three transforms as routines. Each does one tile, a vector of channels at a time.
+
+A tile goes through a small buffer between its two axes, since no target has 36 registers.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from halotile._core.elements import Element, int64
+from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._ops.conv.cpu import packing, toom_cook
+from halotile._ops.conv.cpu.endings import Ending, Finisher
+
+
+class Transform(NamedTuple):
+    element: Element
+    m: int  # outputs along each axis of a tile, which has m + 2 cells
+    ending: Ending | None = None
+
+
+def _vectors(k: Kernel, channels: Value, lanes: int) -> Iterator[Value]:
+    """A ragged end repeats some channels, so there must be a whole vector of them."""
+    with k.loop(0, channels, lanes) as start:
+        yield start.min(channels - lanes)
+
+
+def _column(first: Pointer, step: Int, count: int) -> list[Pointer]:
+    return [first.plus_bytes(n * step) for n in range(count)]
+
+
+def transform_input(
+    k: Kernel,
+    spec: Transform,
+    source: Value,
+    row: Value,
+    pixel: Value,
+    channels: Value,
+    planes: Value,
+    plane: Value,
+) -> None:
+    """Bᵀ·cells·B: one value in each of (m + 2)² planes."""
+    lanes, n, matrix = k.target.lanes(spec.element), spec.m + 2, toom_cook.input_matrix(spec.m)
+    half = k.stack(spec.element, n * n * lanes)
+    for c in _vectors(k, channels, lanes):
+        with k.loop(n) as j:
+            cells = _column(k.pointer(source + j * pixel, spec.element) + c, row, n)
+            for i, value in enumerate(
+                toom_cook.to_points(matrix, [p.load(0, lanes) for p in cells])
+            ):
+                half.store((i * n + j) * lanes, value)
+        with k.loop(n) as i:
+            values = [half.load((i * n + j) * lanes, lanes) for j in range(n)]
+            places = _column(k.pointer(planes + i * n * plane, spec.element) + c, plane, n)
+            for place, value in zip(places, toom_cook.to_points(matrix, values), strict=True):
+                place.store(0, value)
+
+
+def transform_output(
+    k: Kernel,
+    spec: Transform,
+    call: Value,
+    planes: Value,
+    plane: Value,
+    channels: Value,
+    to: Value,
+    row: Value,
+    pixel: Value,
+    channel: Value,
+    flag: Value,
+) -> None:
+    """Aᵀ·products·A. `to` is an offset in the result, or with no ending the address of a buffer.
+
+    It sets the word at `flag` if any sum is not finite.
+    """
+    lanes, n, matrix = k.target.lanes(spec.element), spec.m + 2, toom_cook.output_matrix(spec.m)
+    half = k.stack(spec.element, spec.m * n * lanes)
+    probes = k.accumulators(spec.m, spec.element, lanes)  # 0 · x is NaN unless x is finite
+    for c in _vectors(k, channels, lanes):
+        with k.loop(n) as j:
+            cells = _column(k.pointer(planes + j * plane, spec.element) + c, n * plane, n)
+            for i, value in enumerate(
+                toom_cook.from_points(matrix, [p.load(0, lanes) for p in cells])
+            ):
+                half.store((i * n + j) * lanes, value)
+        with k.loop(spec.m) as i:
+            sums = toom_cook.from_points(
+                matrix, [half.load((i * n + j) * lanes, lanes) for j in range(n)]
+            )
+            for probe, total in zip(probes, sums, strict=True):
+                probe.add_product(total, 0)
+            if spec.ending:
+                end = Finisher(k, spec.ending).channels(channel + c, lanes)
+                for j, total in enumerate(sums):
+                    end(total, to + i * row + j * pixel + c * spec.ending.result.size)
+            else:
+                for j, total in enumerate(sums):
+                    k.pointer(to + i * row + j * pixel, spec.element).store(c, total)
+    with k.when(sum(probes[1:], probes[0].get()).is_nan().any()):
+        k.pointer(flag, int64)[0] = 1
+
+
+def transform_weights(k: Kernel, spec: Transform) -> None:
+    """G·taps·Gᵀ, packed as [group][plane][panel][input][width]."""
+    s, lanes, n = packing.piece(k, spec.element), k.target.lanes(spec.element), spec.m + 2
+    matrix, plane = toom_cook.weight_matrix(spec.m), s.padded * s.inputs
+    block = s.packed + (s.group * n * n * plane + s.channel * s.inputs + s.first * s.width)
+    for i in range(n):  # few planes at a time, since each is a stream of stores
+        for c, lane in s.vectors(k):
+            taps = [s.staged.load((c * 9 + tap) * s.width + lane, lanes) for tap in range(9)]
+            row = [toom_cook.to_points(matrix, taps[j::3])[i] for j in range(3)]
+            for j, value in enumerate(toom_cook.to_points(matrix, row)):
+                block.store((i * n + j) * plane + c * s.width + lane, value)

@@ -1,0 +1,70 @@
+"""The stored form of a `Conv2d`: built-in values alone, so that it opens wherever halotile does.
+
+Every version that was ever released must stay readable by `restore`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from halotile._core.elements import BFLOAT16_BITS, Array, cast, element_of
+from halotile._core.plan import Algorithm
+from halotile._ops.conv.options import Options, parse
+from halotile._ops.conv.weights import Weights
+
+VERSION = 1
+
+
+def state_of(
+    weights: Weights, options: Options, algorithm: Algorithm, device: str | None
+) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "weight": _stored(weights.plain),
+        "weight_widens": weights.filters.widens,
+        "bias": _stored(weights.bias),
+        "slope": _stored(weights.slope),
+        "stride": options.stride,
+        "padding": options.padding or "same",
+        "dilation": options.dilation,
+        "groups": options.groups,
+        "layout": options.layout,
+        "activation": options.activation,
+        "algorithm": algorithm.name,
+        "knobs": dict(algorithm.knobs),
+        "device": device,
+    }
+
+
+def restore(state: dict[str, Any]) -> tuple[Weights, Options, Algorithm, str | None]:
+    if state.get("version") != VERSION:
+        raise ValueError(
+            f"this Conv2d was stored in format {state.get('version')!r}, and this release reads "
+            f"up to format {VERSION}: upgrade halotile"
+        )
+    weight, bias, slope = (_loaded(state[name]) for name in ("weight", "bias", "slope"))
+    activation = state["activation"] if slope is None else (state["activation"], slope)
+    geometry = (state[name] for name in ("stride", "padding", "dilation", "groups", "layout"))
+    options, _ = parse(*geometry, activation)  # type: ignore[call-arg]
+    weights = Weights(weight, bias, slope, options.groups, kept=True)
+    weights.filters = weights.filters._replace(widens=state["weight_widens"])
+    return weights, options, Algorithm(state["algorithm"], **state["knobs"]), state["device"]
+
+
+def _stored(array: Array | None) -> tuple[str, tuple[int, ...], bytes] | None:
+    """The name of the type, the shape, and the little-endian elements in C order."""
+    if array is None:
+        return None
+    element = element_of(array.dtype).native
+    if element.name == "bfloat16":
+        array = cast(array, element).view(np.uint16)
+    return element.name, array.shape, array.astype(array.dtype.newbyteorder("<")).tobytes()
+
+
+def _loaded(stored: tuple[str, tuple[int, ...], bytes] | None) -> Array | None:
+    if stored is None:
+        return None
+    name, shape, data = stored
+    dtype = np.dtype("uint16" if name == "bfloat16" else name)
+    array = np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
+    return array.view(BFLOAT16_BITS) if name == "bfloat16" else array
