@@ -20,7 +20,9 @@ def test_no_inner_loop_spills_a_vector(target, dtype):
         (by_rows, "C", (999, 4 * lanes - 1), 1),
         (by_rows, "C", (999, 999), 120),
         (by_columns, "F", (999, 999), 1),
-        (by_columns, "F", (16, 999), 1),
+        (by_columns, "F", (999, 7), 1),
+        (by_columns, "F", (3 * lanes - 1, 999), 1),
+        (by_columns, "F", (6 * lanes - 1, 999), 1),
         (by_columns, "F", (999, 999), 120),
     ]:
         plan = describe_matvec(np.empty(shape, dtype, order), np.empty((batch, shape[1]), dtype))

@@ -68,7 +68,7 @@ def test_any_view_is_multiplied_exactly_and_nothing_around_it_is_read(target, ma
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_every_ragged_size_is_covered_once(order, dtype):
-    for rows, cols in [*((n, 131) for n in range(96, 130)), *((99, n) for n in range(1, 130))]:
+    for rows, cols in [*((n, 131) for n in range(1, 130)), *((99, n) for n in range(1, 130))]:
         matrix, x = small_integers((rows, cols), dtype), small_integers(cols, dtype, seed=1)
         for side in ("start", "end"):
             result = halotile.matvec(in_order(matrix, order, side), guarded(x, side))

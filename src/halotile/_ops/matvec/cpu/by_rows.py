@@ -35,10 +35,9 @@ _BATCH_COLS = 2048  # eight vectors of them then stay close to the first-level c
 
 def long_rows(k: Kernel, spec: Spec) -> None:
     tile = Tile(k, spec, row_major=True)
-    band = tile.rows // spec.rows
-    # Rows that the bands leave over extend each into the next, whose first rows are done twice.
-    with k.loop(tile.rows - band * (spec.rows - 1)) as first:
-        rows = [first + band * r for r in range(spec.rows)]
+    band = (tile.rows + (spec.rows - 1)) // spec.rows
+    with k.loop(band) as first:
+        rows = [(first + band * r).min(tile.rows - 1) for r in range(spec.rows)]
         for _, vector in tile.groups():
             for v, sums in enumerate(_dot_products(k, spec, tile, rows, vector)):
                 for r in range(0, spec.rows, spec.lanes):
@@ -55,7 +54,7 @@ def _dot_products(
     sums = [k.accumulators(spec.rows, spec.sums, lanes) for _ in range(spec.vectors)]
 
     def x_registers(v: int, col: Value) -> Iterator[Value]:
-        for offset in range(0, spec.cols, lanes * (2 if spec.paired else 1)):
+        for offset in tile.offsets(spec.cols):
             x = tile.x(vector + v) + col + offset
             yield from evens_and_odds(x, spec) if spec.paired else [x.load(0, lanes).to(spec.sums)]
 
@@ -91,20 +90,19 @@ def _rest(k: Kernel, spec: Spec, first: Value, stop: Value) -> Iterator[Value]:
 
 def short_rows(k: Kernel, spec: Spec) -> None:
     tile = Tile(k, spec, row_major=True)
-    starts: list[Int] = [*range(0, spec.cols - spec.lanes, spec.lanes), tile.cols - spec.lanes]
     keep = _dropping(k, spec, spec.cols - tile.cols)
 
     def products(xs: Sequence[Value], first: Value, r: int) -> Value:
         if r * spec.cols * spec.matrix.size % CACHE_LINE < spec.cols * spec.matrix.size:
             tile.prefetch(first + r, 0, spec.cols)
-        *whole, last = (tile.load(first + r, col) for col in starts)
-        total = keep(last * xs[-1]) if whole else last * xs[-1]
+        *whole, last = tile.load_many(first + r, 0, spec.cols)
+        total = keep(last * xs[-1]) if spec.overhangs else last * xs[-1]
         for values, x in zip(whole, xs, strict=False):
             total = values.fma(x, total)
         return total
 
     for _, vector in tile.groups():
-        xs = [tile.x(vector).load(col, spec.lanes).to(spec.sums) for col in starts]
+        xs = [tile.x(vector).load(col, spec.lanes).to(spec.sums) for col in tile.offsets(spec.cols)]
         with k.loop(0, tile.rows, spec.rows) as start:
             row = start.min(tile.rows - spec.rows)
             tile.store(vector, row, sum_each(functools.partial(products, xs, row), spec.rows))
@@ -196,7 +194,7 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
         cols = max(lanes, CACHE_LINE // problem.matrix.size) if unrolled else lanes
         # Each vector takes a register per row and one for itself. NEON loads them in pairs.
         vectors = layout.even_groups(problem.batch, min(spare, 29) // (rows + 1))
-    rows = min(rows, power_of_two(problem.rows))
+    rows = min(rows, power_of_two(problem.rows if short else 2 * problem.rows - 1))
     spec = Spec(
         *(problem.matrix, problem.vector, problem.sums, problem.result),
         *(lanes, step, rows, cols, vectors),
@@ -204,6 +202,7 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
         prefetches=layout.prefetches(problem, problem.cols),
         staged=vectors > 1,
         paired=not short and vectors == 1 and pairs_well(problem, step, cols // lanes),
+        overhangs=short and cols > problem.cols,
     )
     return spec, short
 

@@ -36,6 +36,7 @@ class Spec(NamedTuple):
     prefetches: bool
     staged: bool  # whether a task first copies its piece of x to scratch, as the type of the sums
     paired: bool  # whether two registers are loaded as the even and the odd elements of both
+    overhangs: bool = False  # whether the register tile is longer than the line that it covers
 
 
 class Axis(NamedTuple):
@@ -105,10 +106,18 @@ class Tile:
         """A register of the matrix, from that element on, as the type of the sums."""
         return _load(self._cell(row, col), self._lane_stride, self.spec).to(self.spec.sums)
 
+    def offsets(self, count: int) -> list[Int]:
+        """Where each register, or each pair, of `count` elements along a line starts."""
+        spec = self.spec
+        offsets: list[Int] = [*range(0, count, spec.lanes * (2 if spec.paired else 1))]
+        if spec.overhangs:
+            offsets[-1] = (self.cols if self._row_major else self.rows) - spec.lanes
+        return offsets
+
     def load_many(self, row: Int, col: Int, count: int) -> Iterator[Value]:
         """The registers of `count` elements along a line, in pairs if the spec says so."""
         first, spec = self._cell(row, col), self.spec
-        for offset in range(0, count, spec.lanes * (2 if spec.paired else 1)):
+        for offset in self.offsets(count):
             cell = first.plus_bytes(self._lane_stride * offset)
             if spec.paired:
                 yield from evens_and_odds(cell, spec)
