@@ -10,7 +10,7 @@
 Output `i` is the sum over taps `t` of `weight[t]` times the cell at position `i + t`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,9 +69,9 @@ def span_for(size: int, taps: int, mode: str, boundary: str, centre: int) -> Spa
 
 
 def padded_window(
-    x: Array, spans: dict[int, Span], window: tuple[slice, ...], fill: complex
+    x: Array, spans: dict[int, Span], window: tuple[slice, ...], fill: complex, dtype: Any = None
 ) -> Array:
-    """A window of the padded array, given in positions. It is a view if it holds no ghost cell."""
+    """A window of the padded array, given in positions. It is a view, where that can be."""
     near, maps = list(window), {}
     for axis, span in spans.items():
         start, stop, _ = window[axis].indices(span.padded)
@@ -81,12 +81,12 @@ def padded_window(
             near[axis], maps[axis] = slice(None), span.cells(start, stop)
     view = x[tuple(near)]
     if not maps:
-        return view
+        return view.astype(dtype or x.dtype, copy=False)
     shape = [len(maps[axis]) if axis in maps else n for axis, n in enumerate(view.shape)]
     if not view.size:
-        return np.full(shape, fill, x.dtype)
+        return np.full(shape, fill, dtype or x.dtype)
     picks = (maps[axis] if axis in maps else np.arange(n) for axis, n in enumerate(shape))
-    tile: Array = view[np.ix_(*picks)]
+    tile: Array = view[np.ix_(*picks)].astype(dtype or x.dtype, copy=False)
     for axis, cells in maps.items():
         tile[(slice(None),) * axis + (cells == OUTSIDE,)] = fill
     return tile

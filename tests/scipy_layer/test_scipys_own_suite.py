@@ -1,0 +1,28 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parent.parent
+CASES = [
+    "scipy.ndimage.tests.test_filters",
+    "scipy.signal.tests.test_signaltools::TestConvolve2d",
+    "scipy.signal.tests.test_signaltools::TestCorrelate2d",
+]
+
+
+def test_scipys_own_tests_all_pass_with_our_functions_swapped_in(tmp_path):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "scipy_layer.swap_plugin", "--pyargs"]
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+    run = subprocess.run(
+        [*command, *CASES, "-p", "no:cacheprovider", "--tb=short", "-k", "not test_large_array"],
+        cwd=tmp_path,
+        env={**environment, "PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-5000:] + run.stderr[-2000:]
+    # 1,830 of ndimage and 22 of signal. The one left out would fill 4 GB.
+    assert int(re.search(r"(\d+) cases reached halotile", run.stdout)[1]) == 1852
