@@ -11,7 +11,7 @@ from halotile._cpu.pool import Job
 
 _LEAST_BYTES = 512 << 20
 _TASK_BYTES = 4 << 20
-_STEPS = 100_000
+_STEPS = 20_000
 _CHAINS = 12  # independent sums: more than latency × ports on any core, and they fit 16 registers
 
 
@@ -30,16 +30,16 @@ class _Nothing(NamedTuple):
 
 
 def measure() -> Limits:
-    return Limits(fma_peak(), read_bandwidth())
+    return Limits(fma_peak(0.2), read_bandwidth())
 
 
-def fma_peak() -> float:
+def fma_peak(budget: float) -> float:
     cpu = this_cpu()
-    lanes, tasks = cpu.target.lanes(float32), 32 * cpu.threads
+    lanes, tasks = cpu.target.lanes(float32), 64 * cpu.threads
     sums = arrays.empty((tasks, _CHAINS, lanes), float32)
     sums[...] = 0.5
     job = Job(compiled(_multiply_add, None, cpu.target), _Nothing(), tasks=tasks, seconds=1e-2)
-    seconds = min(timing.seconds_per_call(lambda: job(sums), 0.03) for _ in range(5))
+    seconds = timing.seconds_per_call(lambda: job(sums), budget)
     return 2 * sums.size * _STEPS / seconds
 
 

@@ -1,6 +1,7 @@
 """Runs a suite: every result is checked, then the entrants are timed in turn, round by round."""
 
 import contextlib
+import functools
 import importlib.util
 import math
 import statistics
@@ -10,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from halotile._bench.limits import Limits
+from halotile._bench.limits import Limits, fma_peak
 from halotile._bench.suite import Case, Comparison, Entrant, Suite
 from halotile._bench.worker import EntrantFailed, Worker
 from halotile._core import timing
 from halotile._core.elements import Array
 
-_BUDGET = 0.03  # seconds per form and round
+_BUDGET = 0.02  # seconds per form and round
 _HOPELESS = 1.5  # a form this many times slower than the entrant's best is not timed again
 
 
@@ -28,7 +29,7 @@ class _Standing:
     worker: Worker
     names: dict[int, str] = field(default_factory=dict)
     errors: dict[int, float] = field(default_factory=dict)
-    seconds: dict[int, float] = field(default_factory=dict)
+    seconds: dict[int, list[float]] = field(default_factory=dict)
     failure: str = ""
 
 
@@ -53,8 +54,19 @@ def run(
         for case in cases:
             starting(case)
             standings = [_Standing(e, workers[e.library or e.name]) for e in present]
-            _race(suite, case, standings, rounds)
-            rows.append(_row(suite, case, standings, limits))
+            expected, found = suite.expected(case.spec), limits
+            peaks = []
+            timing.wait_until_idle()
+            _take_turns(standings, functools.partial(_check, case=case, expected=expected))
+            for _ in range(rounds):
+                if limits and suite.bound == "flops":  # a shared machine's clock drifts
+                    peaks.append(fma_peak(_BUDGET))
+                    found = limits._replace(flops=statistics.median(peaks))
+                    timing.wait_until_idle()
+                _take_turns(standings, _time)
+            for worker in {standing.worker for standing in standings if standing.names}:
+                worker.ask("forget")
+            rows.append(_row(suite, case, standings, found))
     summaries = (_summary(comparison, rows) for comparison in suite.comparisons)
     return {
         "suite": suite.name,
@@ -65,20 +77,12 @@ def run(
     }
 
 
-def _race(suite: Suite, case: Case, standings: list[_Standing], rounds: int) -> None:
-    expected = suite.expected(case.spec)
-    timing.wait_until_idle()
-    for number in range(rounds + 1):
-        for standing in standings:
-            try:
-                if number == 0:
-                    _check(standing, case, expected)
-                elif standing.seconds:
-                    _time(standing)
-            except EntrantFailed as failure:
-                standing.seconds, standing.failure = {}, str(failure)
-    for worker in {standing.worker for standing in standings if standing.names}:
-        worker.ask("forget")
+def _take_turns(standings: list[_Standing], turn: Callable[[_Standing], None]) -> None:
+    for standing in standings:
+        try:
+            turn(standing)
+        except EntrantFailed as failure:
+            standing.seconds, standing.failure = {}, str(failure)
 
 
 def _check(standing: _Standing, case: Case, expected: Array) -> None:
@@ -87,7 +91,7 @@ def _check(standing: _Standing, case: Case, expected: Array) -> None:
     for number, (name, result) in enumerate(forms):
         standing.names[number], standing.errors[number] = name, _error(result, expected)
         if standing.errors[number] <= tolerance:
-            standing.seconds[number] = math.inf
+            standing.seconds[number] = []
         elif standing.entrant.ours:
             raise EntrantFailed(f"wrong by {standing.errors[number]:.1e} of the largest output")
     if forms and not standing.seconds:
@@ -102,11 +106,13 @@ def _error(result: Array, expected: Array) -> float:
 
 
 def _time(standing: _Standing) -> None:
-    best = min(standing.seconds.values())
-    forms = [n for n, seconds in standing.seconds.items() if seconds <= _HOPELESS * best]
+    if not standing.seconds:
+        return
+    quickest = {n: min(times, default=0) for n, times in standing.seconds.items()}
+    forms = [n for n in quickest if quickest[n] <= _HOPELESS * min(quickest.values())]
     times = standing.worker.ask("time", standing.entrant.name, forms, _BUDGET)
     for number, seconds in zip(forms, times, strict=True):
-        standing.seconds[number] = min(standing.seconds[number], seconds)
+        standing.seconds[number].append(seconds)
 
 
 def _row(
@@ -117,14 +123,14 @@ def _row(
         if standing.failure:
             results[standing.entrant.name] = {"failure": standing.failure}
         elif standing.seconds:
-            best = min(standing.seconds, key=standing.seconds.__getitem__)
+            seconds, best = min((statistics.median(t), n) for n, t in standing.seconds.items())
             results[standing.entrant.name] = {
-                "seconds": standing.seconds[best],
+                "seconds": seconds,
                 "form": standing.names[best],
                 "error": standing.errors[best],
             }
-    seconds = results.get(suite.entrants[0].name, {}).get("seconds")
-    rate = seconds and getattr(case, suite.bound) / seconds
+    ours = results.get(suite.entrants[0].name, {}).get("seconds")
+    rate = ours and getattr(case, suite.bound) / ours
     return {
         "name": case.name,
         "tags": list(case.tags),
@@ -132,6 +138,7 @@ def _row(
         "bytes": case.bytes,
         "results": results,
         "rate": rate,
+        "limit": limits and getattr(limits, suite.bound),
         "share_of_limit": rate and limits and rate / getattr(limits, suite.bound),
         "ratio": _ratio(suite.comparisons[0], results),
     }

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--with", action="append", dest="entrants", metavar="NAME", help="time only these others")
     add("--random", type=int, metavar="N", help="run N shapes drawn from the same families")
     add("--seed", type=int, default=0, help="for --random (default: 0)")
-    add("--rounds", type=int, default=3, help="how often each library takes a turn (default: 3)")
+    add("--rounds", type=int, default=5, help="how often each library takes a turn (default: 5)")
     add("--threads", type=int, help="for every library (default: as `halotile info` shows)")
     add("--no-limits", action="store_true", help="do not measure the machine's limits")
 
