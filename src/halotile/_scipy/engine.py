@@ -215,7 +215,7 @@ def _filter_many_axes(
     for index in range(out.shape[first] if out.size else 0):
         window = [slice(None)] * x.ndim
         window[first] = slice(index, index + taps[0])
-        slab = padded_window(x, padded, tuple(window), cval, np.float64)
+        slab = padded_window(x, padded, tuple(window), cval, lambda cells: cells.astype(float))
         cells = sliding_window_view(slab, tuple(taps), tuple(leading))
         stack = np.moveaxis(cells, range(x.ndim, cells.ndim), range(len(taps)))
         stack = stack.reshape(len(kernel), *cells.shape[: x.ndim])

@@ -92,7 +92,7 @@ def _real(x: Array, kernel: Array, out: Array, fill: Any, spans: tuple[Span, ...
 def _in_long_double(x: Array, kernel: Array, spans: tuple[Span, ...], fill: Any) -> Array:
     """No vector unit has this type, so NumPy adds the taps."""
     whole = (slice(None), slice(None))
-    padded = padded_window(x, dict(enumerate(spans)), whole, fill, fill.dtype)
+    padded = padded_window(x, dict(enumerate(spans)), whole, fill, lambda a: a.astype(fill.dtype))
     rows, columns = (span.outputs for span in spans)
     out = np.zeros((rows, columns), fill.dtype)
     for (row, column), weight in np.ndenumerate(kernel):

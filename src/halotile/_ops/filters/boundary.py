@@ -10,7 +10,8 @@
 Output `i` is the sum over taps `t` of `weight[t]` times the cell at position `i + t`.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,9 +70,16 @@ def span_for(size: int, taps: int, mode: str, boundary: str, centre: int) -> Spa
 
 
 def padded_window(
-    x: Array, spans: dict[int, Span], window: tuple[slice, ...], fill: complex, dtype: Any = None
+    x: Array,
+    spans: dict[int, Span],
+    window: tuple[slice, ...],
+    fill: complex,
+    convert: Callable[[Array], Array] = np.asarray,
 ) -> Array:
-    """A window of the padded array, given in positions. It is a view, where that can be."""
+    """A window of the padded array, given in positions. It is a view, where that can be.
+
+    The cells of `x` go through `convert`, and `fill` does not.
+    """
     near, maps = list(window), {}
     for axis, span in spans.items():
         start, stop, _ = window[axis].indices(span.padded)
@@ -81,12 +89,12 @@ def padded_window(
             near[axis], maps[axis] = slice(None), span.cells(start, stop)
     view = x[tuple(near)]
     if not maps:
-        return view.astype(dtype or x.dtype, copy=False)
+        return convert(view)
     shape = [len(maps[axis]) if axis in maps else n for axis, n in enumerate(view.shape)]
     if not view.size:
-        return np.full(shape, fill, dtype or x.dtype)
+        return np.full(shape, fill, convert(view).dtype)
     picks = (maps[axis] if axis in maps else np.arange(n) for axis, n in enumerate(shape))
-    tile: Array = view[np.ix_(*picks)].astype(dtype or x.dtype, copy=False)
+    tile = convert(view[np.ix_(*picks)])
     for axis, cells in maps.items():
         tile[(slice(None),) * axis + (cells == OUTSIDE,)] = fill
     return tile

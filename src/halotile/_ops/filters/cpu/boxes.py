@@ -61,7 +61,7 @@ def along_rows(k: Kernel, sums: Element, address: Value) -> None:
     levels, one = io.stage.group, k.constant(1, sums)
     starts, steps, digits = (k.stack(int64, MOST_LEVELS) for _ in range(3))
     with k.loop(io.now.rows) as row:
-        source, spare = k.variable(io.source(row).address), k.variable(io.now.levels)
+        source, spare = k.variable(io.source(row).address), k.variable(io.now.spare)
         step, left = k.variable(io.now.channels), k.variable(io.stage.columns)
         with k.loop(levels + 1) as level:
             digit = level.equals(levels).select(left, left % RADIX)

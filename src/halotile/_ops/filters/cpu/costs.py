@@ -7,7 +7,7 @@ from typing import Any
 from halotile._core import arguments
 from halotile._core.machine import CLOCK, Cpu, Target
 from halotile._core.plan import Schedule, Unsuitable
-from halotile._ops.filters.cpu import boxes, layout, ordered
+from halotile._ops.filters.cpu import boxes, columns, layout, ordered
 from halotile._ops.filters.cpu.program import Part, scratch_for
 from halotile._ops.filters.cpu.taps import Taps
 from halotile._ops.filters.problem import Problem
@@ -49,9 +49,9 @@ def schedule_of(
 ) -> Schedule:
     roles = layout.roles_of(problem)
     spans = z, y, x, _ = layout.spans_of(problem, roles)
-    if knobs["width"] is not None:
-        arguments.integer(knobs["width"], "the knob width", 16, 1 << 16)
-    extents = layout.cut(problem, cpu, roles, step, knobs["width"])
+    if (width := knobs.get("width")) is not None:
+        width = arguments.integer(width, "the knob width", 16, 1 << 16)
+    extents = layout.cut(problem, cpu, roles, step, width)
     lanes = cpu.target.lanes(problem.sums)
 
     def row(halo: int, cycles: float) -> float:
@@ -72,16 +72,19 @@ def schedule_of(
 
 def _cycles(part: Part, target: Target, rows: int) -> float:
     """For one vector of outputs. A core does two multiply-adds or aligned loads in a cycle."""
-    planes, height, columns = part.shape
+    planes, height, across = part.shape
     unaligned = 0.5 + target.vector_bytes / 128  # a load that straddles two lines counts twice
     if part.writer is boxes.down_columns:
         return 3 + height / part.group
     if part.writer is boxes.along_rows:
-        return 1 + boxes.levels_of(columns)[1] * unaligned
+        return 1 + boxes.levels_of(across)[1] * unaligned
+    if part.writer is columns.weigh_by_fft:  # every step transforms two whole blocks
+        points = -(-rows // (2 * (part.group - height + 1))) * 2 * part.group / rows
+        return points * (4 * math.log2(part.group) + across * (1.2 if target.fma else 1.7))
     if part.writer is ordered.settle:
         return 2 * _MOVE_CYCLES
     if not isinstance(part.spec, Taps):
-        return 1 + height * columns * unaligned
+        return 1 + height * across * unaligned
     shared = part.spec.rows if rows >= part.spec.rows else 1
-    loads = (height + shared - 1) / shared * (unaligned if columns > 1 else 1)
-    return 1 + planes * columns * max(height * (0.55 if target.fma else 0.8), loads)
+    loads = (height + shared - 1) / shared * (unaligned if across > 1 else 1)
+    return 1 + planes * across * max(height * (0.55 if target.fma else 0.8), loads)

@@ -4,13 +4,17 @@ import math
 
 import numpy as np
 
+from halotile._core.elements import Array, element_of
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule
+from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.cpu import boxes, costs, layout
-from halotile._ops.filters.cpu.program import Packed, Part, Program
+from halotile._ops.filters.cpu.program import Packed, Part, Program, runner_of
 from halotile._ops.filters.cpu.taps import Taps, weigh
 from halotile._ops.filters.problem import Problem
 from halotile._ops.filters.weights import Weights, require_dense
+
+_ONE = Weights("dense", 0, dense=np.ones(1))
 
 
 def schedule(
@@ -22,7 +26,7 @@ def schedule(
 ) -> Schedule:
     require_dense(problem.taps)
     rows, vectors = costs.register_tile(cpu.target, not problem.rules.exact, rows, vectors)
-    part = _part(problem, rows, vectors)
+    part = part_of(problem, rows, vectors)
     step = rows * (1 + part.shape[1] // 64 + (part.shape[1] == 1))
     knobs = {"rows": rows, "vectors": vectors, "width": width}
     return costs.schedule_of(problem, cpu, [part], step, knobs)
@@ -30,21 +34,37 @@ def schedule(
 
 def build(plan: Plan) -> Program:
     problem: Problem = plan.problem
-    part = _part(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"])
-    z, y, x, _ = plan.schedule.tiling.roles
-    order = [problem.axes.index(axis) for axis in (*z, *x, *y) if axis in problem.axes]
-    order += [index for index in range(len(problem.axes)) if index not in order]
+    part = part_of(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"])
 
     def pack(weights: Weights) -> Packed:
-        if problem.form != "box":
-            return Packed([(0, 1, weights.dense.transpose(order).ravel())])
-        scale = boxes.scale_of(part.weights)
-        return Packed([(0, 1, np.full(part.weights, scale))], divisor=scale * part.weights)
+        taps, divisor = taps_of(plan, weights)
+        return Packed([(0, 1, taps.ravel())], divisor)
 
     return Program(plan, [part], pack)
 
 
-def _part(problem: Problem, rows: int, vectors: int) -> Part:
+def taps_of(plan: Plan, weights: Weights) -> tuple[Array, float]:
+    """The kernel as [plane][column][row], and what its sums are to be divided by."""
+    problem: Problem = plan.problem
+    roles = plan.schedule.tiling.roles
+    z, y, x, _ = (span.taps for span in layout.spans_of(problem, roles))
+    if problem.form == "box":
+        scale = boxes.scale_of(z * y * x)
+        return np.full((z, x, y), scale), scale * z * y * x
+    order = [problem.axes.index(a) for a in (*roles.z, *roles.x, *roles.y) if a in problem.axes]
+    order += [index for index in range(len(problem.axes)) if index not in order]
+    return weights.dense.transpose(order).reshape(z, x, y), 1.0
+
+
+def convert(plan: Plan, sums: Array, out: Array) -> None:
+    """Store finished sums as the plan's result: a filter of one tap."""
+    spans = (Span(out.shape[-1], 1, 0, 0, "constant"),)
+    types = element_of(sums.dtype), plan.problem.sums, plan.problem.out
+    problem = Problem(out.shape, (out.ndim - 1,), spans, "dense", *types)
+    runner_of(METHOD, problem, plan.machine)(sums, _ONE, out)
+
+
+def part_of(problem: Problem, rows: int, vectors: int) -> Part:
     z, y, x, _ = layout.spans_of(problem, layout.roles_of(problem))
     shape, rules = (z.taps, y.taps, x.taps), problem.rules
     tile = (rows, vectors, min(y.taps, rows)) if y.taps > 1 else (1, 1, 1)

@@ -110,9 +110,13 @@ def share_out(
     bands = max(bands, seconds / longest / tasks, 1)
     rows = min(extents.y, -(-extents.y // (math.ceil(bands) * step)) * step)
     extents = extents._replace(y=rows)
-    missing = min(wanted, cpu.threads) * rows / (tasks * max(spans.y.outputs, 1))
-    if (parts := math.ceil(max(missing, seconds / longest * math.prod(extents) / cells))) > 1:
-        extents = extents._replace(x=_evenly(spans.x.outputs, max(extents.x // parts, 64), 64))
+    # A single step that takes long is cut across too, alike for any number of threads: which
+    # columns share a tile decides which of them an FFT leaves to the direct pass.
+    step_seconds = seconds * math.prod(extents._replace(y=min(step, rows))) / cells
+    fair = max(min(seconds / _TASKS_PER_THREAD, longest), 10 * shortest)
+    if (parts := int(step_seconds / fair)) > 1:
+        least = max(extents.x // parts, 128)
+        extents = extents._replace(x=min(extents.x, _evenly(spans.x.outputs, least, 64)))
     tile = [1] * len(problem.shape)
     for axes, extent in zip(roles, extents, strict=True):
         _spread(tile, axes, extent, problem.out_shape)

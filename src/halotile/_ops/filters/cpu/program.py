@@ -3,22 +3,25 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Array
-from halotile._core.plan import Plan
+from halotile._core.machine import Cpu
+from halotile._core.plan import Method, Plan
 from halotile._cpu.compiler import Writer, compiled
 from halotile._cpu.pool import Job
 from halotile._ops.filters.boundary import Span
-from halotile._ops.filters.cpu import boxes, ordered, rows
+from halotile._ops.filters.cpu import ordered, rows
 from halotile._ops.filters.cpu.layout import Four, Tiling, pitch_of, spans_of
 from halotile._ops.filters.cpu.records import STAGES, TAPS, Axis, Scratch, Stage, Sweep
 from halotile._ops.filters.cpu.sweep import sweep
 from halotile._ops.filters.problem import Problem
 from halotile._ops.filters.weights import Weights
+
+Runner: TypeAlias = Callable[[Array, Weights, Array], None]
 
 _LAYOUTS = 16  # pairs of strides that a runner remembers
 _ROWS_PER_LINE = 16  # to be loaded together if a cache line holds that many rows' cells
@@ -34,6 +37,8 @@ class Part(NamedTuple):
     shape: tuple[int, int, int] = (1, 1, 1)  # its taps along planes, rows and columns
     halo: int = 0
     group: int = 0
+    spare: int = 0  # rows of scratch for its own use
+    fallback: tuple[Writer, Hashable] | None = None
 
 
 class Packed(NamedTuple):
@@ -79,6 +84,13 @@ class Program:
             return np.concatenate([np.asarray(piece, problem.sums.name) for piece in pieces])
 
 
+@functools.lru_cache(maxsize=64)
+def runner_of(method: Method, problem: Problem, cpu: Cpu) -> Runner:
+    """For an algorithm that hands parts of its work to another."""
+    runner: Runner = Plan(problem, cpu, method, method.schedule(problem, cpu), "").runner
+    return runner
+
+
 def scratch_for(
     problem: Problem, spans: Four[Span], tiling: Tiling, parts: Sequence[Part]
 ) -> tuple[Scratch, list[int], int]:
@@ -95,10 +107,10 @@ def scratch_for(
         targets.append(targets[-1] if in_place and targets else end)
         end += 0 if in_place else tiling.step * pitch
     layer = end + CACHE_LINE  # a row shorter than a vector is overrun
-    levels = layer * (1 + problem.skips)
-    loads = levels + pitch * sum(p.group + 1 for p in parts if p.writer is boxes.along_rows)
+    spare = layer * (1 + problem.skips)
+    loads = spare + (pitch + 3 * CACHE_LINE) * max(part.spare for part in parts)
     size = loads + 16 * planes * (1 if along_z else ring_rows)
-    return Scratch(pitch, plane, ring_rows, block, levels, layer, loads), targets, size
+    return Scratch(pitch, plane, ring_rows, block, spare, layer, loads), targets, size
 
 
 class _Table:
@@ -135,7 +147,8 @@ def _bind(
     stages, offset = [], STAGES
     for part, target in zip(parts, targets, strict=True):
         places = (routine(part.writer, part.spec), offset * problem.sums.size, target)
-        stages.append(Stage(*places, *part.shape, part.halo, part.group))
+        fallback = routine(*part.fallback) if part.fallback else 0
+        stages.append(Stage(*places, *part.shape, part.halo, part.group, fallback))
         offset += TAPS + part.weights
     batch = [
         (size, strides[axis], out_strides[axis])

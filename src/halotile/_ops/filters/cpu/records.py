@@ -29,7 +29,7 @@ class Scratch(NamedTuple):
     plane: int  # from one plane's ring of rows to the next
     ring_rows: int
     block: int  # one row of each plane, before the pass along z
-    levels: int  # the partial sums of a box along x
+    spare: int  # for a routine's own use
     layer: int  # from the cells to their presence, if cells may be skipped
     loads: int  # pairs of addresses: a row of x, and its place here
 
@@ -65,7 +65,8 @@ class Stage(NamedTuple):
     rows: int
     columns: int
     halo: int  # the columns beyond the outputs that a later stage needs
-    group: int  # of a box: how many rows share partial sums, or the radix along x
+    group: int  # a box's rows that share partial sums, or its levels along x; an FFT's length
+    fallback: int  # the routine for rows that this one should not take
 
 
 class Pass(NamedTuple):
@@ -81,4 +82,8 @@ class Pass(NamedTuple):
     rows: int  # of outputs
     width: int  # elements in each
     channels: int  # elements from one column to the next
-    levels: int
+    spare: int
+    top: int  # the input rows, and their elements, that are not ghost cells
+    bottom: int
+    left: int
+    right: int

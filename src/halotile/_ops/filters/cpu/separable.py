@@ -1,5 +1,6 @@
 """`separable`: a pass along each filtered axis, all on the same rows while they are in cache."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -8,11 +9,14 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
-from halotile._ops.filters.cpu import boxes, costs, layout, ordered
-from halotile._ops.filters.cpu.program import Packed, Part, Program
+from halotile._ops.filters.cpu import boxes, costs, layout, ordered, staged
+from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner
 from halotile._ops.filters.cpu.taps import Taps, weigh
 from halotile._ops.filters.problem import Problem
 from halotile._ops.filters.weights import Weights
+
+_FUSED_SCRATCH = 8 << 20  # bytes up to which passes are always fused
+_MOST_SCRATCH = 64 << 20  # and beyond which they never are
 
 
 def schedule(
@@ -21,6 +25,7 @@ def schedule(
     rows: int | None = None,
     vectors: int | None = None,
     width: int | None = None,
+    fused: bool | None = None,
 ) -> Schedule:
     if problem.form == "dense":
         raise Unsuitable("the kernel is not the outer product of one vector for each axis")
@@ -31,11 +36,24 @@ def schedule(
         step = boxes.group_of(height) * -(-rows // height)
     else:
         step = rows * (1 + height // 32)
-    knobs = {"rows": rows, "vectors": vectors, "width": width}
-    return costs.schedule_of(problem, cpu, parts, step, knobs)
+    knobs = {"rows": rows, "vectors": vectors, "width": width, "fused": True}
+    together = costs.schedule_of(problem, cpu, parts, step, knobs)
+    must_fuse = len(problem.axes) == 1 or problem.rules.exact
+    if must_fuse or fused or (fused is None and together.scratch_bytes <= _FUSED_SCRATCH):
+        return together
+    passes = [schedule(one, cpu) for one in staged.passes_of(problem)]
+    seconds = sum(one.seconds for one in passes) * (1 + 2 * problem.skips)
+    if fused is None and together.seconds < seconds and together.scratch_bytes <= _MOST_SCRATCH:
+        return together
+    between = (
+        math.prod(problem.out_shape) * problem.sums.size * (len(passes) - 1 + 3 * problem.skips)
+    )
+    return Schedule({"fused": False}, seconds, between, passes[-1].tiling)
 
 
-def build(plan: Plan) -> Program:
+def build(plan: Plan) -> Runner:
+    if not plan.schedule.knobs["fused"]:
+        return functools.partial(staged.run, plan)
     problem: Problem = plan.problem
     parts = list(_parts(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"]))
 
@@ -71,7 +89,8 @@ def _parts(problem: Problem, rows: int, vectors: int) -> Iterator[tuple[int, Par
         shape = (1, 1, taps) if along_x else (1, taps, 1)
         part = Part(weigh, sums, 1 if box else taps, role == 0, shape, halo)
         if box and along_x:
-            part = part._replace(writer=boxes.along_rows, group=boxes.levels_of(taps)[0])
+            levels = boxes.levels_of(taps)[0]
+            part = part._replace(writer=boxes.along_rows, group=levels, spare=levels)
         elif box:
             part = part._replace(writer=boxes.down_columns, group=boxes.group_of(taps))
         elif problem.rules.exact:

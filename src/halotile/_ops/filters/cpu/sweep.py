@@ -45,7 +45,8 @@ def sweep(k: Kernel, _: None) -> None:
             tail.set(_turned(g, tail + count))
         with k.loop(tile.z.size) as z:
             out = tile.out + z * g.z.out_stride + y * g.y.out_stride
-            _drain_ring(k, tile, k.scratch.address + z * g.scratch.plane, head.get(), rows, out)
+            band = tile._replace(y=_Range(tile.y.first + y, rows), out=out)
+            _drain_ring(k, band, k.scratch.address + z * g.scratch.plane, head.get())
         head.set(_turned(g, head + rows))
 
 
@@ -100,9 +101,9 @@ def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -
         _run(k, tile, index, source, (base + ring_lines[0], g.scratch.plane), tile.z.size)
 
 
-def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value, rows: Value, out: Value) -> None:
-    """Turn the rows of one plane's ring, from `slot` on, into `rows` rows of the result."""
-    g, scratch = k.numbers(Sweep), k.scratch.address
+def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
+    """Turn one plane's ring, from `slot` on, into the rows of a tile that is one step tall."""
+    g, scratch, rows, out = k.numbers(Sweep), k.scratch.address, tile.y.size, tile.out
     end, stores = g.z_stages + g.other_stages, g.store.differs(0)
     with k.loop(g.layers) as layer:
         source = k.variable(ring + layer * g.scratch.layer)
@@ -148,7 +149,11 @@ def _run(
         "rows": rows,
         "width": (tile.x.size + _field(k, index, "halo")) * tile.c.size,
         "channels": tile.c.size,
-        "levels": k.scratch.address + g.scratch.levels,
+        "spare": k.scratch.address + g.scratch.spare,
+        "top": g.y.before - tile.y.first,
+        "bottom": g.y.before + g.y.size - tile.y.first,
+        "left": (g.x.before - tile.x.first).max(0) * tile.c.size,
+        "right": (g.x.before + g.x.size - tile.x.first).min(tile.x.size + g.x.halo) * tile.c.size,
     }
     record = k.stack(int64, len(words))
     for i, name in enumerate(Pass._fields):
