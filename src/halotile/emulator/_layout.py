@@ -1,0 +1,104 @@
+"""Where a kernel's parameters, shared variables and stack variables lie."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from halotile.emulator._limits import round_up
+from halotile.emulator._names import source_name
+from halotile.emulator._regions import PARAMETERS, Extent, base_of
+from halotile.emulator._special import RESERVED_SHARED
+from halotile.emulator._storage import Storage
+from halotile.emulator._syntax import Function, Instruction, Register, Unit, Variable
+
+# Shared arrays are kept this far apart, so that running off one is out of bounds.
+_GAP = 256
+
+
+class Packed(NamedTuple):
+    offsets: dict[Variable, int]
+    size: int
+
+
+def pack(variables: Iterable[Variable]) -> Packed:
+    offsets, end = {}, 0
+    for variable in variables:
+        offsets[variable] = round_up(end, variable.align)
+        end = offsets[variable] + variable.size
+    return Packed(offsets, end)
+
+
+def frame_of(function: Function) -> Packed:
+    """A function's part of the stack. Its local arrays come last, so that an overrun shows."""
+    passed = [] if function.is_kernel else [*function.results, *function.parameters]
+    own = [
+        each for space in ("param", "local") for each in function.variables if each.space == space
+    ]
+    return pack([*passed, *own])
+
+
+class Layout:
+    def __init__(self, unit: Unit, kernel: Function, storage: Storage) -> None:
+        self.unit, self.kernel, self.storage = unit, kernel, storage
+        self.parameters = pack(kernel.parameters)
+        self.functions = _reachable(unit, kernel)
+        names = [name for function in self.functions for name in function.names]
+        meanings = dict.fromkeys(m for name in names if isinstance(m := name.meaning, Variable))
+        shared = [variable for variable in meanings if variable.space == "shared"]
+        static = [variable for variable in shared if variable.size]
+        self.static_shared = pack(static).size
+        self.peeks = {each for function in self.functions for each in _peeks(function)}
+
+        is_reserved = any(name.text.startswith("%reserved_smem") for name in names)
+        self._extents = [Extent(0, RESERVED_SHARED, "reserved shared memory")] * is_reserved
+        self._shared: dict[Variable, int] = {}
+        end = RESERVED_SHARED if is_reserved else 0
+        for variable in static:
+            start = self._shared[variable] = round_up(end + _GAP, max(variable.align, 128))
+            end = start + variable.size
+            self._extents.append(Extent(start, end, f"shared {source_name(variable.name)}"))
+        dynamic = [variable for variable in shared if not variable.size]
+        self._dynamic_start = round_up(end + _GAP, 1024) if dynamic else None
+        self._shared |= dict.fromkeys(dynamic, self._dynamic_start or 0)
+
+    def shared_extents(self, dynamic_bytes: int) -> list[Extent]:
+        if (start := self._dynamic_start) is None:
+            return self._extents
+        name = "dynamic shared memory, whose size is the launch's shared_bytes"
+        return [*self._extents, Extent(start, start + dynamic_bytes, name)]
+
+    def address(self, owner: Variable | Function) -> int | None:
+        """Within its own space. None for a stack variable, whose place depends on the call."""
+        if isinstance(owner, Function) or owner.space in ("global", "const"):
+            return self.storage.address(owner)
+        if owner in self.parameters.offsets:
+            return base_of(PARAMETERS) + self.parameters.offsets[owner]
+        return self._shared.get(owner)
+
+
+def _reachable(unit: Unit, kernel: Function) -> list[Function]:
+    found = [kernel]
+    for function in found:
+        mentioned = [name.text for name in function.names if isinstance(name.meaning, Function)]
+        calls = (each for each in function.body or () if each.opcode.startswith("call"))
+        if any(isinstance(operand, Register) for each in calls for operand in each.operands):
+            mentioned = list(unit.functions)  # a pointer may lead to any of them
+        callees = (unit.functions[name] for name in dict.fromkeys(mentioned))
+        found += [each for each in callees if not each.is_kernel and each not in found]
+    return found
+
+
+def _peeks(function: Function) -> Iterator[Instruction]:
+    """The loads that come before a conditional atomic with no barrier between.
+
+    Code such as `old = *p; do ... atomicCAS(p, old, ...)` or `if (x > *p) atomicMax(p, x)` is right
+    whatever the load sees, so those loads do not race with atomics.
+    """
+    is_before_atomic = False
+    for each in reversed(function.body or ()):
+        if each.opcode.startswith(("atom", "red.")):
+            is_before_atomic |= bool(re.search(r"\.(cas|exch|min|max|or|and)\.", each.opcode))
+        elif each.opcode.startswith("bar") and ".warp" not in each.opcode:
+            is_before_atomic = False
+        elif is_before_atomic and each.opcode.startswith("ld."):
+            yield each

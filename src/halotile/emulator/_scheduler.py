@@ -1,0 +1,269 @@
+"""Running one batch of blocks to its end."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from halotile._core.elements import Array
+from halotile.emulator import _meeting
+from halotile.emulator._faults import Fault
+from halotile.emulator._flow import Block, Routine
+from halotile.emulator._lanes import Lanes
+from halotile.emulator._limits import MAX_CALL_DEPTH, round_up
+from halotile.emulator._state import (
+    Barrier,
+    Batch,
+    Call,
+    Caller,
+    Collective,
+    Group,
+    Jump,
+    Leave,
+)
+from halotile.emulator._syntax import Function, Instruction, Variable
+
+_PATIENCE = 64  # rounds of a polling loop, after which others run even though it changes memory
+Place = tuple[int, ...]
+
+
+class Linker(Protocol):
+    def routine(self, function: Function) -> Routine: ...
+    def function_at(self, address: int) -> Function | None: ...
+
+
+class Budget(NamedTuple):
+    steps: float
+    work: float
+
+
+class Scheduler:
+    def __init__(self, batch: Batch, linker: Linker, budget: Budget, issued: Counter[Block]):
+        self.instruction: Instruction | None = None  # the one that is running
+        self._batch, self._linker, self._budget, self._issued = batch, linker, budget, issued
+        self._alive = batch.geometry.everyone
+        self._ready: dict[Place, Group] = {}
+        self._waiting: dict[Place, Group] = {}  # at the end of their block, for other threads
+        self._resting: list[Group] = []  # in loops that poll
+        self._named = _meeting.NamedBarriers()
+        self._steps = self._polls = self._changes_seen = 0
+
+    def run(self, kernel: Routine) -> None:
+        group = Group(self._batch, self._alive, kernel.entry, dict(kernel.registers))
+        self._enter(group, kernel.entry)
+        ready = self._ready
+        while ready or self._unblock():
+            self._run_block(ready.pop(min(ready)))
+
+    def _enter(self, group: Group, block: Block | None) -> None:
+        assert block
+        group.block = block
+        self._put(group, self._ready)
+
+    def _put(self, group: Group, groups: dict[Place, Group]) -> Group:
+        there = groups.setdefault((*group.path, group.block.rank), group)
+        if there is not group:
+            there.absorb(group)
+        return there
+
+    def _run_block(self, group: Group) -> None:
+        block, batch, registers = group.block, self._batch, group.registers
+        if not block.code:
+            return self._go_round(group)
+        self.instruction = block.code[0].instruction
+        self._issued[block] += group.lanes.warps
+        self._steps += len(block.code)
+        batch.work += block.cost
+        if self._steps > self._budget.steps or batch.work > self._budget.work:
+            detail = f"is still running after {self._steps:,} steps: pass a larger max_steps"
+            raise Fault("timeout", group.lanes.first(), f"{detail} if its loop does end")
+        batch.memory.use_stack(group.frame + block.frame.size, group.lanes)
+        for step, dead, self.instruction in block.steps:
+            step(group)
+            for index in dead:
+                registers.pop(index, None)
+        self.instruction = block.code[-1].instruction
+        taken: Group | None = group
+        if block.guard:
+            taken, skipped = group.split(group.lanes.where(block.guard(group)))
+            if skipped:
+                self._enter(skipped, block.next)
+        if taken:
+            self._end_block(taken)
+
+    def _end_block(self, group: Group) -> None:
+        block = group.block
+        match block.end:
+            case None:
+                self._enter(group, block.next)
+            case Jump(choice=None):
+                self._enter(group, block.targets[0])
+            case Jump(choice=choice) if choice:
+                self._branch(group, choice(group), self._jump)
+            case Leave(is_exit) if is_exit or not group.callers:
+                self._alive -= group.lanes
+            case Leave():
+                self._return(group)
+            case Call(callee=Function() as callee):
+                self._call(group, callee)
+            case Call(callee=pointer) if callable(pointer):
+                self._branch(group, pointer(group), self._call_address)
+            case Barrier(waits=False) as barrier:
+                self._named.arrive(group, barrier)
+                self._enter(group, block.next)
+            case _:
+                self._try_to_meet(self._put(group, self._waiting))
+
+    def _go_round(self, group: Group) -> None:
+        """Start a loop again, unless it is only waiting for threads that could run instead."""
+        if group.block.polls and group.lanes.count < self._alive.count:
+            self._polls += 1
+            seen, self._changes_seen = self._changes_seen, self._batch.memory.changes
+            if seen == self._changes_seen or self._polls % _PATIENCE == 0:
+                return self._resting.append(group)
+        self._enter(group, group.block.next)
+
+    def _branch(self, group: Group, values: Array, go: Callable[[Group, int], None]) -> None:
+        for value in np.unique(group.lanes.pick(values)).tolist():
+            if lanes := group.lanes.where(values == value):
+                go(group.part(lanes), value)
+
+    def _jump(self, group: Group, choice: int) -> None:
+        if choice >= len(group.block.targets):
+            raise Fault("out-of-bounds", group.lanes.first(), "jumps past the end of its table")
+        self._enter(group, group.block.targets[choice])
+
+    def _call_address(self, group: Group, address: int) -> None:
+        function = self._linker.function_at(address)
+        if function is None:
+            detail = f"calls address {address:#x}, where there is no function"
+            raise Fault("out-of-bounds", group.lanes.first(), detail)
+        self._call(group, function, address)
+
+    def _call(self, group: Group, function: Function, address: int = 0) -> None:
+        block, call = group.block, group.block.end
+        assert isinstance(call, Call)
+        if len(group.callers) >= MAX_CALL_DEPTH:
+            detail = f"overflows its stack: calls are nested {MAX_CALL_DEPTH} deep"
+            raise Fault("out-of-bounds", group.lanes.first(), detail)
+        routine = self._linker.routine(function)
+        callee = routine.entry.frame
+        frame = round_up(group.frame + block.frame.size, 128)
+        self._batch.memory.use_stack(frame + callee.size, group.lanes)
+        for given, taken in zip(call.arguments, function.parameters, strict=False):
+            source, target = group.frame + block.frame.offsets[given], frame + callee.offsets[taken]
+            self._copy(group.lanes, source, target, given, taken)
+        group.callers += (Caller(block, group.registers, group.frame),)
+        group.path += (block.rank, address)
+        group.frame, group.registers = frame, dict(routine.registers)
+        self._enter(group, routine.entry)
+
+    def _return(self, group: Group) -> None:
+        caller, call = group.callers[-1], group.callers[-1].block.end
+        assert isinstance(call, Call)
+        # Results lie at the start of a frame.
+        for taken, (given, at) in zip(
+            call.results, group.block.frame.offsets.items(), strict=False
+        ):
+            target = caller.frame + caller.block.frame.offsets[taken]
+            self._copy(group.lanes, group.frame + at, target, given, taken)
+        group.callers, group.path = group.callers[:-1], group.path[:-2]
+        group.frame, group.registers = caller.frame, dict(caller.registers)
+        self._enter(group, caller.block.next)
+
+    def _copy(self, lanes: Lanes, source: int, target: int, *variables: Variable) -> None:
+        stacks, size = self._batch.memory.stacks(), min(each.size for each in variables)
+        stacks[lanes.index, target : target + size] = stacks[lanes.index, source : source + size]
+
+    def _try_to_meet(self, group: Group) -> None:
+        end = group.block.end
+        self.instruction = group.block.code[-1].instruction
+        if isinstance(end, Collective):
+            members = _meeting.members_of(group, end)
+            if lanes := _meeting.complete_warps(group.lanes, members, self._alive):
+                self._perform([self._free(group, lanes)], lanes, members)
+        elif isinstance(end, Barrier) and end.threads is None:
+            lanes = _meeting.complete_blocks(group.lanes, self._alive)
+            if lanes:
+                self._batch.memory.clock.block_barrier(lanes, lanes.count == self._alive.count)
+                self._pass(self._free(group, lanes))
+
+    def _free(self, group: Group, lanes: Lanes) -> Group:
+        """Take some of a waiting group's threads out of it."""
+        free, others = group.split(lanes)
+        assert free
+        if not others:
+            del self._waiting[(*group.path, group.block.rank)]
+        return free
+
+    def _pass(self, group: Group) -> None:
+        barrier = group.block.end
+        if isinstance(barrier, Barrier) and barrier.then:
+            barrier.then(group)
+        self._enter(group, group.block.next)
+
+    def _perform(self, groups: list[Group], lanes: Lanes, members: Array) -> None:
+        """Run a warp instruction. Its lanes may be at several copies of it in the program."""
+        ends = [end for group in groups if isinstance(end := group.block.end, Collective)]
+        values = [read(groups[0]) for read in ends[0].sources]
+        for group, end in zip(groups[1:], ends[1:], strict=True):
+            pairs = zip(end.sources, values, strict=True)
+            values = [group.lanes.select(read(group), value) for read, value in pairs]
+        clock, is_everyone = self._batch.memory.clock, lanes.count == self._alive.count
+        if ends[0].members is None:
+            _meeting.require_whole_warps(lanes)
+        if ends[0].orders_memory:
+            clock.warp_barrier(lanes, members, is_everyone)
+        results = ends[0].apply(self._batch, lanes, members, *values)
+        if ends[0].orders_memory and ends[0].members is None:  # it has accessed memory itself
+            clock.warp_barrier(lanes, members, is_everyone)
+        for group, end in zip(groups, ends, strict=True):
+            for write, result in zip(end.targets, results, strict=False):
+                write(group, result)
+            for index in group.block.spent:
+                group.registers.pop(index, None)
+            self._enter(group, group.block.next)
+
+    def _unblock(self) -> bool:
+        """With no thread ready, find some that can run. Return False if all have exited."""
+        for group in list(self._waiting.values()):
+            self._try_to_meet(group)
+        if not self._ready and self._waiting:
+            self._meet_across_places()
+            self._meet_at_named_barriers()
+        if not self._ready:
+            resting, self._resting = self._resting, []
+            for group in resting:
+                self._enter(group, group.block.next)
+        if self._waiting and not self._ready:
+            group, fault = _meeting.deadlock(list(self._waiting.values()), self._alive)
+            self.instruction = group.block.code[-1].instruction
+            raise fault
+        return bool(self._ready)
+
+    def _meet_across_places(self) -> None:
+        """Lanes may meet at different copies of one warp instruction, such as `__syncwarp`."""
+        alike: dict[str, list[tuple[Group, Collective]]] = {}
+        for group in self._waiting.values():
+            if isinstance(end := group.block.end, Collective) and end.members:
+                alike.setdefault(group.block.code[-1].instruction.opcode, []).append((group, end))
+        for (first, end), *others in alike.values():
+            present, members = first.lanes, _meeting.members_of(first, end)
+            for group, end in others:
+                members = group.lanes.select(_meeting.members_of(group, end), members)
+                present |= group.lanes
+            if lanes := _meeting.complete_warps(present, members, self._alive):
+                parts = ((g, g.lanes.where(lanes.mask)) for g in [first, *dict(others)])
+                self._perform([self._free(g, part) for g, part in parts if part], lanes, members)
+
+    def _meet_at_named_barriers(self) -> None:
+        ends = ((group, group.block.end) for group in self._waiting.values())
+        waiting = [(group, end) for group, end in ends if isinstance(end, Barrier) and end.threads]
+        if waiting:
+            free, clock = self._named.release(waiting, self._alive), self._batch.memory.clock
+            for group, _ in waiting:
+                if lanes := group.lanes.where(free):
+                    clock.release()
+                    clock.acquire(lanes)
+                    self._pass(self._free(group, lanes))

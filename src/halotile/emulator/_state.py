@@ -1,0 +1,139 @@
+"""What instructions act on, and the forms that they take once they are decoded."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from halotile._core.elements import Array
+from halotile.emulator._lanes import Geometry, Lanes
+from halotile.emulator._memory import Memory, Part
+from halotile.emulator._syntax import Function, Variable
+
+if TYPE_CHECKING:
+    from halotile.emulator._flow import Block
+
+
+def uniform(value: int | float, dtype: np.typing.DTypeLike) -> Array:
+    """A register that has one value in every lane."""
+    return np.array([[value]], dtype)
+
+
+class Copy(NamedTuple):
+    """A `cp.async` that nobody has waited for yet."""
+
+    part: Part
+    group: Array  # how many groups each thread had committed before it
+    lanes: Lanes  # those for which it is still in flight
+
+
+@dataclass
+class Batch:
+    """What the threads of a run of blocks share."""
+
+    geometry: Geometry
+    memory: Memory
+    dynamic_shared: int  # bytes
+    work: int = 0  # see `Decoder.cost`; the clock registers count it too
+    copies: list[Copy] = field(default_factory=list)
+    committed: Array = field(default_factory=lambda: uniform(0, np.int32))
+    # Matrices that were lately gathered from registers, and those registers, by their ids.
+    fragments: dict[object, tuple[Array, Sequence[Array]]] = field(default_factory=dict)
+
+
+class Caller(NamedTuple):
+    """Where a call returns to."""
+
+    block: "Block"
+    registers: dict[int, Array]
+    frame: int
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """Threads that are at one place in the program.
+
+    Each group has its own registers, so that an instruction computes every lane and masks nothing.
+    Their arrays are never changed in place, so groups share them freely.
+    """
+
+    batch: Batch
+    lanes: Lanes
+    block: "Block"
+    registers: dict[int, Array]  # the live ones
+    frame: int = 0  # where the function's variables start in each thread's stack
+    callers: tuple[Caller, ...] = ()
+    path: tuple[int, ...] = ()  # the calls that led here
+
+    def part(self, lanes: Lanes) -> "Group":
+        registers = self.registers.copy()
+        return Group(self.batch, lanes, self.block, registers, self.frame, self.callers, self.path)
+
+    def split(self, lanes: Lanes | None) -> "tuple[Group | None, Group | None]":
+        """The threads in a subset, and the others."""
+        if lanes is None or lanes is self.lanes:
+            return (self, None) if lanes else (None, self)
+        part = self.part(lanes)
+        self.lanes -= lanes
+        return part, self
+
+    def absorb(self, other: "Group") -> None:
+        """Take in a group that has come to the same place."""
+
+        def merged(mine: dict[int, Array], theirs: dict[int, Array]) -> dict[int, Array]:
+            pairs = ((key, value, theirs[key]) for key, value in mine.items() if key in theirs)
+            return {key: a if a is b else self.lanes.select(a, b) for key, a, b in pairs}
+
+        self.registers = merged(self.registers, other.registers)
+        self.callers = tuple(
+            a if a is b else a._replace(registers=merged(a.registers, b.registers))
+            for a, b in zip(self.callers, other.callers, strict=True)
+        )
+        self.lanes |= other.lanes
+
+
+Reader: TypeAlias = Callable[[Group], Array]
+Writer: TypeAlias = Callable[[Group, Array], None]
+Step: TypeAlias = Callable[[Group], None]
+
+
+@dataclass(frozen=True)
+class Jump:
+    targets: Sequence[int]  # indices of instructions
+    choice: Reader | None = None  # which of several
+
+
+@dataclass(frozen=True)
+class Leave:
+    is_exit: bool  # or else a return, which in a kernel is the same
+
+
+@dataclass(frozen=True)
+class Call:
+    callee: Function | Reader
+    arguments: Sequence[Variable]
+    results: Sequence[Variable]
+
+
+@dataclass(frozen=True)
+class Barrier:
+    number: Reader
+    threads: Reader | None  # how many it waits for, if not for the whole block
+    waits: bool
+    then: Step | None = None  # runs on the threads that leave it together
+
+
+@dataclass(frozen=True)
+class Collective:
+    """An instruction that lanes of one warp execute together."""
+
+    members: Reader | None  # a bit for each lane; None if all 32 are required
+    sources: Sequence[Reader] = ()
+    targets: Sequence[Writer] = ()
+    # (batch, lanes, members, *sources) -> targets
+    apply: Callable[..., Sequence[Array]] = lambda *_: ()
+    orders_memory: bool = True
+
+
+Control: TypeAlias = Jump | Leave | Call | Barrier | Collective
