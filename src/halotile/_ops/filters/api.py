@@ -41,7 +41,7 @@ def correlate(
         out: An array to fill and return. It may overlap `x`.
     """
     options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.with_kernel(x, kernel, options, flip=False).run(out, like=x)
+    return call.run(call.with_kernel, x, kernel, options)
 
 
 def convolve(
@@ -60,7 +60,7 @@ def convolve(
 ) -> Any:
     """`correlate`, with the kernel flipped along every axis."""
     options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.with_kernel(x, kernel, options, flip=True).run(out, like=x)
+    return call.run(call.with_flipped_kernel, x, kernel, options)
 
 
 def box_blur(
@@ -82,7 +82,7 @@ def box_blur(
     The other arguments are those of `correlate`.
     """
     options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.with_box(x, size, options).run(out, like=x)
+    return call.run(call.with_box, x, size, options)
 
 
 def gaussian_blur(
@@ -104,15 +104,15 @@ def gaussian_blur(
     Its radius is `int(truncate * sigma + 0.5)`. The other arguments are those of `correlate`.
     """
     options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.with_gaussian(x, sigma, truncate, options).run(out, like=x)
+    return call.run(call.with_gaussian, x, sigma, options, truncate)
 
 
 def describe_correlate(x: Any, kernel: Any, **options: Any) -> Plan:
-    return call.with_kernel(x, kernel, _options(correlate, options), flip=False).plan
+    return call.with_kernel(x, kernel, _options(correlate, options)).plan
 
 
 def describe_convolve(x: Any, kernel: Any, **options: Any) -> Plan:
-    return call.with_kernel(x, kernel, _options(convolve, options), flip=True).plan
+    return call.with_flipped_kernel(x, kernel, _options(convolve, options)).plan
 
 
 def describe_box_blur(x: Any, size: Any, **options: Any) -> Plan:
@@ -120,7 +120,7 @@ def describe_box_blur(x: Any, size: Any, **options: Any) -> Plan:
 
 
 def describe_gaussian_blur(x: Any, sigma: Any, *, truncate: float = 4.0, **options: Any) -> Plan:
-    return call.with_gaussian(x, sigma, truncate, _options(gaussian_blur, options)).plan
+    return call.with_gaussian(x, sigma, _options(gaussian_blur, options), truncate).plan
 
 
 def _options(function: Any, given: dict[str, Any]) -> Options:

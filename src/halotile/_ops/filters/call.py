@@ -9,7 +9,8 @@ import numpy as np
 
 from halotile._core import arguments, arrays, elements
 from halotile._core.elements import Array, Element, element_of
-from halotile._core.plan import Plan, as_algorithm
+from halotile._core.plan import Algorithm, Plan, as_algorithm
+from halotile._core.threads import get_num_threads
 from halotile._ops.devices import machine_for
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION
@@ -25,6 +26,7 @@ from halotile._ops.filters.weights import Weights
 T = TypeVar("T")
 
 REMEMBERED_BYTES = 64 << 10  # a kernel up to this size is analysed once, and known by its bytes
+_SHORTCUT_TAPS = 256
 _REMEMBERED_TAPS = REMEMBERED_BYTES // 8
 
 
@@ -57,7 +59,42 @@ class Call(NamedTuple):
         return arrays.deliver(result, out, like)
 
 
-def with_kernel(x: Any, kernel: Any, options: Options, flip: bool) -> Call:
+def run(prepare: Callable[..., Call], x: Any, window: Any, options: Options, *more: Any) -> Any:
+    """Run `prepare(x, window, options, *more)`, where `window` is a kernel, a size or a sigma.
+
+    Checking and planning take as long as a small image does, so a like call skips them.
+    """
+    key = None
+    known: tuple[Any, ...] = (type(window), window)
+    if type(x) is np.ndarray and options.out is options.device is None:
+        if type(window) is np.ndarray and window.size <= _SHORTCUT_TAPS:
+            known = (window.dtype, window.shape, window.tobytes())
+        key = (prepare, x.shape, x.dtype, known, options, more, get_num_threads())
+        try:
+            shortcut = OPERATION.shortcuts.get(key)
+        except TypeError:  # it holds a list or an array
+            key = shortcut = None
+        if shortcut is not None:
+            shape, element, runner, weights = shortcut
+            runner(x, weights, result := arrays.empty(shape, element))
+            return result
+    call = prepare(x, window, options, *more)
+    result = call.run(options.out, like=x)
+    problem = call.plan.problem
+    repeatable = key and call.x is x and result.size and _immutable((known, options, more))
+    if repeatable and sum(problem.taps) <= _SHORTCUT_TAPS:
+        OPERATION.remember(key, (problem.out_shape, problem.out, call.plan.runner, call.weights))
+    return result
+
+
+def _immutable(value: Any) -> bool:
+    """A tensor can be hashed too, and changed afterwards."""
+    if isinstance(value, tuple):
+        return all(map(_immutable, value))
+    return isinstance(value, None | int | float | str | bytes | type | np.dtype | Algorithm)
+
+
+def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Call:
     array, taps = arrays.as_array(x, "x"), arrays.as_array(kernel, "kernel")
     axes, out = filtered_axes(options.axes, array.ndim), _out_type(options)
     source = element_of(array.dtype)
@@ -69,6 +106,10 @@ def with_kernel(x: Any, kernel: Any, options: Options, flip: bool) -> Call:
     return _planned(array, weights, axes, out, options, flip)
 
 
+def with_flipped_kernel(x: Any, kernel: Any, options: Options) -> Call:
+    return with_kernel(x, kernel, options, flip=True)
+
+
 def with_box(x: Any, size: Any, options: Options) -> Call:
     array = arrays.as_array(x, "x")
     axes = filtered_axes(options.axes, array.ndim)
@@ -77,7 +118,7 @@ def with_box(x: Any, size: Any, options: Options) -> Call:
     return _planned(array, make(sizes, _cval(options)), axes, _out_type(options), options)
 
 
-def with_gaussian(x: Any, sigma: Any, truncate: Any, options: Options) -> Call:
+def with_gaussian(x: Any, sigma: Any, options: Options, truncate: Any) -> Call:
     array = arrays.as_array(x, "x")
     axes = filtered_axes(options.axes, array.ndim)
     sigmas, reach = _per_axis(sigma, "sigma", axes, _length), _length(truncate, "truncate")

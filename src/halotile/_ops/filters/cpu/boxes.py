@@ -46,7 +46,7 @@ def down_columns(k: Kernel, sums: Element, address: Value) -> None:
                 row = taps - 1 - count
                 io.add(upper, io.source(first + row) + start, scale)
                 with k.when(row < rows):
-                    io.write(io.target(first + row) + start, upper)
+                    io.finish(first + row, start, upper)
             with k.loop(first + 1, first + rows) as row:
                 io.add(lower, io.source(row + taps - 1) + start, scale)
                 place = io.target(row) + start
@@ -85,4 +85,4 @@ def along_rows(k: Kernel, sums: Element, address: Value) -> None:
             with k.loop(levels + 1) as level, k.loop(digits[level]) as digit:
                 cells = k.pointer(starts[level], sums) + (start + steps[level] * digit)
                 io.add(total, cells, level.equals(0).select(io.weights[TAPS], one))
-            io.write(io.target(row) + start, total)
+            io.finish(row, start, total)

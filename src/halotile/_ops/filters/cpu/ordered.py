@@ -53,7 +53,7 @@ def weigh_in_order(k: Kernel, sums: Element, address: Value) -> None:
                     weight = weights[tap]
                     for total, term in zip(totals, terms, strict=True):
                         total.add(term * weight)
-            io.write(io.target(row) + start, totals)
+            io.finish(row, start, totals)
 
 
 def settle(k: Kernel, spec: Settle, address: Value) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from halotile._core.elements import Element, int64
+from halotile._core.arrays import CACHE_LINE
+from halotile._core.elements import Element, int64, uint8
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._ops.filters.cpu.records import Pass, Stage
 
@@ -51,6 +52,16 @@ class Rows:
     def write(self, place: Pointer, values: Sequence[Value]) -> None:
         for v, value in enumerate(values):
             place.store(v * self.lanes, value)
+
+    def finish(self, row: Int, start: Value, values: Sequence[Value]) -> None:
+        """Write outputs, and prefetch as many elements of the rows that come next."""
+        self.write(self.target(row) + start, values)
+        per_line = max(1, CACHE_LINE // self.k.target.vector_bytes)
+        for stream in (self.now.reading, self.now.writing):
+            with self.k.when(stream.address.differs(0)):
+                place = self.k.pointer(stream.address + stream.pitch * row, uint8)
+                for v in range(0, len(values), per_line):
+                    place.prefetch((start + v * self.lanes) * stream.stride, level=2)
 
     def add(self, sums: Sequence[Variable], place: Pointer, weight: Value) -> None:
         """sums += weight · the vectors at `place`."""

@@ -165,6 +165,7 @@ def _bind(
         stages=table.add(stages),
         z_stages=z_stages,
         other_stages=len(parts) - z_stages,
+        prefetch=problem.bytes > plan.machine.l2 and not by_columns,
         load=routine(rows.load_by_columns if by_columns else rows.load_by_rows, load),
         store=routine(rows.store, store) if store else 0,
     )

@@ -51,6 +51,7 @@ class Sweep(NamedTuple):
     stages: int  # table: each Stage, with those along z first
     z_stages: int
     other_stages: int
+    prefetch: int  # whether the passes should
     load: int  # routines
     store: int  # 0 if the last stage writes the result itself
 
@@ -67,6 +68,14 @@ class Stage(NamedTuple):
     halo: int  # the columns beyond the outputs that a later stage needs
     group: int  # a box's rows that share partial sums, or its levels along x; an FFT's length
     fallback: int  # the routine for rows that this one should not take
+
+
+class Stream(NamedTuple):
+    """Rows that a pass prefetches as it goes, so that memory works while it computes."""
+
+    address: int  # or 0
+    pitch: int
+    stride: int
 
 
 class Pass(NamedTuple):
@@ -87,3 +96,5 @@ class Pass(NamedTuple):
     bottom: int
     left: int
     right: int
+    reading: Stream
+    writing: Stream

@@ -42,28 +42,55 @@ def load_by_rows(
 ) -> None:
     """Load positions `first` to `end`, of `n` channels each, for each pair of addresses."""
     g, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
+    inside = g.x.before.max(first).min(end)
+    outside = (g.x.before + g.x.size).max(inside).min(end)
     # Where one column's channels run on into the next's, all the cells inside make one run.
-    inside, outside = first.max(g.x.before), end.min(g.x.before + g.x.size)
-    joined = g.x.stride.equals(n * g.c.stride) & (inside < outside)
+    run = g.x.stride.equals(n * g.c.stride).select((outside - inside).max(1), 1)
+    ghosts = k.arrays(uint8, uint8, int64)[2] + g.x.ghosts
     with k.loop(rows) as row:
         source = k.pointer(addresses[2 * row], spec.x)
-        target = k.pointer(addresses[2 * row + 1], spec.sums)
-        ghost_row, position = source.address.equals(0), k.variable(first)
-        with k.forever():
-            k.leave(position >= end)
-            run = (joined & position.equals(inside)).select(outside - inside, 1)
-            columns = ghost_row.select(end - first, run)
-            cell, place = cell_at(k, g.x, position.get()), target + (position - first) * n
-            for missing in k.either(ghost_row | cell.equals(OUTSIDE)):
-                if missing:
-                    for i, lanes in _cover(k, spec.sums, columns * n):
-                        _fill(k, spec, place + i, lanes)
-                    continue
-                cells, stride = source.plus_bytes(cell * g.x.stride), g.c.stride
-                for i, lanes in _cover(k, spec.sums, columns * n, stride.equals(spec.x.size)):
-                    here = cells + i if lanes > 1 else cells.plus_bytes(i * stride)
-                    _put(k, spec, place + i, here.load(0, lanes))
-            position.add(columns)
+        target = k.pointer(addresses[2 * row + 1], spec.sums) + -first * n
+        for ghost_row in k.either(source.address.equals(0)):
+            if ghost_row:
+                _fill_run(k, spec, target + first * n, (end - first) * n)
+                continue
+            with k.loop(inside, outside, run) as position:
+                cells = source.plus_bytes((position - g.x.before) * g.x.stride)
+                _copy_run(k, spec, cells, target + position * n, run * n)
+            with k.loop(2) as side:
+                start, stop = (side > 0).select(outside, first), (side > 0).select(end, inside)
+                with k.when(start < stop):
+                    indices = ghosts + (start - side * g.x.size)
+                    _load_ghosts(k, spec, source, indices, target + start * n, stop - start, n)
+
+
+def _load_ghosts(
+    k: Kernel, spec: Load, source: Pointer, cells: Pointer, target: Pointer, count: Value, n: Value
+) -> None:
+    g = k.numbers(Sweep)
+    kind = cells[0].equals(OUTSIDE).select(0, (n < k.target.lanes(spec.sums)).select(1, 2))
+    for case in k.cases(kind, (0, 1, 2)):
+        if case == 0:  # if one is outside, all are
+            _fill_run(k, spec, target, count * n)
+        elif case == 1:
+            with k.loop(n) as channel, k.loop(count) as i:
+                cell = source.plus_bytes(channel * g.c.stride).plus_bytes(cells[i] * g.x.stride)
+                _put(k, spec, target + channel + i * n, cell[0])
+        else:
+            with k.loop(count) as i:
+                _copy_run(k, spec, source.plus_bytes(cells[i] * g.x.stride), target + i * n, n)
+
+
+def _copy_run(k: Kernel, spec: Load, cells: Pointer, target: Pointer, count: Value) -> None:
+    stride = k.numbers(Sweep).c.stride
+    for i, lanes in _cover(k, spec.sums, count, stride.equals(spec.x.size)):
+        here = cells + i if lanes > 1 else cells.plus_bytes(i * stride)
+        _put(k, spec, target + i, here.load(0, lanes))
+
+
+def _fill_run(k: Kernel, spec: Load, target: Pointer, count: Value) -> None:
+    for i, lanes in _cover(k, spec.sums, count):
+        _fill(k, spec, target + i, lanes)
 
 
 def load_by_columns(

@@ -45,7 +45,9 @@ def sweep(k: Kernel, _: None) -> None:
             tail.set(_turned(g, tail + count))
         with k.loop(tile.z.size) as z:
             out = tile.out + z * g.z.out_stride + y * g.y.out_stride
-            band = tile._replace(y=_Range(tile.y.first + y, rows), out=out)
+            band = tile._replace(
+                z=_Range(tile.z.first + z, k.constant(1)), y=_Range(tile.y.first + y, rows), out=out
+            )
             _drain_ring(k, band, k.scratch.address + z * g.scratch.plane, head.get())
         head.set(_turned(g, head + rows))
 
@@ -98,7 +100,9 @@ def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -
     with k.loop(g.layers) as layer, k.loop(g.z_stages) as index:
         base = scratch + layer * g.scratch.layer
         source = (base + g.scratch.block, _table(k) + g.lines)
-        _run(k, tile, index, source, (base + ring_lines[0], g.scratch.plane), tile.z.size)
+        ahead = _ahead(k, tile, tile.y.first + first + 1, index.equals(0))
+        streams = (ahead, g.z.stride, g.c.stride, 0, 0, 0)
+        _run(k, tile, index, source, (base + ring_lines[0], g.scratch.plane), tile.z.size, streams)
 
 
 def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
@@ -112,12 +116,26 @@ def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
             inner = scratch + layer * g.scratch.layer + _field(k, index, "target")
             last = ~stores & index.equals(end - 1)
             target = (last.select(out, inner), last.select(g.y.out_stride, g.scratch.pitch))
-            _run(k, tile, index, (source, _table(k) + lines), target, rows)
+            ahead = _ahead(k, tile, tile.y.first + g.y.halo + rows, index.equals(0))
+            due = (index.equals(end - 1) & g.prefetch.differs(0)).select(
+                out + stores.select(0, rows * g.y.out_stride), 0
+            )
+            streams = (ahead, g.y.stride, g.c.stride, due, g.y.out_stride, g.c.out_stride)
+            _run(k, tile, index, (source, _table(k) + lines), target, rows, streams)
             source.set(inner)
             lines.set(g.lines)
     with k.when(stores):
         sums = scratch + _field(k, end - 1, "target")
         k.call_address(g.store, k.call, sums, out, rows, tile.x.size, tile.c.size)
+
+
+def _ahead(k: Kernel, tile: _Tile, row: Value, wanted: Value) -> Value:
+    """Where a row of the tile's farthest planes begins, ghost cells aside; or 0."""
+    g = k.numbers(Sweep)
+    positions = ((g.z, tile.z.first + g.z.halo), (g.y, row), (g.x, tile.x.first))
+    offset: Int = sum((position - axis.before) * axis.stride for axis, position in positions)
+    useful: Value = g.prefetch > 0
+    return (wanted & useful).select(tile.cells + offset, 0)
 
 
 def _stage(k: Kernel, index: Value) -> Pointer:
@@ -136,6 +154,7 @@ def _run(
     source: tuple[Value, Pointer],
     target: tuple[Value, Int],
     rows: Value,
+    streams: tuple[Int, ...],
 ) -> None:
     g, weights = k.numbers(Sweep), k.arrays(uint8, uint8, int64, uint8)[3]
     words = {
@@ -155,7 +174,7 @@ def _run(
         "left": (g.x.before - tile.x.first).max(0) * tile.c.size,
         "right": (g.x.before + g.x.size - tile.x.first).min(tile.x.size + g.x.halo) * tile.c.size,
     }
-    record = k.stack(int64, len(words))
-    for i, name in enumerate(Pass._fields):
-        record[i] = words[name]
+    record = k.stack(int64, len(words) + len(streams))
+    for i, word in enumerate([*(words[name] for name in Pass._fields[:-2]), *streams]):
+        record[i] = word
     k.call_address(_field(k, index, "routine"), record)

@@ -64,7 +64,7 @@ def _tile(io: Rows, spec: Taps, row: Value, start: Value, rows: int, vectors: in
             for line in range(rows - 1):
                 slide(height + line, range(line + 1, rows))
     for r in range(rows):
-        io.write(io.target(row + r) + start, sums[r])
+        io.finish(row + r, start, sums[r])
 
 
 def _across(
