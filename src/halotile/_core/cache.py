@@ -17,7 +17,7 @@ _CHECKSUM_BYTES = 32
 def folder() -> Path:
     """Where kernels and tuning results are kept."""
     if chosen := os.environ.get("HALOTILE_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))  # Path's own method raises if there is no home
     import platformdirs
 
     return platformdirs.user_cache_path("halotile", appauthor=False)

@@ -22,7 +22,7 @@ def usable_cpus(root: Path = Path("/")) -> int:
             _text(group / "cpu.cfs_quota_us"),
             _text(group / "cpu.cfs_period_us"),
         ]
-        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
             count = min(count, math.ceil(int(words[0]) / int(words[1])))
     return count
 
@@ -35,7 +35,7 @@ def memory_bytes() -> int:
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for group in _cgroups("memory", Path("/")):
         limit = _text(group / "memory.max") or _text(group / "memory.limit_in_bytes")
-        if limit.isdigit():
+        if limit.isdecimal():
             total = min(total, int(limit))
     swap = _field("/proc/meminfo", "SwapTotal").removesuffix(" kB")
     return total + (int(swap) << 10 if swap.isdigit() else 0)
@@ -62,8 +62,8 @@ def cpu_model() -> str:
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:
     """This process's cgroup folders and their ancestors, any of which may set a limit."""
     for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
+        controllers, _, name = line.partition(":")[2].partition(":")
+        if name and (not controllers or controller in controllers.split(",")):
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
             own = Path(name.lstrip("/"))
             yield from (mount / group for group in (own, *own.parents))

@@ -24,7 +24,9 @@ Writer: TypeAlias = Callable[..., None]
 _addresses: dict[tuple[Writer, Hashable, Target], int] = {}
 _lock = threading.RLock()
 
-# A child must not inherit LLVM halfway through another thread's compilation.
+# A child must not inherit LLVM halfway through another thread's compilation, nor through the one
+# question that is put to it without this lock.
+host_isa()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire,
