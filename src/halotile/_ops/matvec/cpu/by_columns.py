@@ -17,7 +17,7 @@ from halotile._ops.matvec.problem import MatvecProblem, Runner
 
 _SHORT = 6  # registers per column
 _SHORT_RUN = 64  # steps
-_PART_RATIO = 128  # bytes of the matrix that are read for each byte of partial sums
+_PART_RATIO = 256  # bytes of the matrix that are read for each byte of partial sums
 _STAGED = 32 << 10  # elements of x per group of vectors and task
 
 

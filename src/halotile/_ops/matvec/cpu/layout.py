@@ -16,7 +16,7 @@ STREAMS = 4  # bands of a tile: eight are slower from memory, and two load x mor
 STREAM_CHOICES = (2, 4, 8)
 BYTES_PER_CYCLE = 8  # from memory to one core
 
-_AHEAD = 4096  # bytes that prefetches keep on their way, over all streams
+_AHEAD = 6144  # bytes that prefetches keep on their way, over all streams
 _LEAST_VECTORS = 16  # that share one reading of a tile, in a batch that has so many
 _PARTS_BYTES = 4 << 20  # a batch whose partial sums need more is run in several passes
 _MISS_CYCLES = 4  # for an element whose cache line holds none of the other lanes
