@@ -27,10 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, default=5, help="how often each library takes a turn (default: 5)")
     add("--threads", type=int, help="for every library (default: as `halotile info` shows)")
     add("--no-limits", action="store_true", help="do not measure the machine's limits")
+    add("--plot", metavar="FILE", help="draw the ratios and a roofline, as .png, .svg or .pdf")
 
 
 def run(args: argparse.Namespace) -> int:
     rounds = arguments.integer(args.rounds, "--rounds", 1)
+    if args.plot is not None:
+        from halotile._planning import style
+
+        style.check_destination(args.plot)
     if args.threads is not None:
         set_num_threads(args.threads)
     names = [arguments.one_of(name, "SUITE", suite.NAMES) for name in args.suites or suite.NAMES]
@@ -64,6 +69,10 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(whole, indent=2))
     else:
         _show(whole)
+    if args.plot is not None:
+        from halotile._bench import plots
+
+        plots.figure(whole).savefig(args.plot)
     return int(any(_ours_failed(each, r) for (each, _), r in zip(work, reports, strict=True)))
 
 

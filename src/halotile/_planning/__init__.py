@@ -1,0 +1,1 @@
+"""Seeing how a call will be tiled, and tuning it."""
