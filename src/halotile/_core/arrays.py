@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from halotile._core import system
+from halotile._core import resident, system
 from halotile._core.elements import (
     BFLOAT16_BITS,
     Array,
@@ -23,6 +23,7 @@ from halotile._core.elements import (
     dtype_of,
     element_of,
 )
+from halotile._core.resident import DeviceArray, is_instance
 
 CACHE_LINE = 64
 # NumPy's C interface puts the data pointer right after the object header. Reading it there takes
@@ -48,23 +49,37 @@ def as_array(value: Any, name: str) -> Array:
     return array
 
 
+def as_operand(value: Any, name: str) -> Any:
+    """As `as_array`, but a CuPy array or a CUDA tensor gives a DeviceArray."""
+    if type(value) is np.ndarray or not resident.is_resident(value):
+        return as_array(value, name)
+    return resident.view(_plain_tensor(value, name) if is_tensor(value) else value, name)
+
+
+def on_host(value: Any, name: str) -> Array:
+    """As `as_array`, but an array on a GPU is copied from there."""
+    if type(value) is not np.ndarray and resident.is_resident(value):
+        value = resident.to_host(as_operand(value, name).owner)
+    return as_array(value, name)
+
+
 def widening_type(value: Any, array: Array) -> Element | None:
     """The type with which a weight or matrix may widen the result. A list has none."""
     return None if isinstance(value, list | tuple | range) else element_of(array.dtype)
 
 
 def is_tensor(value: Any) -> bool:
-    return _is_instance(value, "torch", "Tensor")
+    return is_instance(value, "torch", "Tensor")
 
 
 def address(array: Array) -> int:
     return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
 
 
-def empty(shape: tuple[int, ...], element: Element) -> Array:
+def empty(shape: tuple[int, ...], element: Element, *, aligned: bool = False) -> Array:
     """An uninitialised array. A large one starts on a cache line, so that no vector spans two."""
     size = math.prod(shape) * element.size
-    if size < _ALIGN_FROM:
+    if size < _ALIGN_FROM and not aligned:
         return np.empty(shape, dtype_of(element))
     if size > system.memory_bytes():
         raise MemoryError(
@@ -76,24 +91,31 @@ def empty(shape: tuple[int, ...], element: Element) -> Array:
 
 
 def as_output(out: Any) -> Array:
-    """A writable view of the argument `out`."""
-    if not (isinstance(out, np.ndarray) or is_tensor(out)):
+    """A writable view of the argument `out`. On a GPU it is a DeviceArray."""
+    if not (isinstance(out, np.ndarray) or is_tensor(out) or resident.is_resident(out)):
         raise TypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
-    array = as_array(out, "out")
+    array: Array = as_operand(out, "out")
     if isinstance(out, np.ndarray) and array.dtype != out.dtype:
         raise TypeError(f"out has type {out.dtype}, which no result has: use float64")
-    if not array.flags.writeable or (is_tensor(out) and out.is_neg()):
+    is_locked = isinstance(array, np.ndarray) and not array.flags.writeable
+    if is_locked or (is_tensor(out) and out.is_neg()):
         raise ValueError("out is read-only: pass a writable array")
-    if array.size and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)):
+    if array.size and _overlaps_itself(array):
         raise ValueError(
-            f"out is broadcast (strides {array.strides}): give each element its own place"
+            f"out is broadcast or overlaps itself (strides {array.strides}): "
+            "give each element its own place"
         )
     return array
 
 
-def destination(out: Any, shape: tuple[int, ...], element: Element, *inputs: Array) -> Array:
-    """The array for a kernel to fill: `out` itself, with its strides, wherever that is safe."""
+def destination(out: Any, shape: tuple[int, ...], element: Element, *inputs: Any) -> Array:
+    """The array for a kernel to fill: `out` itself, with its strides, wherever that is safe.
+
+    It is a DeviceArray if `out` is on a GPU, or if there is none and the first input is.
+    """
     if out is None:
+        if inputs and type(inputs[0]) is DeviceArray:
+            return resident.empty_like(inputs[0], shape, element)  # type: ignore[return-value]
         return empty(shape, element)
     array = as_output(out)
     if array.shape != shape:
@@ -101,21 +123,27 @@ def destination(out: Any, shape: tuple[int, ...], element: Element, *inputs: Arr
     found = element_of(array.dtype)
     if found.native != element:
         raise TypeError(f"out has type {found.name}, but the result has type {element}")
+    if not isinstance(array, np.ndarray):
+        return array  # whoever launches the kernel sees to any overlap
     if found.swapped or not array.flags.aligned:
         return empty(shape, element)
     for operand in inputs:
-        if np.may_share_memory(array, operand):
+        if type(operand) is not DeviceArray and np.may_share_memory(array, operand):
             return empty(shape, element)
     return array
 
 
-def deliver(result: Array, out: Any, like: Any) -> Any:
+def deliver(result: Any, out: Any, like: Any) -> Any:
     """What the caller gets once `result` is filled: `out`, or an array of the kind of `like`."""
     if out is None:
-        return result if type(like) is np.ndarray or not is_tensor(like) else as_tensor(result)
+        if type(like) is np.ndarray:
+            return result
+        if type(result) is DeviceArray:
+            return result.owner
+        return as_tensor(result) if is_tensor(like) else result
     if result is not out:
-        array = as_array(out, "out")
-        if not np.may_share_memory(array, result):
+        array = as_operand(out, "out")
+        if type(array) is not DeviceArray and not np.may_share_memory(array, result):
             array[...] = result.view(array.dtype.newbyteorder("="))
         if is_tensor(out):
             sys.modules["torch"].autograd.graph.increment_version(out)
@@ -135,21 +163,26 @@ def contiguous(array: Array, element: Element) -> Array:
     return np.ascontiguousarray(cast(array, element))
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """An isinstance that imports nothing: whoever holds such a value has loaded its module."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(value, kind)
+def _overlaps_itself(array: Array | DeviceArray) -> bool:
+    """Two cells that share memory first differ on some axis, where one may be taken at index 0."""
+    if not isinstance(array, np.ndarray):
+        return any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True))
+    for axis, size in enumerate(() if array.flags.forc else array.shape):
+        inner = array[(0,) * axis]
+        if size > 1 and np.shares_memory(inner[:1], inner[1:]):
+            return True
+    return False
 
 
 def _view(value: Any, name: str) -> Array:
     if is_tensor(value):
         return _view_tensor(value, name)
-    if _is_instance(value, "numpy.ma", "MaskedArray"):
+    if is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError(
             f"{name} is a masked array, whose mask would be lost: "
             f"fill it with NaN ({name}.filled(np.nan)) and filter with nan_policy='omit'"
         )
-    if _is_instance(value, "dask.array", "Array"):
+    if is_instance(value, "dask.array", "Array"):
         raise TypeError(f"{name} is a Dask array: use halotile.dask, or call {name}.compute()")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         try:
@@ -162,10 +195,10 @@ def _view(value: Any, name: str) -> Array:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
 
 
-def _view_tensor(tensor: Any, name: str) -> Array:
-    torch = sys.modules["torch"]
+def _plain_tensor(tensor: Any, name: str) -> Any:
+    """The same values, with no gradient and no pending negation."""
     if tensor.requires_grad:
-        if torch.is_grad_enabled():
+        if sys.modules["torch"].is_grad_enabled():
             raise TypeError(
                 f"{name} needs gradients, which halotile does not compute: "
                 f"call under torch.no_grad(), or pass {name}.detach()"
@@ -173,6 +206,11 @@ def _view_tensor(tensor: Any, name: str) -> Array:
         tensor = tensor.detach()
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_neg().resolve_conj()
+    return tensor
+
+
+def _view_tensor(tensor: Any, name: str) -> Array:
+    torch, tensor = sys.modules["torch"], _plain_tensor(tensor, name)
     try:
         if tensor.dtype is torch.bfloat16:
             array: Array = tensor.view(torch.int16).numpy().view(BFLOAT16_BITS)

@@ -3,15 +3,61 @@
 import re
 from typing import Any
 
+import numpy as np
+
+from halotile._core import resident
 from halotile._core.machine import this_cpu
 from halotile._core.plan import Machine
+from halotile._cuda import gpu
 
 
-def machine_for(device: Any) -> Machine:
-    if device is None or str(device) == "cpu":
-        return this_cpu()
-    if not re.fullmatch(r"emulator|cuda(:\d+)?", str(device)):
+def machine_for(device: Any, *operands: Any) -> Machine:
+    """Where a call on `operands` runs. A missing GPU is described too: only running on it fails."""
+    if device is None:
+        for operand in operands:
+            if operand is not None and type(operand) is not np.ndarray and _home(operand):
+                break
+        else:
+            return this_cpu()
+    name = "cuda" if device is None else str(device)
+    if not re.fullmatch(r"cpu|emulator|cuda(:\d{1,9})?", name):
         raise ValueError(
             f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'emulator', not {device!r}"
         )
-    raise RuntimeError(f"device {device!r} is missing: this version has no CUDA kernels")
+    homes = sorted(set(filter(None, map(_home, operands))))
+    if len(homes) > 1:
+        raise ValueError(f"the arrays live on {' and '.join(homes)}: move them to one GPU")
+    if homes and name not in ("cuda", homes[0]):
+        raise ValueError(
+            f"device is {name!r}, but an array lives on {homes[0]}: "
+            "move the array, or leave device as None"
+        )
+    if name == "cpu":
+        return this_cpu()
+    return gpu.ASSUMED if name == "emulator" else _real(homes[0] if homes else name)
+
+
+def require(machine: Machine) -> None:
+    """Raise what is missing, if the machine was only assumed."""
+    if isinstance(machine, gpu.Gpu) and machine.missing:
+        raise RuntimeError(
+            f"cannot run on device {machine.device!r}, because {machine.missing} "
+            "(device='emulator' needs no GPU)"
+        )
+
+
+def _home(operand: Any) -> str:
+    """The GPU on which an array lives, if it does."""
+    if resident.is_resident(operand):
+        operand = resident.view(operand, "out")  # every other operand is a DeviceArray by now
+    return f"cuda:{operand.ordinal}" if isinstance(operand, resident.DeviceArray) else ""
+
+
+def _real(name: str) -> gpu.Gpu:
+    from halotile._cuda import driver
+
+    try:
+        return driver.find(int(name.partition(":")[2]) if ":" in name else None)
+    except driver.Missing as missing:
+        assumed = f"an assumed {gpu.ASSUMED.arch} GPU"
+        return gpu.ASSUMED._replace(device=name, name=assumed, missing=str(missing))

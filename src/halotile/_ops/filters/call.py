@@ -11,7 +11,7 @@ from halotile._core import arguments, arrays, elements
 from halotile._core.elements import Array, Element, element_of
 from halotile._core.plan import Algorithm, Plan, as_algorithm
 from halotile._core.threads import get_num_threads
-from halotile._ops.devices import machine_for
+from halotile._ops.devices import machine_for, require
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.problem import (
@@ -53,6 +53,7 @@ class Call(NamedTuple):
 
     def run(self, out: Any, like: Any) -> Any:
         problem = self.plan.problem
+        require(self.plan.machine)
         result = arrays.destination(out, problem.out_shape, problem.out, self.x)
         if result.size:
             self.plan.runner(self.x, self.weights, result)
@@ -95,7 +96,7 @@ def _immutable(value: Any) -> bool:
 
 
 def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Call:
-    array, taps = arrays.as_array(x, "x"), arrays.as_array(kernel, "kernel")
+    array, taps = arrays.as_operand(x, "x"), arrays.on_host(kernel, "kernel")
     axes, out = filtered_axes(options.axes, array.ndim), _out_type(options)
     source = element_of(array.dtype)
     facts = (taps.dtype, taps.shape, axes, flip, _cval(options), source, out)
@@ -103,7 +104,7 @@ def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Ca
         weights = _remembered_kernel(taps.tobytes(), *facts)
     else:
         weights = _kernel(taps, *facts)
-    return _planned(array, weights, axes, out, options, flip)
+    return _planned(array, weights, axes, out, options, flip, blur=False)
 
 
 def with_flipped_kernel(x: Any, kernel: Any, options: Options) -> Call:
@@ -111,7 +112,7 @@ def with_flipped_kernel(x: Any, kernel: Any, options: Options) -> Call:
 
 
 def with_box(x: Any, size: Any, options: Options) -> Call:
-    array = arrays.as_array(x, "x")
+    array = arrays.as_operand(x, "x")
     axes = filtered_axes(options.axes, array.ndim)
     sizes = _per_axis(size, "size", axes, _box_size)
     make = _remembered_box if max(sizes) <= _REMEMBERED_TAPS else kernels.box
@@ -119,7 +120,7 @@ def with_box(x: Any, size: Any, options: Options) -> Call:
 
 
 def with_gaussian(x: Any, sigma: Any, options: Options, truncate: Any) -> Call:
-    array = arrays.as_array(x, "x")
+    array = arrays.as_operand(x, "x")
     axes = filtered_axes(options.axes, array.ndim)
     sigmas, reach = _per_axis(sigma, "sigma", axes, _length), _length(truncate, "truncate")
     make = _remembered_gaussian if 2 * reach * max(sigmas) <= _REMEMBERED_TAPS else _gaussian
@@ -133,11 +134,14 @@ def _planned(
     out: Element | None,
     options: Options,
     flipped: bool = False,
+    blur: bool = True,
 ) -> Call:
+    machine = machine_for(options.device, x, options.out)
+    form = weights.form if blur or machine.kind == "cpu" else "dense"  # a GPU separates only blurs
     choices = (options.mode, options.boundary, options.nan_policy)
     shapes = (x.shape, element_of(x.dtype), out, tuple(sorted(axes)), weights.shape)
     try:
-        problem = problem_for(*shapes, weights.form, flipped, *choices)
+        problem = problem_for(*shapes, form, flipped, *choices)
     except TypeError:  # one of them cannot be hashed
         check_options(*choices)
         raise
@@ -147,7 +151,7 @@ def _planned(
             f"{option} rescales by the weights used, which may cancel in a kernel that has both "
             "signs: filter with its positive and negative parts separately"
         )
-    plan = OPERATION.plan(problem, machine_for(options.device), as_algorithm(options.algorithm))
+    plan = OPERATION.plan(problem, machine, as_algorithm(options.algorithm))
     return Call(plan, x, weights)
 
 

@@ -8,7 +8,7 @@ from halotile._core import arrays
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Plan, as_algorithm
 from halotile._core.threads import get_num_threads
-from halotile._ops.devices import machine_for
+from halotile._ops.devices import machine_for, require
 from halotile._ops.matvec.algorithms import OPERATION
 from halotile._ops.matvec.problem import problem_of
 
@@ -35,10 +35,15 @@ def matvec(
             shape, dtype, run = shortcut
             run(matrix, x, result := np.empty(shape, dtype))
             return result
-    a, vectors, plan = _planned(matrix, x, algorithm, device)
+    a, vectors, plan = _planned(matrix, x, algorithm, device, out)
     problem = plan.problem
     shape = (*vectors.shape[:-1], problem.rows)
-    result = arrays.destination(out, shape, problem.result, a, vectors)
+    result = arrays.destination(out, shape, problem.result, vectors, a)
+    if plan.machine.kind == "cuda":
+        require(plan.machine)
+        if result.size:
+            plan.runner(a, vectors, result)
+        return arrays.deliver(result, out, like=x)
     if not problem.flops:
         result.view(f"u{result.itemsize}").fill(0)
         return arrays.deliver(result, out, like=x)
@@ -64,10 +69,13 @@ def describe_matvec(
     out: Any = None,
 ) -> Plan:
     """The plan that `matvec` would run."""
-    return _planned(matrix, x, algorithm, device)[2]
+    return _planned(matrix, x, algorithm, device, out)[2]
 
 
-def _planned(matrix: Any, x: Any, algorithm: Any, device: Any) -> tuple[Array, Array, Plan]:
-    a, vectors = arrays.as_array(matrix, "matrix"), arrays.as_array(x, "x")
+def _planned(
+    matrix: Any, x: Any, algorithm: Any, device: Any, out: Any
+) -> tuple[Array, Array, Plan]:
+    a, vectors = arrays.as_operand(matrix, "matrix"), arrays.as_operand(x, "x")
+    machine = machine_for(device, a, vectors, out)
     problem = problem_of(a, vectors, arrays.widening_type(matrix, a))
-    return a, vectors, OPERATION.plan(problem, machine_for(device), as_algorithm(algorithm))
+    return a, vectors, OPERATION.plan(problem, machine, as_algorithm(algorithm))

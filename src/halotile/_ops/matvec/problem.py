@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 from halotile._core.elements import Array, Element, element_of, result_type, sum_type
 
-# What `Method.build` returns on every device: `run(matrix, x, out)` fills `out`.
+# What `Method.build` returns on a CPU: `run(matrix, x, out)` fills `out`.
 # `matrix` is the caller's own, with the problem's strides, and may be unaligned. `x` is
 # (..., cols) of type `vector` and `out` is (..., rows) of type `result`, both aligned and in C
 # order. None of the three is empty, and `out` overlaps neither of the others.
+# A GPU's runner takes all three as the caller gave them, on the host or not.
 Runner: TypeAlias = Callable[[Array, Array, Array], None]
 
 

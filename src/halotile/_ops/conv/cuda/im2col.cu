@@ -1,0 +1,34 @@
+// The baseline: one kernel writes every pixel's window out as a row of `columns`, and another
+// multiplies that buffer by the weights. layer.cuh has the -D values.
+#include "fragments.cuh"
+
+constexpr int EXPANDED = 8;  // pixels of one block, which share each decoded k
+
+//   block   (256, 1, 1)
+//   grid    (ceil(pixels / 8), 1, 1)
+//   shared  8 · sizeof(Place)
+extern "C" __global__ void im2col_expand(LAYER_PARAMETERS, WEIGHT* __restrict__ columns) {
+  const Layer layer = LAYER;
+  Place* corners = shared_memory<Place>();
+  const int64 first = int64(blockIdx.x) * EXPANDED;
+  if (threadIdx.x < EXPANDED) corners[threadIdx.x] = layer.corner(first + threadIdx.x);
+  __syncthreads();
+
+#pragma unroll 1
+  for (int k = threadIdx.x; k < depth; k += blockDim.x) {
+    const Place step = layer.step(k);
+#pragma unroll
+    for (int i = 0; i < EXPANDED; i++)
+      if (first + i < pixels) columns[(first + i) * depth + k] = layer.cell<WEIGHT>(corners[i], step);
+  }
+}
+
+//   shared  sizeof(Tiles); fragments.cuh has the block and the grid
+extern "C" __global__ void __launch_bounds__(THREADS)
+    im2col_multiply(LAYER_PARAMETERS, const WEIGHT* __restrict__ columns) {
+  Tiles& tiles = *shared_memory<Tiles>();
+  const int64 first = int64(blockIdx.x) * TILE;
+  multiply_tile(LAYER, tiles, [&](int k) {
+    copy_tile(tiles.in.cells, columns + first * depth + k, depth, pixels - first);
+  });
+}

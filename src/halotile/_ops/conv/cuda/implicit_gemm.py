@@ -1,0 +1,81 @@
+"""`implicit_gemm` on a GPU's plain cores, which takes every problem."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from halotile._core import arguments
+from halotile._core.plan import Method, Plan, Schedule
+from halotile._cuda import launch
+from halotile._cuda.gpu import SECTOR, WARP, Gpu
+from halotile._cuda.launch import Launch, ceil_div, round_up
+from halotile._ops.conv.cuda import layer
+from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Operands, Packing, Tiling
+from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.transfers import Call
+
+_THREADS, _DEEP, _RUN = 256, 8, 4  # as in implicit_gemm.cu
+_SINGLE = (1, 1)  # the tile of narrow_groups.cu
+_TILES = ((128, 128), (128, 64), (64, 64), (128, 32), (256, 16), _SINGLE)  # (pixels, channels)
+
+
+def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
+    layer.check(problem)
+    if tile is None:
+        offers = (schedule(problem, gpu, **knobs) for knobs in _variants(problem, gpu))
+        return min(offers, key=lambda offer: offer.seconds)
+    pixels, channels = tile = arguments.one_of(tile, "tile", _tiles(problem))
+    types, depth = (problem.input_type.native, problem.sum_type), _packing(problem).depth
+    size, block = problem.sum_type.size, (_THREADS, 1, 1)
+    if tile == _SINGLE:
+        kernel = layer.kernel("narrow_groups", "conv_narrow_groups", problem, *types)
+        count = problem.pixels * problem.groups * problem.outputs
+        launches = launch.cover(gpu, kernel, (ceil_div(count, _THREADS), 1, 1), block)
+        terms = problem.taps * problem.inputs
+        seconds = gpu.seconds(
+            count / WARP * (150 + 20 * terms), count * (1 + terms) * size / SECTOR
+        )
+        return Schedule({"tile": tile}, seconds, 0, Tiling(1, 1, 1), launches)
+    sizes = {"TILE_PIXELS": pixels, "TILE_CHANNELS": channels}
+    kernel = layer.kernel("implicit_gemm", "conv_implicit_gemm", problem, *types, **sizes)
+    grid = ceil_div(problem.pixels, pixels), ceil_div(problem.outputs, channels), problem.groups
+    shared = 2 * _DEEP * (pixels + channels + 2 * _RUN) * size
+    shared += (pixels + 2 * _DEEP) * PLACE_BYTES + pixels * POINTER_BYTES
+    blocks, loads = math.prod(grid), (pixels + channels) * depth
+    instructions = (pixels * channels * (depth + 10) + 30 * loads) / WARP
+    seconds = gpu.seconds(blocks * instructions, blocks * loads * size / SECTOR / 4, blocks)
+    launches = launch.cover(gpu, kernel, grid, block, shared)
+    return Schedule({"tile": tile}, seconds, 0, Tiling(pixels, channels, _DEEP), launches)
+
+
+def build(plan: Plan) -> Any:
+    problem: ConvProblem = plan.problem
+    packing, is_single = _packing(problem), plan.schedule.knobs["tile"] == _SINGLE
+
+    def launch_all(call: Call, operands: Operands, launches: Sequence[Launch]) -> None:
+        values = layer.parameters(problem, packing, operands)
+        for each in launches:
+            more = [np.int32(problem.groups)] if is_single else np.array(each.first, np.int64)
+            call.launch(each, *values, *more)
+
+    return layer.runner(plan, packing, launch_all)
+
+
+def _packing(problem: ConvProblem) -> Packing:
+    depth = round_up(problem.taps * problem.inputs, _DEEP)
+    return Packing(problem.sum_type, problem.inputs, depth, problem.groups * problem.outputs)
+
+
+def _tiles(problem: ConvProblem) -> Sequence[tuple[int, int]]:
+    """A thread's 64 sums of float64 would leave too few registers for anything else."""
+    return _TILES[problem.sum_type.size == 8 :]
+
+
+def _variants(problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
+    narrow = problem.outputs < 8  # half of the narrowest tile would idle
+    return ({"tile": tile} for tile in _tiles(problem) if narrow or tile != _SINGLE)
+
+
+METHOD = Method("implicit_gemm", "cuda", schedule, build, _variants)

@@ -1,0 +1,36 @@
+// `implicit_gemm` with a tile of one output, for groups of so few channels that a block would
+// have nothing to share: depthwise layers above all. layer.cuh has the -D values.
+//
+//   block   (threads, 1, 1), a thread for each output in the order of memory
+//   grid    (ceil(outputs / threads), 1, 1)
+#ifndef WEIGHT
+#define WEIGHT SUM
+#endif
+#include "layer.cuh"
+
+extern "C" __global__ void conv_narrow_groups(LAYER_PARAMETERS, int groups) {
+  const Layer whole = LAYER;
+  const uint64 index = uint64(blockIdx.x) * blockDim.x + threadIdx.x;
+  const unsigned channels = groups * outputs;
+  if (index >= pixels * channels) return;
+  const bool planes = whole.writes_planes();
+  const uint64 fast = planes ? pixels : channels, high = index / fast, low = index - high * fast;
+  const int64 pixel = planes ? low : high;
+  const unsigned channel = planes ? high : low, group = channel / outputs, n = channel % outputs;
+
+  const Layer layer = whole.group(group);
+  const Place corner = layer.corner(pixel);
+  const Sum* weight = layer.weights + int64(n) * depth;
+  Sum sum = 0;
+#pragma unroll 1
+  for (int ty = 0; ty < y_taps; ty++)
+#pragma unroll 1
+    for (int tx = 0; tx < x_taps; tx++) {
+      Place step = {0, ty * y_dilation, tx * x_dilation};
+      step.offset = step.y * from_row + step.x * from_pixel;
+#pragma unroll 1
+      for (int c = 0; c < inputs; c++, step.offset += from_channel)
+        sum += layer.cell<Sum>(corner, step) * *weight++;
+    }
+  layer.target(pixel)[n * to_channel] = layer.ending(n)(sum);
+}

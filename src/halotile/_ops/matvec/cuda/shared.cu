@@ -1,0 +1,10 @@
+// A thread per row, with x staged in shared memory. product.cuh has the -D values.
+//
+//   block   (threads, 1, 1), of any size
+//   grid    (ceil(rows / threads), spans, vectors)
+//   shared  threads · sizeof(SUM) bytes
+#include "staged.cuh"
+
+extern "C" __global__ void __launch_bounds__(1024) matvec_shared(PRODUCT_PARAMETERS) {
+  multiply_staged<1>(SHARE);
+}
