@@ -12,7 +12,7 @@ from halotile._ops.matvec.cpu import layout
 from halotile._ops.matvec.cpu.column_kernels import column_runs, few_columns, long_columns
 from halotile._ops.matvec.cpu.jobs import runner_of
 from halotile._ops.matvec.cpu.layout import STREAM_CHOICES, STREAMS, Layout, spare_registers
-from halotile._ops.matvec.cpu.tiles import Axis, Spec, pairs_well, power_of_two, step_of
+from halotile._ops.matvec.cpu.tiles import Ahead, Axis, Spec, pairs_well, power_of_two, step_of
 from halotile._ops.matvec.problem import MatvecProblem, Runner
 
 _SHORT = 6  # registers per column
@@ -43,7 +43,8 @@ def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
         per_thread=1,  # each cut through the columns breaks the streams
     )
     if kernel is column_runs and tall:
-        ahead = run * problem.col_stride  # it goes down a run of neighbours as the next arrives
+        # It goes down a run of neighbours while the next run arrives.
+        ahead = Ahead(run * problem.col_stride, 0, run * problem.col_stride)
     else:
         ahead = layout.ahead(rows, *strides, streams=spec.cols)
     geometry = layout.geometry(problem, spec, rows, cols, vectors, ahead)._replace(run=run)
@@ -86,9 +87,11 @@ def _kernel(problem: MatvecProblem, cpu: Cpu, columns: int) -> tuple[Writer, Spe
 def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Axis:
     """A power of two of parts, which most numbers of threads share evenly."""
     column_bytes = max(1, problem.rows) * problem.matrix.size
+    # Short columns: an eighth of the matrix, if that repays a second job, and up to a megabyte.
     share = min(max(column_bytes * problem.cols // 8, 256 << 10), 1 << 20)
     cheap = _PART_RATIO * spec.vectors * problem.sums.size // problem.matrix.size
     accurate = layout.CHAIN * run * spec.cols
+    # Rounding the count down makes a part up to twice this long.
     least = min(max(cheap, share // column_bytes), min(accurate, _STAGED // spec.vectors) // 2)
     return Axis.into(problem.cols, power_of_two(problem.cols // least), 2 * spec.cols)
 

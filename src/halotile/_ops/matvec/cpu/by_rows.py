@@ -162,11 +162,12 @@ def lay_out(problem: MatvecProblem, cpu: Cpu, rows: int) -> Layout:
     strides = problem.col_stride, problem.row_stride
     cycles = layout.cycles(spec, problem.cols, problem.rows, vectors.size, *strides)
     cycles += problem.rows * vectors.size * cols.blocks * (1.5 if short else 4)  # adding the lanes
+    row_bytes = cols.block * problem.matrix.size
     row_blocks = layout.cut_rows(
         problem.rows,
         cpu,
         cycles,
-        most=max(_LEAST_ROWS, layout.task_bytes(cpu) // (cols.block * problem.matrix.size)),
+        most=max(_LEAST_ROWS, layout.task_bytes(problem, cpu) // row_bytes),
         unit=spec.rows,
         others=cols.blocks * vectors.blocks,
         per_thread=4,  # so that a thread that starts late is made up for
@@ -184,6 +185,7 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
     registers = max(1, -(-problem.cols // lanes))
     slow = layout.widens_slowly(problem, target)
     spare = spare_registers(problem, target)
+    # A short row takes its registers twice, for itself and for x, and the tree takes six.
     short = step == 1 and registers <= min(_SHORT, (spare - 6) // 2)
     if short:
         crowded = spare < 2 * registers + 8  # by x, and by the constants that round a result
@@ -192,7 +194,8 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
         unrolled = step == 1 and problem.batch == 1 and not slow
         rows = 1 if slow else rows
         cols = max(lanes, CACHE_LINE // problem.matrix.size) if unrolled else lanes
-        # Each vector takes a register per row and one for itself. NEON loads them in pairs.
+        # Each vector takes a register per row and one for itself. Of 32, NEON's paired loads
+        # leave 29.
         vectors = layout.even_groups(problem.batch, min(spare, 29) // (rows + 1))
     rows = min(rows, power_of_two(problem.rows if short else 2 * problem.rows - 1))
     spec = Spec(

@@ -8,7 +8,7 @@ from halotile._core.machine import CLOCK, Cpu, Target
 from halotile._core.plan import Schedule
 from halotile._cpu.compiler import Writer
 from halotile._cpu.pool import SECONDS_PER_THREAD
-from halotile._ops.matvec.cpu.tiles import Axis, Geometry, Spec
+from halotile._ops.matvec.cpu.tiles import Ahead, Axis, Geometry, Spec
 from halotile._ops.matvec.problem import MatvecProblem, Tiling
 
 CHAIN = 1024  # additions to one sum: equal float32 terms, the worst case, then err by under 2e-5
@@ -51,9 +51,13 @@ class Layout(NamedTuple):
         )
 
 
-def task_bytes(cpu: Cpu) -> int:
-    """How much of the matrix a task reads, if it has the choice. A batch finds it in cache."""
-    return cpu.l2 // 2
+def task_bytes(problem: MatvecProblem, cpu: Cpu) -> int:
+    """How much of the matrix a task reads, if it has the choice.
+
+    A batch must find it in cache. One vector gains from long streams, while threads end together.
+    """
+    share = problem.bytes // (32 * cpu.threads) if problem.batch == 1 else 0
+    return max(cpu.l2 // 2, min(share, 4 << 20))
 
 
 def spare_registers(problem: MatvecProblem, target: Target) -> int:
@@ -79,7 +83,7 @@ def cut_vectors(problem: MatvecProblem, cpu: Cpu, cols: Axis, unit: int) -> Axis
     if cols.blocks > 1:
         each = max(1, cols.blocks * problem.rows * problem.sums.size)
         batch = even_groups(batch, max(2 * _LEAST_VECTORS, _PARTS_BYTES // each))
-    small_matrix = task_bytes(cpu) // (max(problem.rows, 16) * cols.block * problem.sums.size)
+    small_matrix = cpu.l2 // 2 // (max(problem.rows, 16) * cols.block * problem.sums.size)
     return Axis.cut(batch, max(2 * _LEAST_VECTORS + unit, small_matrix), unit)
 
 
@@ -99,7 +103,7 @@ def cut_rows(
 
 
 def geometry(
-    problem: MatvecProblem, spec: Spec, rows: Axis, cols: Axis, vectors: Axis, ahead: int
+    problem: MatvecProblem, spec: Spec, rows: Axis, cols: Axis, vectors: Axis, ahead: Ahead
 ) -> Geometry:
     # An odd number of cache lines apart, staged vectors do not compete for the same sets.
     stride = (-(-cols.longest * spec.sums.size // CACHE_LINE) | 1) * CACHE_LINE
@@ -116,12 +120,15 @@ def prefetches(problem: MatvecProblem, line: int) -> bool:
     return not plain or line * problem.matrix.size < _AHEAD // 2
 
 
-def ahead(line: Axis, along: int, across: int, streams: int) -> int:
-    """`Geometry.ahead` for lines with these strides, along one and from one to the next."""
-    length, lead = max(1, abs(along) * line.block), _AHEAD // streams
-    if length > 4 * lead or along * line.size == across:
-        return lead if along > 0 else -lead
-    return across * -(-lead // length)  # the same place in a later line, clear of the gaps
+def ahead(line: Axis, along: int, across: int, streams: int) -> Ahead:
+    """For lines with these strides, along one and from one to the next."""
+    stride, lead = max(1, abs(along)), _AHEAD // streams
+    if line.block * stride < lead and (line.blocks > 1 or along * line.size != across):
+        later = across * -(-lead // (line.block * stride))  # the same place, clear of the gaps
+        return Ahead(later, 0, later)
+    length = line.block if line.blocks > 1 else line.size
+    near = lead if along > 0 else -lead
+    return Ahead(near, length - lead // stride, near + across - length * along)
 
 
 def cycles(spec: Spec, line: int, lines: int, vectors: int, along: int, across: int) -> float:

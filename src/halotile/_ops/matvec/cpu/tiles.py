@@ -63,13 +63,21 @@ class Axis(NamedTuple):
         return min(self.size, max(self.block, self.size - self.block * (self.blocks - 1)))
 
 
+class Ahead(NamedTuple):
+    """How many bytes lie between a load and its prefetch."""
+
+    near: int
+    turn: int  # from this element of a line on, what comes next is in the next line
+    far: int
+
+
 class Geometry(NamedTuple):
     rows: Axis
     cols: Axis
     vectors: Axis
     row_stride: int  # bytes
     col_stride: int
-    ahead: int  # bytes from a load to its prefetch
+    ahead: Ahead
     staged_stride: int  # elements between the vectors in scratch
     staged_bytes: int
     run: int = 1  # steps that `by_columns` takes while the sums are in registers
@@ -127,8 +135,10 @@ class Tile:
     def prefetch(self, row: Int, col: Int, count: int) -> None:
         """Ask for what its stream will need some time after `count` elements from here on."""
         stride = self.spec.step * self.spec.matrix.size if self.spec.prefetches else 0
+        ahead, along = self.g.ahead, col if self._row_major else row
+        distance = (ahead.turn > along).select(ahead.near, ahead.far)
         for offset in range(0, count * stride, CACHE_LINE if stride > 0 else -CACHE_LINE):
-            cell = self._cell(row, col).plus_bytes(self.g.ahead).plus_bytes(offset)
+            cell = self._cell(row, col).plus_bytes(distance).plus_bytes(offset)
             cell.prefetch(level=2 if self.spec.batched else 1)  # a batch fills the first level
 
     def groups(self) -> Iterator[tuple[Int, Int]]:
