@@ -14,11 +14,13 @@ __all__ = [
     "conv2d",
     "convolve",
     "correlate",
+    "explain",
     "gaussian_blur",
     "get_num_threads",
     "matvec",
     "patch_scipy",
     "set_num_threads",
+    "tune",
 ]
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from halotile._ops.conv.api import Conv2d, conv2d
     from halotile._ops.filters.api import box_blur, convolve, correlate, gaussian_blur
     from halotile._ops.matvec.api import matvec
+    from halotile._planning.explanation import explain
+    from halotile._planning.tuner import tune
     from halotile._scipy.patch import patch_scipy
 else:
     _HOMES = {
@@ -36,11 +40,13 @@ else:
         "conv2d": "_ops.conv.api",
         "convolve": "_ops.filters.api",
         "correlate": "_ops.filters.api",
+        "explain": "_planning.explanation",
         "gaussian_blur": "_ops.filters.api",
         "get_num_threads": "_core.threads",
         "matvec": "_ops.matvec.api",
         "patch_scipy": "_scipy.patch",
         "set_num_threads": "_core.threads",
+        "tune": "_planning.tuner",
     }
     _SUBMODULES = ("dask", "emulator", "ndimage", "signal", "torch")
 

@@ -7,8 +7,9 @@ from typing import Any
 import llvmlite.binding as llvm
 
 import halotile
-from halotile._core import cache, system
+from halotile._core import cache, system, tuning, tuning_file
 from halotile._core.machine import host_isa, this_cpu
+from halotile._planning.views import spelled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    entries = tuning_file.read(tuning.path())
     found = facts()
+    found |= {"tuning_file": str(tuning.path()), "tuned": [entry._asdict() for entry in entries]}
     if args.json:
         print(json.dumps(found, indent=2))
         return 0
@@ -29,10 +32,21 @@ def run(args: argparse.Namespace) -> int:
         "caches": caches,
         "threads": found["threads"],
         "cache folder": found["cache_folder"],
+        "tuning file": found["tuning_file"] + " (nothing is tuned)" * (not entries),
     }
     for label, text in lines.items():
         print(f"{label:14}{text}")
+    _show_tuned(entries)
     return 0
+
+
+def _show_tuned(entries: list[tuning.Entry]) -> None:
+    for machine in dict.fromkeys(entry.machine for entry in entries):
+        print(f"\ntuned for {machine}" + " (this CPU)" * (machine == tuning.name_of(this_cpu())))
+        for entry in entries:
+            if entry.machine == machine:
+                choice = spelled(entry.algorithm, entry.knobs)
+                print(f"  {entry.summary or entry.operation}: {choice}")
 
 
 def facts() -> dict[str, Any]:

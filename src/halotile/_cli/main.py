@@ -9,8 +9,10 @@ from collections.abc import Sequence
 import halotile
 
 _COMMANDS = {
-    "info": "show the CPU, the vector width, the threads and the cache folder",
+    "info": "show the CPU, the vector width, the threads, the cache folder and what is tuned",
     "bench": "time halotile beside the other libraries that are installed",
+    "explain": "show how a call on arrays of given shapes would be tiled",
+    "check": "run a CUDA kernel on the emulator, and show its fault or its most wasteful lines",
 }
 
 
@@ -20,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=halotile.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
         command.add_argument("--json", action="store_true", help="print JSON in place of text")
         if words[:1] == [name]:  # the others need not be imported
             module = importlib.import_module(f"halotile._cli.{name}")

@@ -1,5 +1,6 @@
 """From a problem to a plan: the algorithms of an operation, and the choice among them."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Protocol
 
+from halotile._core import tuning
+from halotile._core.lazy import lazy
 from halotile._core.machine import Cpu
 
 _PLANS = 512  # that each operation keeps
@@ -99,6 +102,7 @@ class Schedule:
     scratch_bytes: int  # per thread on a CPU, in all on a GPU
     tiling: Any = None  # the algorithm's own record of its tiles
     launches: tuple[Any, ...] = ()
+    narrows: bool = False  # it rounds an operand to a narrower type, so "auto" passes it over
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ class Plan:
     def algorithm(self) -> Algorithm:
         return Algorithm(self.method.name, **self.schedule.knobs)
 
-    @functools.cached_property
+    @lazy
     def runner(self) -> Any:
         """The compiled plan, built when it first runs."""
         return self.method.build(self)
@@ -165,7 +169,7 @@ class Operation:
         if algorithm.name == "auto":
             if algorithm.knobs:
                 raise ValueError(f"algorithm 'auto' has no knobs, but was given {algorithm}")
-            method, schedule, reason = self._cheapest(problem, alone)
+            method, schedule, reason = self._tuned_or_cheapest(problem, alone)
         else:
             method, schedule = self._as_asked(problem, alone, algorithm)
             reason = "it was asked for by name"
@@ -173,12 +177,25 @@ class Operation:
             schedule = method.schedule(problem, machine, **schedule.knobs)
         return Plan(problem, machine, method, schedule, reason)
 
+    def _tuned_or_cheapest(
+        self, problem: Problem, machine: Machine
+    ) -> tuple[Method, Schedule, str]:
+        if (stored := tuning.lookup(self.name, problem, machine)) is None:
+            return self._cheapest(problem, machine)
+        with contextlib.suppress(ValueError, TypeError):  # another release may have stored it
+            algorithm = Algorithm(stored.algorithm, **stored.knobs)
+            method, schedule = self._as_asked(problem, machine, algorithm)
+            if method.automatic and not schedule.narrows:
+                return method, schedule, "it was tuned on this machine"
+        method, schedule, reason = self._cheapest(problem, machine)
+        return method, schedule, f"{reason}; the stored {stored.algorithm!r} no longer applies"
+
     def _cheapest(self, problem: Problem, machine: Machine) -> tuple[Method, Schedule, str]:
         offers, refusals = [], []
         for method in self.methods_on(machine).values():
             try:
-                if method.automatic:
-                    offers.append((method, method.schedule(problem, machine)))
+                if method.automatic and not (offer := method.schedule(problem, machine)).narrows:
+                    offers.append((method, offer))
             except Unsuitable as refusal:
                 refusals.append(f"{method.name}: {refusal}")
         if not offers:

@@ -1,7 +1,9 @@
 """The look that all pictures share. Importing this module loads matplotlib."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 try:
     import matplotlib.figure
@@ -10,6 +12,7 @@ except ImportError as error:
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patches import Rectangle
 
 # Blue and orange stay apart for readers who confuse red and green.
 BLUE, PALE_BLUE = "#2f6fd0", "#a9c7f2"
@@ -51,3 +54,10 @@ def check_destination(name: str) -> None:
         raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf, not {name!r}")
     if not path.parent.is_dir():
         raise ValueError(f"--plot names the folder {str(path.parent)!r}, which does not exist")
+
+
+def box(axes: Axes, ys: Sequence[float], xs: Sequence[float], **look: Any) -> Rectangle:
+    """`ys` and `xs` are its edges."""
+    patch = Rectangle((xs[0], ys[0]), xs[1] - xs[0], ys[1] - ys[0], **{"linewidth": 0, **look})
+    axes.add_patch(patch)
+    return patch

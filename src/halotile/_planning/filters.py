@@ -1,0 +1,93 @@
+"""A filter's plan, as tiles with halos."""
+
+from typing import Any
+
+from halotile._core.plan import Plan
+from halotile._ops.filters.boundary import Span
+from halotile._ops.filters.problem import Problem
+from halotile._planning.views import Block, Fact, Line, View, Windows, crossed
+
+_NO_AXIS = Line("", size=1, outputs=1, before=0, window=1, tile=1)
+
+
+def summary(p: Problem) -> str:
+    where = f" on axes {p.axes}" if len(p.axes) < len(p.shape) else ""
+    return (
+        f"filter of {crossed(p.shape)} {p.x.name} → {crossed(p.out_shape)} {p.out.name}, "
+        f"{crossed(p.taps)} {p.form} taps{where}, {p.spans[0].boundary} boundary"
+        + ", NaN omitted"
+        * p.omit_nan
+    )
+
+
+def view(plan: Plan) -> View:
+    return _on_cpu(plan) if plan.machine.kind == "cpu" else _on_gpu(plan)
+
+
+def _on_cpu(plan: Plan) -> View:
+    p, tile = plan.problem, plan.schedule.tiling.tile
+    spans = [p.span_of.get(a, Span(size, 1, 0, 0, "")) for a, size in enumerate(p.shape)]
+    note = ""
+    if _is_staged(plan):
+        spans = [
+            s if a == p.axes[-1] else Span(s.outputs, 1, 0, 0, "") for a, s in enumerate(spans)
+        ]
+        note = f"The last of {len(p.axes)} passes"
+    lines = [_line(f"axis {a}", *pair) for a, pair in enumerate(zip(spans, tile, strict=True))]
+    inputs = [len(line.reach(line.tile)) for line in lines]
+    facts = [
+        Fact("output_tile", tile, crossed(tile) + f", in {note.lower()}" * bool(note)),
+        Fact("input_tile", inputs, crossed(inputs)),
+    ]
+    y, x = (lines[n] if n is not None else _NO_AXIS for n in _plane(lines))
+    return View(facts, Windows(y, x, note=note))
+
+
+def _is_staged(plan: Plan) -> bool:
+    return plan.schedule.knobs.get("fused") is False
+
+
+def _on_gpu(plan: Plan) -> View:
+    passes = plan.schedule.tiling.passes
+    each_pass = [_pass_facts(each.tiles) for each in passes]
+    facts = [
+        alike[0]._replace(text="; then ".join(fact.text for fact in alike))
+        for alike in zip(*each_pass, strict=True)
+    ]
+    later = [{fact.key: fact.value for fact in each} for each in each_pass[1:]]
+    axes, tiles = passes[0].axes.tiled, passes[0].tiles
+    named = zip("xyz", (axis.span for axis in axes), tiles.output_tile, strict=False)
+    lines, threads = [_line(*each) for each in named][::-1], tiles.block[::-1]
+    (y, rows), (x, columns) = (
+        (lines[n], threads[n]) if n is not None else (_NO_AXIS, 1) for n in _plane(lines)
+    )
+    block = Block(
+        (rows, columns),
+        on="input" if tiles.idle_share else "core",
+        shared="input" if tiles.shared_tile == tiles.input_tile else "core",
+    )
+    note = f"The first of {len(passes)} passes" if later else ""
+    return View([*facts, Fact("later_passes", later)], Windows(y, x, 0, block, note))
+
+
+def _pass_facts(tiles: Any) -> list[Fact]:
+    """Sizes are in CUDA's order, as the knobs are."""
+    loads = f"{tiles.loads_per_thread:.3g}"
+    if tiles.halo_loads_per_thread:
+        loads += f", and {tiles.halo_loads_per_thread:.3g} of the halo from global memory"
+    sizes = {key: getattr(tiles, key) for key in ("output_tile", "input_tile", "shared_tile")}
+    return [
+        *(Fact(key, value, crossed(value)) for key, value in sizes.items()),
+        Fact("loads_per_thread", tiles.loads_per_thread + tiles.halo_loads_per_thread, loads),
+        Fact("idle_threads", tiles.idle_share, f"{tiles.idle_share:.1%}"),
+    ]
+
+
+def _line(label: str, span: Span, tile: int) -> Line:
+    return Line(label, span.size, span.outputs, span.before, span.taps, tile)
+
+
+def _plane(lines: list[Line]) -> list[int | None]:
+    """The two axes to draw: filtered ones first, then those along which a tile is long."""
+    ranked = sorted(range(len(lines)), key=lambda n: (lines[n].window > 1, lines[n].tile > 1, n))
+    return [None, *sorted(ranked[-2:])][-2:]
