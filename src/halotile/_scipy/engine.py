@@ -39,8 +39,10 @@ class Line(NamedTuple):
 
 def filter_lines(x: Array, out: Array, lines: tuple[Line, ...], cval: float) -> None:
     """One after the other, each result having the type of `out`."""
-    small = all(line.taps * 8 <= REMEMBERED_BYTES for line in lines)
-    prepare = _remembered_lines if small else _lines
+    prepare: Callable[..., list[Step]] = _remembered_lines
+    for line in lines:
+        if line.taps * 8 > REMEMBERED_BYTES:
+            prepare = _lines
     _run(prepare(x.shape, x.dtype, out.dtype, lines, cval, this_cpu()), x, out)
 
 

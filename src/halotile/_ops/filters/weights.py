@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from halotile._core.elements import Array, Element
+from halotile._core.lazy import lazy
 from halotile._core.plan import Unsuitable
 from halotile._ops.filters.problem import MAX_DENSE_TAPS, Form
 
@@ -34,14 +35,14 @@ class Weights:
             return self._dense
         return functools.reduce(np.multiply.outer, self.factors)
 
-    @functools.cached_property
+    @lazy
     def total(self) -> float:
         """The sum of all the weights."""
         if self._dense is not None:
             return float(self._dense.sum())
         return 1.0 if self.form == "box" else math.prod(float(f.sum()) for f in self.factors)
 
-    @functools.cached_property
+    @lazy
     def has_both_signs(self) -> bool:
         parts = self.factors if self._dense is None else (self._dense,)
         return any((part > 0).any() and (part < 0).any() for part in parts)

@@ -11,6 +11,7 @@ from halotile._ops.filters.cpu.passes import ONE_ROW_STRIPS, Rows
 from halotile._ops.filters.cpu.records import TAPS
 
 RADIX = 6  # a level costs a store and a load besides its taps, so smaller ones save nothing
+LEAST_TAPS = 2 * RADIX  # a narrower box is quicker tap by tap
 MOST_LEVELS = 8  # RADIX ** 7 is more than the widest box
 
 
@@ -25,7 +26,7 @@ def group_of(taps: int) -> int:
 
 def levels_of(taps: int) -> tuple[int, int]:
     """How many rows of partial sums `along_rows` builds, and the vectors it reads per output."""
-    if taps < 2 * RADIX:
+    if taps < LEAST_TAPS:
         return 0, taps
     levels, reads = levels_of(taps // RADIX)
     return levels + 1, reads + RADIX + taps % RADIX

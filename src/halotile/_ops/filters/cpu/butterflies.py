@@ -55,24 +55,23 @@ def _pass(
     lanes, gap, turn = k.target.lanes(points.element), span // radix, length // span
     # Exchanging the real and imaginary parts on the way in and out inverts a transform.
     re, im = (lanes, 0) if inverse else (0, lanes)
-    with k.loop(gap) as offset:
-        turns = [2 * n * offset * turn for n in range(1, radix) if radix > 2]
-        factors = [(roots[i].spread(lanes), roots[i + 1].spread(lanes)) for i in turns]
-        with k.loop(offset, length, span) as first:
-            places = [points + (first + n * gap) * (2 * lanes) for n in range(radix)]
-            values = [(place.load(re, lanes), place.load(im, lanes)) for place in places]
-            values = _dft(_turned(values, factors)) if inverse else _turned(_dft(values), factors)
-            for place, (real, imaginary) in zip(places, values, strict=True):
-                place.store(re, real)
-                place.store(im, imaginary)
+    with k.loop(gap) as offset, k.loop(offset, length, span) as first:
 
+        def turned(n: int, value: Complex) -> Complex:
+            """Roots are read where they are used: sixteen registers cannot keep them too."""
+            if n == 0 or radix == 2:
+                return value
+            (a, b), root = value, roots + 2 * n * offset * turn
+            c, d = root[0], root[1]
+            return a.fma(c, -(b * d)), a.fma(d, b * c)
 
-def _turned(values: list[Complex], factors: Sequence[Complex]) -> list[Complex]:
-    products = [
-        (a.fma(c, -(b * d)), a.fma(d, b * c))
-        for (a, b), (c, d) in zip(values[1:], factors, strict=False)
-    ]
-    return [values[0], *products] if factors else values
+        places = [points + (first + n * gap) * (2 * lanes) for n in range(radix)]
+        values = [(place.load(re, lanes), place.load(im, lanes)) for place in places]
+        values = _dft([turned(*each) for each in enumerate(values)] if inverse else values)
+        for n, (place, value) in enumerate(zip(places, values, strict=True)):
+            real, imaginary = value if inverse else turned(n, value)
+            place.store(re, real)
+            place.store(im, imaginary)
 
 
 def _dft(values: Sequence[Complex]) -> list[Complex]:

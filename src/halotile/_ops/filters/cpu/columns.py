@@ -7,30 +7,41 @@ An FFT's error is relative to the largest cells of the whole block. So a block g
 pass unless its cells are finite, and of much the same size in every window.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from halotile._core.elements import Array, Element, int32
+from halotile._core.arrays import CACHE_LINE
+from halotile._core.elements import Array, Element, bool_
 from halotile._cpu.language import Kernel, Pointer, Value
-from halotile._ops.filters.cpu import butterflies
+from halotile._ops.filters.cpu import brightness, butterflies
 from halotile._ops.filters.cpu.passes import Rows
 from halotile._ops.filters.cpu.records import TAPS
+from halotile._ops.filters.problem import Problem
 
 # The brightest part of a block may be this many times its dimmest, by the size of the sums' type.
 _CONTRAST = {4: 32.0, 8: 1024.0}
 _UNNOTICED = 2.0**-8  # an error that rounding to an integer hides
-_LIMITS = 2  # numbers between the direct pass's taps and the twiddles
+_CEILING, _HARMLESS, _FAINT, _LIMITS = range(4)  # these follow the direct pass's taps
 
 
-def values_for(kernel: Array, length: int, sums: Element, out: Element) -> Array:
+class Columns(NamedTuple):
+    sums: Element
+    skips: bool
+
+
+def values_for(kernel: Array, length: int, problem: Problem) -> Array:
     """What follows the taps of `kernel`, which has its columns first."""
-    limits, run = np.finfo(sums.name), (kernel.shape[1] + 1) // 2
+    limits, run = np.finfo(problem.sums.name), (kernel.shape[1] + 1) // 2
+    rounds = problem.out.kind != "float" and not problem.skips
     with np.errstate(all="ignore"):
         gain = np.abs(kernel).sum()
         ceiling = float(limits.max) / (4 * length * np.maximum(gain, 1))
-        harmless = 0 if out.kind == "float" else run * _UNNOTICED / (4 * float(limits.eps) * gain)
+        harmless = run * _UNNOTICED / (4 * float(limits.eps) * gain) if rounds else 0
+        faint = 2 * gain / _CONTRAST[problem.sums.size] if ceiling > 0 else np.inf
         spectrum = np.fft.ifft(kernel, length).T[butterflies.frequencies(length)]
     pairs = np.ascontiguousarray(spectrum).view(np.float64).ravel()
-    return np.concatenate([(ceiling, harmless), butterflies.twiddles(length), pairs])
+    return np.concatenate([(ceiling, harmless, faint), butterflies.twiddles(length), pairs])
 
 
 def count_for(columns: int, length: int) -> int:
@@ -38,61 +49,31 @@ def count_for(columns: int, length: int) -> int:
     return _LIMITS + 2 * length * (1 + columns)
 
 
-def weigh_by_fft(k: Kernel, sums: Element, address: Value) -> None:
-    io = Rows(k, sums, address)
+def weigh_by_fft(k: Kernel, spec: Columns, address: Value) -> None:
+    io = Rows(k, spec.sums, address)
     limits = io.weights + (TAPS + io.stage.rows * io.stage.columns)
     width = io.now.width + (io.stage.columns - 1) * io.now.channels
-    dimmest, brightest = _brightness(io, width)
-    even = brightest <= dimmest * _CONTRAST[sums.size] + limits[1]
-    for safe in k.either(even & (brightest < limits[0])):
-        if safe:
-            _filter(io, width, limits + _LIMITS)
-        else:
-            k.call_address(io.stage.fallback, address)
-
-
-def _brightness(io: Rows, width: Value) -> tuple[Value, Value]:
-    """The least and greatest sum of magnitudes over half a window's height. NaN counts as Inf.
-
-    Ghost cells cannot make it dim: every window reaches into the array.
-    """
-    k, now, lanes = io.k, io.now, io.lanes
-    least = k.variable(k.constant(np.inf, io.sums, lanes))
-    (most,), height = io.zeros(1), now.rows + io.stage.rows - 1
-    top, bottom = now.top.max(0), now.bottom.min(height)
-    run = ((io.stage.rows + 1) >> 1).min(bottom - top).max(1)
-    with k.loop(top - (top + run - 1) // run * run, height, run) as nominal:
-        inside = (nominal >= top) & (nominal < bottom)
-        first = inside.select(nominal.min(bottom - run), nominal.max(0))
-        end = inside.select(first + run, nominal + run).min(height)
-        tail = inside.select((nominal + run).min(height), end)  # ghost rows that no run would hold
-        for start, vectors in io.strips((4, 1), width):
-            totals = io.zeros(vectors)
-            with k.loop(first, tail.max(end)) as row:
-                for total, cells in zip(
-                    totals, io.read(io.source(row) + start, vectors), strict=True
-                ):
-                    total.add(abs(cells))
-            for v, total in enumerate(totals):
-                column = k.constant(range(v * lanes, (v + 1) * lanes), int32, lanes) + start.to(
-                    int32
-                )
-                real = (column >= now.left.to(int32)) & (column < now.right.to(int32)) & inside
-                size = (column < width.to(int32)).select(total.is_nan().select(np.inf, total), 0)
-                most.set(most.max(size))
-                least.set(real.select(least.min(size), least))
-    low, high = least.get(), most.get()
-    while low.lanes > 1:
-        halves = range(low.lanes // 2), range(low.lanes // 2, low.lanes)
-        low = low.shuffle(halves[0]).min(low.shuffle(halves[1]))
-        high = high.shuffle(halves[0]).max(high.shuffle(halves[1]))
-    return low, high
+    # The cells' presence comes first. Dividing by a faint one would magnify the error of both.
+    presence, was_safe = io.now.layer > 0, k.pointer(io.now.spare, bool_)
+    safe = k.variable(presence)
+    with k.when((~presence & was_safe[0]) if spec.skips else ~presence):
+        dimmest, brightest = brightness.of_input(io, width)
+        even = brightest <= dimmest * _CONTRAST[spec.sums.size] + limits[_HARMLESS]
+        safe.set(even & (brightest < limits[_CEILING]))
+    with k.when(safe):
+        _filter(io, width, limits + _LIMITS)
+    if spec.skips:
+        with k.when(presence):
+            safe.set(brightness.least_output(io) > limits[_FAINT])
+            was_safe[0] = safe
+    with k.when(~safe):
+        k.call_address(io.stage.fallback, address)
 
 
 def _filter(io: Rows, width: Value, roots: Pointer) -> None:
     k, lanes, length = io.k, io.lanes, io.stage.group
     block, height = length - io.stage.rows + 1, io.now.rows + io.stage.rows - 1
-    points = k.pointer(io.now.spare, io.sums)
+    points = k.pointer(io.now.spare + CACHE_LINE, io.sums)
     spectra, pitch = points + 2 * lanes * length, ((width + lanes - 1) // lanes | 1) * lanes
     for start, _ in io.strips((1,), width):
         for part in range(2):
@@ -123,11 +104,12 @@ def _along_row(io: Rows, real: Pointer, imaginary: Pointer, taps: Pointer) -> No
     widths = (8, 4, 2, 1) if k.target.registers > 16 else (4, 2, 1)
     for start, vectors in io.strips(widths, (io.now.width + lanes - 1) // lanes * lanes):
         re, im = io.zeros(vectors), io.zeros(vectors)
-        with k.loop(io.stage.columns) as column:
-            place, c, d = start + column * io.now.channels, taps[2 * column], taps[2 * column + 1]
-            cells = zip(*(io.read(row + place, vectors) for row in (real, imaginary)), strict=True)
-            for v, (a, b) in enumerate(cells):
-                re[v].set((-b).fma(d, a.fma(c, re[v])))
-                im[v].set(b.fma(c, a.fma(d, im[v])))
+        for row in (real, imaginary):  # (a + ib)(c + id) is a(c + id) + b(−d + ic)
+            with k.loop(io.stage.columns) as column:
+                c, d = taps[2 * column], taps[2 * column + 1]
+                place = row + (start + column * io.now.channels)
+                for v, cells in enumerate(io.read(place, vectors)):
+                    re[v].add_product(cells, c if row is real else -d)
+                    im[v].add_product(cells, d if row is real else c)
         io.write(real + start, re)
         io.write(imaginary + start, im)

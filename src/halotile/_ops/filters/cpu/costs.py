@@ -21,7 +21,7 @@ def register_tile(
     target: Target, fused: bool, rows: int | None, vectors: int | None
 ) -> tuple[int, int]:
     """The knobs `rows` and `vectors`, checked. Each vector needs a register for its input too."""
-    free = target.registers - (1 if target.fma and fused else 2)  # a weight, and maybe a product
+    free = target.registers - (1 if target.fma and fused else 5)  # a weight, and unfused products
     if vectors is None:
         vectors = 4 if target.registers > 16 else 2
     vectors = arguments.integer(vectors, "the knob vectors", 1, 8)

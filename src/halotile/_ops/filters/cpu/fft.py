@@ -25,10 +25,9 @@ def schedule(problem: Problem, cpu: Cpu, length: int | None = None) -> Schedule:
         tiling, seconds, scratch_bytes = spectral.tiling_of(problem)
         return Schedule({"length": 0}, seconds, scratch_bytes, tiling)
     z, y, _, _ = layout.spans_of(problem, layout.roles_of(problem))
-    if problem.skips or z.taps > 1 or not 1 < y.taps <= 3 * length // 4:
+    if z.taps > 1 or not 1 < y.taps <= 3 * length // 4:
         raise Unsuitable(
-            f"columns of length {length} need a flat kernel of 2 to {3 * length // 4} rows, "
-            "and skip no cells"
+            f"columns of length {length} need a flat kernel of 2 to {3 * length // 4} rows"
         )
     step = 2 * (length - y.taps + 1)
     return costs.schedule_of(problem, cpu, [_part(problem, cpu, length)], step, {"length": length})
@@ -54,7 +53,7 @@ def build(plan: Plan) -> Runner:
 
     def pack(weights: Weights) -> Packed:
         taps, divisor = direct.taps_of(plan, weights)
-        values = columns.values_for(taps[0], length, problem.sums, problem.out)
+        values = columns.values_for(taps[0], length, problem)
         return Packed([(0, 1, np.concatenate([taps.ravel(), values]))], divisor)
 
     return Program(plan, [part], pack)
@@ -64,7 +63,7 @@ def _part(problem: Problem, cpu: Cpu, length: int) -> Part:
     plain = direct.part_of(problem, *costs.register_tile(cpu.target, True, None, None))
     count = plain.weights + columns.count_for(plain.shape[2], length)
     return Part(
-        *(columns.weigh_by_fft, problem.sums, count),
+        *(columns.weigh_by_fft, columns.Columns(problem.sums, problem.skips), count),
         shape=plain.shape,
         group=length,
         spare=2 * length,

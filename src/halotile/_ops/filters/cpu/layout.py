@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 SHORT_ROW = 12  # elements: a row with fewer leaves most lanes idle
 _LONG_ROW = 256  # elements: so many channels make a row of their own
+_DEEP_BYTES = 3 << 20
 _TASKS_PER_THREAD = 12  # so that a thread waits for at most a twelfth of its share at the end
 _TASK_SECONDS = (4e-6, 0.01)  # enough to repay a task's setup, and little enough for Ctrl-C
 
@@ -88,7 +89,9 @@ def cut(
     channels = _evenly(c.size, max(width // min(columns, max(x.outputs, 1)), 64), 16)
     columns = _evenly(x.outputs, max(width // channels, columns), 64 // math.gcd(channels, 64))
     row = pitch_of((columns + x.taps - 1) * channels, problem) * (1 + problem.skips)
-    planes = _evenly(z.outputs, min(max(cpu.l2 // 2 // (row * ring), 4), 8 * z.taps), 1)
+    # Every tile loads its halo of planes again, so a deep halo is worth leaving the cache for.
+    fitting = max(cpu.l2 // 2 // (row * ring), min(z.taps // 2, _DEEP_BYTES // (row * ring)), 4)
+    planes = _evenly(z.outputs, min(fitting, 8 * z.taps), 1)
     return Four(planes if z.taps > 1 else 1, max(y.outputs, 1), columns, channels)
 
 

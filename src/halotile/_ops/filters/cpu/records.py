@@ -92,6 +92,7 @@ class Pass(NamedTuple):
     width: int  # elements in each
     channels: int  # elements from one column to the next
     spare: int
+    layer: int  # 1 for the presence of the cells, which runs before they do
     top: int  # the input rows, and their elements, that are not ghost cells
     bottom: int
     left: int

@@ -32,8 +32,8 @@ def schedule(
     rows, vectors = costs.register_tile(cpu.target, True, rows, vectors)
     parts = [part for _, part in _parts(problem, rows, vectors)]
     height = layout.spans_of(problem, layout.roles_of(problem)).y.taps
-    if problem.form == "box":  # whole groups, so that every band groups its rows alike
-        step = boxes.group_of(height) * -(-rows // height)
+    if problem.form == "box" and height >= boxes.LEAST_TAPS:
+        step = boxes.group_of(height)  # so that every band groups its rows alike
     else:
         step = rows * (1 + height // 32)
     knobs = {"rows": rows, "vectors": vectors, "width": width, "fused": True}
@@ -68,7 +68,7 @@ def build(plan: Plan) -> Runner:
                 packed.append((0, divisor, taps[:0]))
                 divisor = 1.0
             elif problem.form == "box":
-                packed.append((0, 1, np.array([boxes.scale_of(len(taps))])))
+                packed.append((0, 1, np.full(part.weights, boxes.scale_of(len(taps)))))
                 divisor *= boxes.scale_of(len(taps)) * len(taps)
             else:
                 packed.append((ordered.symmetry_of(taps) if problem.rules.exact else 0, 1, taps))
@@ -87,13 +87,14 @@ def _parts(problem: Problem, rows: int, vectors: int) -> Iterator[tuple[int, Par
         index = problem.axes.index(roles[role][0]) if taps > 1 else 0
         along_x, halo = role == 2, 0 if role == 2 else spans.x.taps - 1
         shape = (1, 1, taps) if along_x else (1, taps, 1)
-        part = Part(weigh, sums, 1 if box else taps, role == 0, shape, halo)
-        if box and along_x:
+        part = Part(weigh, sums, taps, role == 0, shape, halo)
+        shared = box and taps >= boxes.LEAST_TAPS
+        if shared and along_x:
             levels = boxes.levels_of(taps)[0]
-            part = part._replace(writer=boxes.along_rows, group=levels, spare=levels)
-        elif box:
-            part = part._replace(writer=boxes.down_columns, group=boxes.group_of(taps))
-        elif problem.rules.exact:
+            part = part._replace(writer=boxes.along_rows, weights=1, group=levels, spare=levels)
+        elif shared:
+            part = part._replace(writer=boxes.down_columns, weights=1, group=boxes.group_of(taps))
+        elif problem.rules.exact and not box:
             part = part._replace(writer=ordered.weigh_in_order)
         else:
             tile = (1, 1, 1) if along_x else (rows, vectors, min(taps, rows))

@@ -4,6 +4,7 @@ An FFT spreads a NaN, and the rounding error of its largest cells, over the whol
 of the cells' magnitudes tells which outputs that would harm, and those are summed directly.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,8 @@ _PATCH = 4096  # outputs that are summed directly together
 # How many times dimmer than its tile a window may be, by the size of the type of the sums.
 _CONTRAST = {4: 2.0**24, 8: 2.0**8}
 
+_box = functools.lru_cache(maxsize=4)(kernels.box)
+
 
 class Tiling(NamedTuple):
     tile: tuple[int, ...]  # outputs along each axis of the array
@@ -40,7 +43,9 @@ def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
         spans, points = zip(problem.spans, lengths, strict=True), math.prod(lengths)
         tiles = math.prod(-(-span.outputs // (n - span.taps + 1)) for span, n in spans)
         others = math.prod(n for a, n in enumerate(problem.shape) if a not in problem.axes)
-        each = points * (8 + 3 * max(0, math.log2(points / _POINTS)) + math.log2(points) / 2) * 1e-9
+        each = (
+            points * (14 + 3 * max(0, math.log2(points / _POINTS)) + math.log2(points) / 2) * 1e-9
+        )
         return (tiles * others * (1 + problem.skips) + 0.5) * each + tiles * 1e-4
 
     lengths = min(itertools.product(*map(_lengths, problem.spans)), key=seconds)
@@ -132,7 +137,7 @@ def _empty(plan: Plan, presence: Array) -> Array:
 def _means(plan: Plan, cells: Array) -> Array:
     inner = _inner(plan.problem, cells.shape)
     means = np.empty(inner.out_shape)
-    runner_of(separable.METHOD, inner, plan.machine)(cells, kernels.box(inner.taps, 0), means)
+    runner_of(separable.METHOD, inner, plan.machine)(cells, _box(inner.taps, 0), means)
     return means
 
 

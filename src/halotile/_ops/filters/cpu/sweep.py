@@ -45,10 +45,9 @@ def sweep(k: Kernel, _: None) -> None:
             tail.set(_turned(g, tail + count))
         with k.loop(tile.z.size) as z:
             out = tile.out + z * g.z.out_stride + y * g.y.out_stride
-            band = tile._replace(
-                z=_Range(tile.z.first + z, k.constant(1)), y=_Range(tile.y.first + y, rows), out=out
-            )
-            _drain_ring(k, band, k.scratch.address + z * g.scratch.plane, head.get())
+            plane, band = _Range(tile.z.first + z, k.constant(1)), _Range(tile.y.first + y, rows)
+            ring = k.scratch.address + z * g.scratch.plane
+            _drain_ring(k, tile._replace(z=plane, y=band, out=out), ring, head.get())
         head.set(_turned(g, head + rows))
 
 
@@ -84,10 +83,8 @@ def _locate(k: Kernel) -> _Tile:
 def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -> None:
     """Bring `rows` rows of every plane into the ring, from row `first` of the haloed tile on."""
     g, scratch = k.numbers(Sweep), k.scratch.address
-    ring_lines, pairs = (
-        _table(k) + (g.ring_lines + slot),
-        k.pointer(scratch + g.scratch.loads, int64),
-    )
+    ring_lines = _table(k) + (g.ring_lines + slot)
+    pairs = k.pointer(scratch + g.scratch.loads, int64)
     planes, along_z = tile.z.size + g.z.halo, g.z_stages > 0
     with k.loop(planes) as plane, k.loop(rows) as row:
         z, y = cell_at(k, g.z, tile.z.first + plane), cell_at(k, g.y, tile.y.first + first + row)
@@ -99,43 +96,53 @@ def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -
     k.call_address(g.load, k.call, pairs, planes * rows, tile.x.first, end, tile.c.size)
     with k.loop(g.layers) as layer, k.loop(g.z_stages) as index:
         base = scratch + layer * g.scratch.layer
-        source = (base + g.scratch.block, _table(k) + g.lines)
-        ahead = _ahead(k, tile, tile.y.first + first + 1, index.equals(0))
-        streams = (ahead, g.z.stride, g.c.stride, 0, 0, 0)
-        _run(k, tile, index, source, (base + ring_lines[0], g.scratch.plane), tile.z.size, streams)
+        ahead = _ahead(k, tile, tile.y.first + first + 1)
+        _run(
+            *(k, tile, index, layer),
+            source=(base + g.scratch.block, g.lines),
+            target=(base + ring_lines[0], g.scratch.plane, tile.z.size),
+            reading=(_if_useful(k, index.equals(0), ahead), g.z.stride, g.c.stride),
+        )
 
 
 def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
     """Turn one plane's ring, from `slot` on, into the rows of a tile that is one step tall."""
-    g, scratch, rows, out = k.numbers(Sweep), k.scratch.address, tile.y.size, tile.out
-    end, stores = g.z_stages + g.other_stages, g.store.differs(0)
-    with k.loop(g.layers) as layer:
-        source = k.variable(ring + layer * g.scratch.layer)
-        lines = k.variable(g.ring_lines + slot)
-        with k.loop(g.z_stages, end) as index:
+    g, scratch, rows = k.numbers(Sweep), k.scratch.address, tile.y.size
+    last, stores = g.z_stages + g.other_stages - 1, g.store.differs(0)
+    ahead = _ahead(k, tile, tile.y.first + g.y.halo + rows)
+    due = tile.out + stores.select(0, rows * g.y.out_stride)  # the rows that are written next
+    with k.loop(g.layers) as count:
+        layer = g.layers - 1 - count
+        source, lines = k.variable(ring + layer * g.scratch.layer), k.variable(g.ring_lines + slot)
+        with k.loop(g.z_stages, last + 1) as index:
             inner = scratch + layer * g.scratch.layer + _field(k, index, "target")
-            last = ~stores & index.equals(end - 1)
-            target = (last.select(out, inner), last.select(g.y.out_stride, g.scratch.pitch))
-            ahead = _ahead(k, tile, tile.y.first + g.y.halo + rows, index.equals(0))
-            due = (index.equals(end - 1) & g.prefetch.differs(0)).select(
-                out + stores.select(0, rows * g.y.out_stride), 0
+            final = ~stores & index.equals(last)
+            pitch = final.select(g.y.out_stride, g.scratch.pitch)
+            _run(
+                *(k, tile, index, layer),
+                source=(source, lines),
+                target=(final.select(tile.out, inner), pitch, rows),
+                reading=(_if_useful(k, index.equals(0), ahead), g.y.stride, g.c.stride),
+                writing=(_if_useful(k, index.equals(last), due), g.y.out_stride, g.c.out_stride),
             )
-            streams = (ahead, g.y.stride, g.c.stride, due, g.y.out_stride, g.c.out_stride)
-            _run(k, tile, index, (source, _table(k) + lines), target, rows, streams)
             source.set(inner)
             lines.set(g.lines)
     with k.when(stores):
-        sums = scratch + _field(k, end - 1, "target")
-        k.call_address(g.store, k.call, sums, out, rows, tile.x.size, tile.c.size)
+        sums = scratch + _field(k, last, "target")
+        k.call_address(g.store, k.call, sums, tile.out, rows, tile.x.size, tile.c.size)
 
 
-def _ahead(k: Kernel, tile: _Tile, row: Value, wanted: Value) -> Value:
-    """Where a row of the tile's farthest planes begins, ghost cells aside; or 0."""
+def _ahead(k: Kernel, tile: _Tile, row: Value) -> Value:
+    """Where a row of the tile's farthest planes begins, ghost cells aside."""
     g = k.numbers(Sweep)
     positions = ((g.z, tile.z.first + g.z.halo), (g.y, row), (g.x, tile.x.first))
     offset: Int = sum((position - axis.before) * axis.stride for axis, position in positions)
-    useful: Value = g.prefetch > 0
-    return (wanted & useful).select(tile.cells + offset, 0)
+    return tile.cells + offset
+
+
+def _if_useful(k: Kernel, condition: Value, address: Value) -> Value:
+    useful: Value = k.numbers(Sweep).prefetch > 0
+    return (condition & useful).select(address, 0)
 
 
 def _stage(k: Kernel, index: Value) -> Pointer:
@@ -151,30 +158,33 @@ def _run(
     k: Kernel,
     tile: _Tile,
     index: Value,
-    source: tuple[Value, Pointer],
-    target: tuple[Value, Int],
-    rows: Value,
-    streams: tuple[Int, ...],
+    layer: Value,
+    *,
+    source: tuple[Value, Value],  # an address, and the table of its rows
+    target: tuple[Value, Value, Value],  # an address, a pitch and a number of rows
+    reading: tuple[Int, ...],
+    writing: tuple[Int, ...] = (0, 0, 0),
 ) -> None:
     g, weights = k.numbers(Sweep), k.arrays(uint8, uint8, int64, uint8)[3]
+    left, top = g.x.before - tile.x.first, g.y.before - tile.y.first
     words = {
         "stage": _stage(k, index).address,
         "weights": weights.address + _field(k, index, "weights"),
         "source": source[0],
-        "lines": source[1].address,
+        "lines": (_table(k) + source[1]).address,
         "plane": g.scratch.plane,
-        "target": target[0],
-        "pitch": target[1],
-        "rows": rows,
+        **dict(zip(("target", "pitch", "rows"), target, strict=True)),
         "width": (tile.x.size + _field(k, index, "halo")) * tile.c.size,
         "channels": tile.c.size,
         "spare": k.scratch.address + g.scratch.spare,
-        "top": g.y.before - tile.y.first,
-        "bottom": g.y.before + g.y.size - tile.y.first,
-        "left": (g.x.before - tile.x.first).max(0) * tile.c.size,
-        "right": (g.x.before + g.x.size - tile.x.first).min(tile.x.size + g.x.halo) * tile.c.size,
+        "layer": layer,
+        "top": top,
+        "bottom": top + g.y.size,
+        "left": left.max(0) * tile.c.size,
+        "right": (left + g.x.size).min(tile.x.size + g.x.halo) * tile.c.size,
     }
-    record = k.stack(int64, len(words) + len(streams))
-    for i, word in enumerate([*(words[name] for name in Pass._fields[:-2]), *streams]):
+    ordered = [*(words[name] for name in Pass._fields[: len(words)]), *reading, *writing]
+    record = k.stack(int64, len(ordered))
+    for i, word in enumerate(ordered):
         record[i] = word
     k.call_address(_field(k, index, "routine"), record)
