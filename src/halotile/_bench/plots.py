@@ -66,12 +66,13 @@ def _points(report: dict[str, Any]) -> list[_Point]:
     headline, points = suite.load(report["suite"]).comparisons[0], []
     for row in report["cases"]:
         times = {name: r["seconds"] for name, r in row["results"].items() if "seconds" in r}
-        if headline.entrant in times:
+        if ours := times.get(headline.entrant):
             peers = [name for name in headline.against if name in times]
             peer = min(peers, key=times.__getitem__, default="")
             work = row["name"], row["flops"], row["bytes"]
+            ratio = times[peer] / ours if peer else 1
             counts = set(headline.tags) <= set(row["tags"])
-            points.append(_Point(*work, times[headline.entrant], peer, row["ratio"] or 1, counts))
+            points.append(_Point(*work, ours, peer, ratio, counts))
     return points
 
 

@@ -151,7 +151,7 @@ def _shape(text: str, name: str) -> tuple[int, ...]:
     shape = value if isinstance(value, tuple) else (value,)
     if not all(type(size) is int and size >= 0 for size in shape):
         raise ValueError(f"{name} must be whole numbers joined by x, such as 64x48, not {text!r}")
-    if re.fullmatch(r"\d{1,3}(,000)+", text):
+    if re.search(r"\d,0\d\d", text):
         raise ValueError(f"{name} is {text!r}, in which a comma parts two axes: leave it out")
     if math.prod(size or 1 for size in shape) > sys.maxsize // 8:
         raise ValueError(f"{name} is {text}, which is more cells than an array can have")

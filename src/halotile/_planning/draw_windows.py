@@ -1,7 +1,7 @@
 """Two pictures of a sliding window: the array cut into tiles, and one tile close up."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,7 @@ def tile(axes: Axes, windows: Windows, title: str = "The first tile") -> dict[st
         ys, xs = cores[0] if block.shared == "core" else reaches[0]
         outline = _outline(style.INK, 1.6)
         samples["shared memory"] = style.box(axes, down.edges(ys), across.edges(xs), **outline)
-        samples |= _threads(axes, block, (down, across), reaches[0], cores[0])
+        samples |= _threads(axes, block, boxes[0], down, across)
     note = f"{_sizes(windows, map(len, reaches[0]))} cells give {_sizes(windows, boxes[0])} outputs"
     if len(boxes) > 1:
         note = f"{boxes[0][0]:,} × {boxes[0][1]:,} + {boxes[1][1]:,} outputs"
@@ -137,24 +137,21 @@ def _first_tile(windows: Windows) -> list[tuple[int, int]]:
 
 
 def _threads(
-    axes: Axes,
-    block: Block,
-    rulers: Sequence[_Ruler],
-    reach: Sequence[range],
-    core: Sequence[range],
+    axes: Axes, block: Block, tile: tuple[int, int], down: _Ruler, across: _Ruler
 ) -> dict[str, Artist]:
-    """A dot on the first cell of each."""
-    under = zip(reach if block.on == "input" else core, block.threads, rulers, strict=True)
-    rows, columns = ([c for c in cells[:n] if c in ruler.cells] for cells, n, ruler in under)
-    size = (110 / max(ruler.length for ruler in rulers)) ** 2
+    """A dot for each. Those beyond the size of the output tile have nothing to compute."""
+    rows, columns = block.threads
+    found: dict[bool, list[tuple[int, int]]] = {True: [], False: []}
+    for (i, y), (j, x) in itertools.product(enumerate(rows), enumerate(columns)):
+        if y in down.cells and x in across.cells:
+            found[i < tile[0] and j < tile[1]].append((y, x))
+    size = min((110 / max(down.length, across.length)) ** 2, 24)
+    look: dict[str, Any] = {"s": size, "edgecolors": style.INK, "linewidths": 0.5, "zorder": 3}
     samples: dict[str, Artist] = {}
     for name, sums, face in (("thread", True, style.INK), ("thread that only loads", False, "w")):
-        cells = itertools.product(rows, columns)
-        if found := [cell for cell in cells if (cell[0] in core[0] and cell[1] in core[1]) == sums]:
-            ys, xs = np.array(found).T + 0.5
-            look: dict[str, Any] = {"facecolors": face, "edgecolors": style.INK, "linewidths": 0.5}
-            samples[name] = axes.scatter(rulers[1](xs), rulers[0](ys), min(size, 24), **look)
-            samples[name].set_zorder(3)
+        if found[sums]:
+            ys, xs = np.array(found[sums]).T + 0.5
+            samples[name] = axes.scatter(across(xs), down(ys), facecolors=face, **look)
     return samples
 
 

@@ -57,17 +57,22 @@ def _on_gpu(plan: Plan) -> View:
     later = [{fact.key: fact.value for fact in each} for each in each_pass[1:]]
     axes, tiles = passes[0].axes.tiled, passes[0].tiles
     named = zip("xyz", (axis.span for axis in axes), tiles.output_tile, strict=False)
-    lines, threads = [_line(*each) for each in named][::-1], tiles.block[::-1]
+    lines = [_line(*each) for each in named]
+    threads = [_threads(tiles, axis, line) for axis, line in enumerate(lines)][::-1]
+    lines.reverse()
     (y, rows), (x, columns) = (
-        (lines[n], threads[n]) if n is not None else (_NO_AXIS, 1) for n in _plane(lines)
+        (lines[n], threads[n]) if n is not None else (_NO_AXIS, range(1)) for n in _plane(lines)
     )
-    block = Block(
-        (rows, columns),
-        on="input" if tiles.idle_share else "core",
-        shared="input" if tiles.shared_tile == tiles.input_tile else "core",
-    )
+    block = Block((rows, columns), "input" if tiles.shared_tile == tiles.input_tile else "core")
     note = f"The first of {len(passes)} passes" if later else ""
     return View([*facts, Fact("later_passes", later)], Windows(y, x, 0, block, note))
+
+
+def _threads(tiles: Any, axis: int, line: Line) -> range:
+    if tiles.idle_share:
+        return line.reach(line.tile)
+    # A thread's outputs are a block apart along x, and neighbours along y and z.
+    return range(0, line.tile, tiles.per_thread[axis]) if axis else range(tiles.block[0])
 
 
 def _pass_facts(tiles: Any) -> list[Fact]:

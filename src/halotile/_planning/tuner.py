@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from halotile._core import tuning, tuning_file
-from halotile._core.plan import Algorithm, Operation, Plan
+from halotile._core.plan import Algorithm, Operation, Plan, Unsuitable
 from halotile._planning import calls, facts, measures
 from halotile._planning.calls import Call
 
@@ -62,7 +62,10 @@ def _candidates(operation: Operation, current: Plan, asked: Algorithm) -> list[A
     for method in operation.methods_on(machine).values():
         if not (method.automatic if auto else method.name == asked.name):
             continue
-        for knobs in ({}, *method.variants(problem, machine)):
+        settings: list[Mapping[str, Any]] = [{}]
+        with contextlib.suppress(Unsuitable):
+            settings += method.variants(problem, machine)
+        for knobs in settings:
             with contextlib.suppress(ValueError):  # it cannot take this problem
                 algorithm = Algorithm(method.name, **{**knobs, **asked.knobs})
                 plan = operation.plan(problem, machine, algorithm)

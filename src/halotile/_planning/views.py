@@ -29,16 +29,15 @@ class Line(NamedTuple):
         """Those of `reach` that lie under the outputs themselves. The others are the halo."""
         reach = self.reach(outputs)
         length = min(outputs * self.stride, len(reach))
-        same = self.outputs == -(-self.size // self.stride)
-        start = reach.start + min(self.before if same else self.window // 2, len(reach) - length)
+        start = min(0, reach.stop - length)
         return range(start, start + length)
 
 
 class Block(NamedTuple):
     """How a GPU's block lies on a stencil's tile."""
 
-    threads: tuple[int, int]  # rows and columns
-    on: Literal["core", "input"]
+    # Along y and x: the cell of each thread, which it loads or at which its first output lies.
+    threads: tuple[range, range]
     shared: Literal["core", "input"]
 
 
