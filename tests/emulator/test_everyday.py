@@ -127,6 +127,14 @@ def test_threads_may_exit_before_a_barrier(module, n):
     np.testing.assert_array_equal(x, np.arange(n)[::-1])
 
 
+def test_exiting_threads_may_store_on_their_way_out(module):
+    x = np.arange(64, dtype=np.int32)
+    module.launch("reverse_and_clear", 1, 64, [x, 45])
+    assert x.tolist() == [*range(44, -1, -1), *[0] * 19]
+    module.launch("leave_in_turn", 1, 64, [x])
+    assert x.tolist() == [*range(-44, 1), *[0] * 19]
+
+
 def test_barriers_order_global_memory(module):
     x = np.random.default_rng(0).integers(0, 99, (3, 64), np.int32)
     expected = np.sort(x)

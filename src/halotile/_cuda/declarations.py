@@ -6,8 +6,9 @@ Nothing is preprocessed here, so both sides of an `#if` are seen, and macros are
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
+
+from halotile._core.lazy import lazy
 
 _TOKEN = re.compile(
     r"""
@@ -34,16 +35,16 @@ class Token(NamedTuple):
         return self.start + len(self.text)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Declaration:
     tokens: Sequence[Token]
     scope: tuple[str, ...] = ()  # the namespaces around it
 
-    @cached_property
+    @lazy
     def words(self) -> frozenset[str]:
         return frozenset(token.text for token in self.tokens)
 
-    @cached_property
+    @lazy
     def outline(self) -> list[int]:
         """Which tokens lie outside all brackets. An opening bracket stands for its contents."""
         texts = [token.text for token in self.tokens]
@@ -60,12 +61,12 @@ class Declaration:
             at = after + 1
         return kept
 
-    @cached_property
+    @lazy
     def shape(self) -> list[str]:
         """The texts of the outline."""
         return [self.tokens[at].text for at in self.outline]
 
-    @cached_property
+    @lazy
     def is_function(self) -> bool:
         """Whether it has the form of one. So do `dim3 grid(4);` and the use of a macro."""
         if self.shape[0] in ("typedef", "using", "static_assert"):
@@ -77,7 +78,7 @@ class Declaration:
     def is_class(self) -> bool:
         return not self.is_function and "{" in self.shape and bool(_CLASS_KEYS & {*self.shape})
 
-    @cached_property
+    @lazy
     def names(self) -> frozenset[str]:
         """The names that it may introduce."""
         shape = [*self.shape, ";"]
@@ -101,8 +102,9 @@ class Declaration:
         return ()
 
 
-def tokenize(text: str) -> tuple[list[Token], list[Token]]:
-    """The tokens of the code, and the preprocessor's directives, each as one token."""
+def tokenize(text: str) -> tuple[list[Token], list[Token], list[Token]]:
+    """The tokens of the code, the directives as one token each, and code that was passed over."""
+    passed_over: list[Token] = []
     code: list[Token] = []
     directives: list[Token] = []
     depth = 0
@@ -119,10 +121,12 @@ def tokenize(text: str) -> tuple[list[Token], list[Token]]:
                 conditions[-1] = (conditions[-1][0], depth != conditions[-1][0])
             elif conditions and word == "endif":
                 conditions.pop()
-        elif not match["comment"] and not any(skipped for _, skipped in conditions):
+        elif any(skipped for _, skipped in conditions):
+            passed_over += [token] * (not match["comment"])
+        elif not match["comment"]:
             depth += (token.text in _OPENERS) - (token.text in _CLOSERS)
             code.append(token)
-    return code, directives
+    return code, directives, passed_over
 
 
 def closing(texts: Sequence[str], at: int) -> int | None:

@@ -60,7 +60,7 @@ def compile_cuda(
     if not isinstance(arch, str) or not re.fullmatch(r"sm_\d{2,3}[af]?", arch):
         raise ValueError(f"arch must be a name such as 'sm_80', not {arch!r}")
     flags = [f"-arch={arch}", "-lineinfo", "--ptxas-options=-v"]
-    flags += [_define(macro, value) for macro, value in (defines or {}).items()]
+    flags += [f"-D{macro}={macro_text(macro, value)}" for macro, value in (defines or {}).items()]
     flags += options
     files = dict(headers or {})
     key = [_FORMAT, version(), json.dumps([name, source, files, flags, list(expressions)])]
@@ -84,15 +84,16 @@ def version() -> str:
         ) from None
 
 
-def _define(macro: str, value: object) -> str:
+def macro_text(macro: str, value: object) -> str:
+    """What a macro of `defines` expands to. None gives 1, as a bare -D does."""
     if not isinstance(macro, str) or not re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?", macro):
         raise ValueError(f"defines must be keyed by macro names, not {macro!r}")
     if value is None:
-        return f"-D{macro}"
+        return "1"
     text = str(int(value) if isinstance(value, bool) else value)
     if re.search(r"[\0\r\n]", text):
         raise ValueError(f"the value of the macro {macro} must be one line, not {text!r}")
-    return f"-D{macro}={text}"
+    return text
 
 
 def _build(

@@ -13,9 +13,10 @@ _TYPES = {
     **{f"int{bits}_t": f"signed {name}" for bits, name in _INTEGERS.items()},
     **{f"uint{bits}_t": f"unsigned {name}" for bits, name in _INTEGERS.items()},
     **{f"u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
-    # These are `long` wherever `size_t` is, as in the headers that NVRTC has.
-    **dict.fromkeys(("int64_t", "intptr_t", "ssize_t", "intmax_t"), "ptrdiff_t"),
-    **dict.fromkeys(("uint64_t", "uintptr_t", "uintmax_t"), "size_t"),
+    # As in the headers that NVRTC has, which may declare them again.
+    **dict.fromkeys(("intptr_t", "intmax_t"), "signed long long"),
+    **dict.fromkeys(("uintptr_t", "uintmax_t"), "unsigned long long"),
+    "ssize_t": "ptrdiff_t",
 }
 _FLOAT_LIMITS = ("MAX", "MIN", "EPSILON", "TRUE_MIN", "MANT_DIG", "DIG", "MAX_EXP", "MIN_EXP")
 _MACROS = {

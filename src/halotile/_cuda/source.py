@@ -4,11 +4,11 @@ Local headers are found and read, host includes are dropped, and every declarati
 does not need is blanked. Nothing moves, so line numbers hold.
 """
 
+import bisect
 import codecs
 import itertools
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,14 +16,13 @@ from pathlib import Path
 from halotile._cuda import nvrtc
 from halotile._cuda.declarations import Declaration, Token, split, split_list, tokenize
 from halotile._cuda.prelude import prelude
+from halotile._cuda.pruning import host_members, needed
 
 MAX_BYTES = 16 << 20  # of one file, CUDA or PTX
 PRELUDE = "halotile-prelude.h"
 
+_ATTEMPTS = 4
 _DEVICE_MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
-_HOST_NAMESPACES = frozenset(
-    {"chrono", "chrono_literals", "literals", "thrust", "cv", "torch", "at"}
-)
 _TYPE_ENDINGS = ("int", "char", "short", "long", "float", "double", "const", "__restrict__")
 _INCLUDE = re.compile(r'#\s*include\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
 _DEFINE = re.compile(r"#\s*define\s+(\w+)(.*)", re.DOTALL)
@@ -48,6 +47,7 @@ class Source:
     texts: dict[str, str] = field(default_factory=dict)  # as written, by name
     includes: dict[str, list[tuple[Token, str]]] = field(default_factory=dict)  # and replacements
     declarations: dict[str, list[Declaration]] = field(default_factory=dict)
+    passed_over: dict[str, list[Token]] = field(default_factory=dict)  # see `tokenize`
     macros: dict[str, list[list[str]]] = field(default_factory=dict)  # each definition's tokens
 
     def compile(
@@ -59,70 +59,68 @@ class Source:
         expressions: Sequence[str] = (),
     ) -> nvrtc.Compiled:
         """Compile the device code, with the arguments of `nvrtc.compile_cuda`."""
-        given = [*expressions, *options, *map(str, (defines or {}).values())]
-        files = self.device_code({word for text in given for word in re.findall(r"\w+", text)})
+        macros = {name: nvrtc.macro_text(name, value) for name, value in (defines or {}).items()}
+        # The compiler's own header would be broken by a macro such as T, so most come after it.
+        early = {name: text for name, text in macros.items() if re.match(r"_|NDEBUG$", name)}
+        late = "".join(f"#undef {k.split('(')[0]}\n#define {k} {v}\n\n" for k, v in macros.items())
+        wanted = set(re.findall(r"\w+", " ".join([*expressions, *macros.values()])))
         # What is left without a mark is constexpr, or a constant: kernels may use those.
         flags = [f"--pre-include={PRELUDE}", "--device-as-default-execution-space", *options]
-        return nvrtc.compile_cuda(
-            files.pop(self.name),
-            arch=arch,
-            name=self.name,
-            headers=files,
-            defines=defines,
-            options=flags,
-            expressions=expressions,
-        )
+        dropped: list[Declaration] = []
+        errors: list[nvrtc.CompileError] = []
+        while True:
+            files = self.device_code(wanted, dropped)
+            files[PRELUDE] += late
+            has_int128 = any("int128" in text for text in files.values())
+            try:
+                return nvrtc.compile_cuda(
+                    files.pop(self.name),
+                    arch=arch,
+                    name=self.name,
+                    headers=files,
+                    defines=early,
+                    options=flags + ["--device-int128"] * has_int128,
+                    expressions=expressions,
+                )
+            except nvrtc.CompileError as error:
+                # Host code is kept by mistake when a kernel has a variable of the same name.
+                errors.append(error)
+                suspects = [each for each in self._unmarked_at(str(error)) if each not in dropped]
+                if not suspects or len(errors) == _ATTEMPTS:
+                    raise errors[0] from None
+                dropped += suspects
 
-    def device_code(self, wanted: Set[str] = frozenset()) -> dict[str, str]:
+    def device_code(self, wanted: Set[str], dropped: Sequence[Declaration]) -> dict[str, str]:
         """Each file with only what device code and the names `wanted` need, and the prelude."""
         marks = self._spellings(_DEVICE_MARKS)
-        everything = [each for listed in self.declarations.values() for each in listed]
-        host_parts = {id(each): list(_host_members(each, marks)) for each in everything}
-        declaring = defaultdict(list)
-        for each in everything:
-            if _may_serve_kernels(each):
-                for name in each.names:
-                    declaring[name].append(each)
-
-        kept: set[int] = set()
-        used: set[str] = set()
-        qualified: dict[str, set[str]] = defaultdict(set)
-
-        def use(words: Sequence[str]) -> None:
-            for scope, colons, name in zip(words, words[1:], words[2:], strict=False):
-                if colons == "::":
-                    qualified[scope].add(name)
-            for word in set(words) - used:
-                used.add(word)
-                pending.extend(declaring[word])
-                for definition in self.macros.get(word, ()):
-                    use(definition)
-
-        pending = [
-            each for each in everything if each.words & marks or _opens_device_namespace(each)
-        ]
-        use(sorted(wanted))
-        while pending:
-            if id(each := pending.pop()) not in kept:
-                kept.add(id(each))
-                dropped = {token for part in host_parts[id(each)] for token in part.tokens}
-                use([token.text for token in each.tokens if token not in dropped])
-
+        listed = itertools.chain(*self.declarations.values())
+        needs = needed([each for each in listed if each not in dropped], self.macros, marks, wanted)
         files = {}
         for name, text in self.texts.items():
             edits = list(self.includes[name])
             for each in self.declarations[name]:
-                removed = host_parts[id(each)] if id(each) in kept else [each]
+                removed = host_members(each, marks) if each in needs.declarations else [each]
                 edits += [(token, "") for part in removed for token in part.tokens]
+            starts = [each.tokens[0].start for each in self.declarations[name]]
+            for token in self.passed_over[name]:  # it shares the fate of its first alternative
+                before = bisect.bisect(starts, token.start)
+                if before and self.declarations[name][before - 1] not in needs.declarations:
+                    edits.append((token, ""))
             files[name] = _edited(text, edits)
-        own = {
-            name
-            for each in everything
-            if id(each) in kept and "enum" not in each.shape  # its names include its base type
-            for name in each.names & {*each.shape}
-        }
-        files[PRELUDE] = prelude(used - own, qualified["std"], qualified["cub"])
+        files[PRELUDE] = prelude(needs.undeclared, needs.qualified["std"], needs.qualified["cub"])
         return files
+
+    def _unmarked_at(self, log: str) -> Iterator[Declaration]:
+        """The declarations that hold errors and are not marked as device code."""
+        marks = self._spellings(_DEVICE_MARKS)
+        for name, text in self.texts.items():
+            starts = [0, *(match.end() for match in re.finditer("\n", text)), len(text)]
+            for line in map(int, re.findall(rf"{re.escape(name)}\((\d+)\): error", log)):
+                start, end = starts[min(line, len(starts)) - 1], starts[min(line, len(starts) - 1)]
+                for each in self.declarations[name]:
+                    is_there = each.tokens[0].start < end and each.tokens[-1].end > start
+                    if is_there and not each.words & marks:
+                        yield each
 
     def parameters(self, kernel: str) -> list[list[tuple[str, str]]]:
         """For each declaration of a kernel, the type and the name of each parameter."""
@@ -173,12 +171,12 @@ def load(
 
     def add(name: str, text: str, beside: list[Path]) -> None:
         source.texts[name] = text = normalized(text, name)
-        code, directives = tokenize(text)
+        code, directives, source.passed_over[name] = tokenize(text)
         source.declarations[name] = list(split(code))
         source.includes[name] = []
         for directive in directives:
             if match := _DEFINE.match(directive.text):
-                body, _ = tokenize(match[2].replace("#", " ").replace("\\\n", " "))
+                body, _, _ = tokenize(match[2].replace("#", " ").replace("\\\n", " "))
                 source.macros.setdefault(match[1], []).append([token.text for token in body])
             elif match := _INCLUDE.match(directive.text):
                 replacement = include(match[1] or match[2], bool(match[1]), beside)
@@ -190,8 +188,9 @@ def load(
         paths = [folder / header.replace("\\", "/") for folder in [*beside * is_quoted, *folders]]
         path = next((each.resolve() for each in paths if each.is_file()), None)
         if path is None or (path.parent / "crt" / "host_defines.h").exists():  # a toolkit's own
-            # The compiler reports a missing one, unless an #if leaves it out.
-            return f'#include "{header}"' if is_quoted and not _SYSTEM.fullmatch(header) else ""
+            if not is_quoted or _SYSTEM.fullmatch(header):
+                return ""
+            return f'#error cannot find "{header}": give its folder with -I or include_dirs //'
         if path not in names:
             is_taken = path.name in source.texts
             names[path] = f"{path.stem}-{len(names)}{path.suffix}" if is_taken else path.name
@@ -202,18 +201,21 @@ def load(
     return source
 
 
-def split_options(options: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The compiler's options, and apart from them the folders that `-I` names.
+def split_options(options: Sequence[str]) -> tuple[list[str], list[str], dict[str, str]]:
+    """The compiler's options, and apart from them the folders of `-I` and the macros of `-D`.
 
-    The compiler must not read those itself, or a changed header would not change the cache's key.
+    The compiler must not read headers itself, or a changed one would not change the cache's key.
     """
-    kept, folders, rest = [], [], iter(options)
+    kept, folders, macros, rest = [], [], {}, iter(options)
     for option in rest:
         if match := re.fullmatch(r"(?:-I|--include-path)[= ]?(.*)", option):
             folders.append(match[1] or next(rest, ""))
-        else:
+        elif match := re.fullmatch(r"(?:-D|--define-macro)[= ]?(.*)", option):
+            name, equals, value = (match[1] or next(rest, "")).partition("=")
+            macros[name] = value if equals else "1"
+        elif not re.fullmatch(r"-O[0-3]", option):  # nvcc's, for host code
             kept.append(option)
-    return kept, folders
+    return kept, folders, macros
 
 
 def read_text(path: Path) -> str:
@@ -240,35 +242,6 @@ def normalized(text: str, name: str) -> str:
         raise ValueError(f"{name} is not a text file: it holds a NUL character")
     text = re.sub("\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     return re.sub("[\ufeff\u200b\x1a]", "", text)
-
-
-def _may_serve_kernels(declaration: Declaration) -> bool:
-    """Whether device code may use a declaration that has no mark: a type or a constant."""
-    shape = set(declaration.shape)
-    if declaration.is_function:
-        return bool(shape & {"constexpr", "consteval"})
-    kinds = {"const", "constexpr", "typedef", "using", "struct", "class", "union", "enum"}
-    return bool(shape & (kinds | {"namespace", "concept"}))
-
-
-def _opens_device_namespace(declaration: Declaration) -> bool:
-    """Whether it is a `using namespace` that device code may rely on."""
-    is_using = declaration.shape[:2] == ["using", "namespace"]
-    return is_using and not declaration.words & _HOST_NAMESPACES
-
-
-def _host_members(declaration: Declaration, marks: Set[str]) -> Iterator[Declaration]:
-    """The methods of a class that only the host can call."""
-    if not declaration.is_class or "enum" in declaration.shape:
-        return
-    for member in split(declaration.inside("{")):
-        if not member.is_function:
-            yield from _host_members(member, marks)
-        elif not (member.words & marks or _may_serve_kernels(member)):
-            is_pointer = [token.text for token in member.inside("(")[:1]] == ["*"]
-            is_macro = member.shape[0].isupper() and member.shape[1:] in (["("], ["(", ";"])
-            if not (is_pointer or is_macro or "=" in member.shape[-3:]):
-                yield member
 
 
 def _edited(text: str, edits: list[tuple[Token, str]]) -> str:

@@ -64,7 +64,7 @@ def typed(names: str, types: Collection[str]) -> Callable[[T], T]:
 
 class Location(NamedTuple):
     space: str
-    base: Reader
+    base: Reader  # gives 32 or 64 bits, as any type
     offset: int
 
 
@@ -214,7 +214,10 @@ class Decoder:
         if space == "param" and not self.in_kernel:
             space = "local"
         is_short = isinstance(base, Register) and base.bits == 32 and space in WINDOWS
-        return Location(space, self.reader(base, B32 if is_short else U64), offset)
+        read = self.reader(base, B32 if is_short else U64)
+        if isinstance(base, Register):  # not a view, so that memory recognises the array next time
+            return Location(space, lambda group: group.registers[base.index], offset)
+        return Location(space, read, offset)
 
     def _named(self, name: Name) -> Reader:
         owner = name.meaning

@@ -10,7 +10,7 @@ import numpy as np
 
 from halotile._core.arguments import integer
 from halotile._cuda.nvrtc import HEADERS_FOLDER, Resources
-from halotile.emulator import _flow, _limits
+from halotile.emulator import _bypass, _flow, _limits
 from halotile.emulator._arguments import bind
 from halotile.emulator._faults import Fault, KernelFault, Line
 from halotile.emulator._lanes import Geometry
@@ -22,13 +22,13 @@ from halotile.emulator._scheduler import Budget, Scheduler
 from halotile.emulator._signatures import Signature
 from halotile.emulator._state import Batch
 from halotile.emulator._storage import Storage
-from halotile.emulator._syntax import Function, Instruction, Unit
+from halotile.emulator._syntax import Function, Instruction, Position, Unit
 
 _BATCH_LANES = 1 << 15  # enough to hide the cost of a NumPy call, few enough to stay in cache
 # Threads that retry a compare-and-swap succeed one at a time, so their work grows as lanes squared.
-_CONTENDED_LANES = 1 << 11
+_CONTENDED_LANES = 1 << 10
 _BATCH_BYTES = 16 << 20  # of shared memory and stacks
-_WORK = 2_400_000  # the default limit for one warp, in `Decoder.cost`: a few seconds
+_WORK = 3_000_000  # the default limit for one warp, in `Decoder.cost`: a few seconds
 _LANES_PER_COST = 2048  # an instruction takes twice as long on this many lanes as on a few
 
 
@@ -48,6 +48,7 @@ class Kernel:
         self._texts = {name: text.split("\n") for name, text in texts.items()}
         self._routines: dict[Function, _flow.Routine] = {}
         self._lines: dict[Instruction, Line] = {}
+        self._bypasses: dict[tuple[_flow.Block, _flow.Block], Instruction | None] = {}
         code = [each for called in self._layout.functions for each in called.body or ()]
         is_contended = any(".cas." in each.opcode for each in code)
         self._lanes = _CONTENDED_LANES if is_contended else _BATCH_LANES
@@ -60,6 +61,25 @@ class Kernel:
     def function_at(self, address: int) -> Function | None:
         function = self._layout.unit.functions.get(self._layout.storage.function_at(address) or "")
         return function if function and function.body and not function.is_kernel else None
+
+    def work_after(self, barrier: _flow.Block, block: _flow.Block) -> Instruction | None:
+        if (barrier, block) not in self._bypasses:
+            self._bypasses[barrier, block] = _bypass.work_after(barrier, block, self._text_up_to)
+        return self._bypasses[barrier, block]
+
+    def _text_up_to(self, positions: Sequence[Position]) -> str:
+        """The kernel's source, from its first line to the last of some places in it."""
+        first = next((i.position for i in self._layout.kernel.body or () if i.position), None)
+        lines = []
+        for position in filter(None, [first, *positions]):
+            while position.inlined_at:
+                position = position.inlined_at
+            lines.append(position.line)
+        text = self._texts.get(self._file(position), [])
+        return "\n".join(text[min(lines) - 1 : max(lines)])
+
+    def _file(self, position: Position) -> str:
+        return re.split(r"[\\/]", self._layout.unit.files.get(position.file, ""))[-1]
 
     def launch(
         self, grid: Any, block: Any, args: Sequence[Any], shared_bytes: int, max_steps: int | None
@@ -144,7 +164,7 @@ class Kernel:
                 position = position.inlined_at
             file, number = "PTX", instruction.line
             if position and position.file in files:
-                file, number = re.split(r"[\\/]", files[position.file])[-1], position.line
+                file, number = self._file(position), position.line
             text = "".join(self._texts.get(file, [])[number - 1 : number]).strip()
             self._lines[instruction] = Line(file, number, text)
         return self._lines[instruction]

@@ -6,11 +6,11 @@ that what all blocks share is computed once.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.lazy import lazy
 from halotile.emulator._limits import WARP, Dim3, round_up
 
 FULL_MASK = 0xFFFFFFFF
@@ -23,32 +23,32 @@ class Geometry:
     first_block: int
     blocks: int
 
-    @cached_property
+    @lazy
     def width(self) -> int:
         return round_up(self.block.size, WARP)
 
-    @cached_property
+    @lazy
     def shape(self) -> tuple[int, int]:
         return self.blocks, self.width
 
-    @cached_property
+    @lazy
     def size(self) -> int:
         return self.blocks * self.width
 
-    @cached_property
+    @lazy
     def first_thread(self) -> int:
         """The number, across the launch, of this batch's first lane."""
         return self.first_block * self.width
 
-    @cached_property
+    @lazy
     def columns(self) -> Array:
         return np.arange(self.width, dtype=np.uint32)[None]
 
-    @cached_property
+    @lazy
     def lane_ids(self) -> Array:
         return self.columns % np.uint32(WARP)
 
-    @cached_property
+    @lazy
     def everyone(self) -> "Lanes":
         return Lanes(self, self.columns < self.block.size)
 
@@ -101,32 +101,32 @@ class Lanes:
     def __sub__(self, other: "Lanes") -> "Lanes":
         return Lanes(self.geometry, self.mask & ~other.mask)
 
-    @cached_property
+    @lazy
     def index(self) -> Array:
         """The members' numbers within the batch."""
         return np.flatnonzero(self.geometry.spread(self.mask))
 
-    @cached_property
+    @lazy
     def threads(self) -> Array:
         """The members' numbers across the launch."""
         return self.index + self.geometry.first_thread
 
-    @cached_property
+    @lazy
     def rows(self) -> Array:
         return self.index // self.geometry.width
 
-    @cached_property
+    @lazy
     def per_block(self) -> Array:
         """How many members each block has, as a column."""
         counts: Array = self.mask.sum(axis=1, keepdims=True)
         return counts
 
-    @cached_property
+    @lazy
     def bits(self) -> Array:
         """For each lane, which lanes of its warp are members."""
         return self.geometry.from_warps(ballot(self.mask))
 
-    @cached_property
+    @lazy
     def warps(self) -> int:
         """How many warps have a member."""
         return int(np.count_nonzero(ballot(self.mask))) * (self.geometry.blocks // len(self.mask))

@@ -33,12 +33,18 @@ class Site:
     needed: tuple[bool, ...] = (True,)  # which elements of a vector are ever used
 
 
+def addresses(register: Array, is_offset: bool) -> Array:
+    """A register as signed addresses. Those in shared or local memory have 32 bits."""
+    signed = register.view(np.int64 if register.itemsize == 8 else np.int32)
+    return signed.astype(np.int32, copy=False) if is_offset else signed
+
+
 class _Pattern:
     """The addresses in a register. Unrolled code uses them many times, with different offsets."""
 
     def __init__(self, lanes: Lanes, register: Array, is_offset: bool) -> None:
         self.lanes, self.register = lanes, register  # held, so that their ids stay theirs
-        self.all = register.astype(np.int32) if is_offset else register.view(np.int64)
+        self.all = addresses(register, is_offset)
         self.active = lanes.pick(self.all)
         distinct = self.all if lanes.is_all or register.size == 1 else self.active
         self.low, self.high = int(distinct.min()), int(distinct.max())
@@ -104,8 +110,11 @@ class Memory:
         self.clock.start(geometry)
         self._patterns: dict[tuple[int, int, bool], _Pattern] = {}
         stride = round_up(shared[-1].end if shared else 0, 128)
-        self.add(SHARED, Region("shared", np.zeros(geometry.blocks * stride, np.uint8), shared))
-        self.regions[SHARED].stride = stride
+        data = np.zeros(geometry.blocks * stride, np.uint8)
+        region = self.add(SHARED, Region("shared", data, shared))
+        region.stride = stride
+        if region.shadow and shared and shared[0].start == 0:  # the part that the system keeps
+            region.shadow.assume_written(stride, shared[0].end)
         self.add(LOCAL, Region("local", np.zeros(0, np.uint8), []))
         self._stack_top = 0
 

@@ -96,10 +96,10 @@ class Module:
             raise TypeError(f"options must be a list of strings, not {options!r}")
         if not isinstance(defines, Mapping | None):
             raise TypeError(f"defines must be a dict from macros to values, not {defines!r}")
-        options, folders = sources.split_options(options)
+        options, folders, macros = sources.split_options(options)
         source = sources.load(text, name, [*([folder] if folder else []), *include_dirs, *folders])
         build = functools.partial(
-            source.compile, arch=arch, defines=dict(defines or {}), options=options
+            source.compile, arch=arch, defines={**macros, **(defines or {})}, options=options
         )
         return cls(build, source)
 
@@ -184,7 +184,9 @@ class Module:
         if len(exact or found) == 1:
             return self._programs[0], (exact or found)[0]
         if found:
-            spelled = (f"{e.name} for {demangle(e.name)}" for e in exact or found)
+            symbols = (each.name for each in exact or found)
+            spelled = (f"{s} ({', '.join(demangle(s).parameters or ())})" for s in symbols)
+            spelled = spelled if exact else (source_name(each.name) for each in found)
             raise ValueError(f"several kernels are named {name!r}; use one of {', '.join(spelled)}")
         template = re.fullmatch(r"([\w:]+)\s*<[\w\s:,<>()*+\-/.]*>", name.strip())
         if template and self._source:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 
 from halotile.emulator._lexer import END, Tokens
 from halotile.emulator._limits import MAX_NESTING, MAX_VARIABLE
@@ -32,6 +33,14 @@ _CLOSERS = {"{": "}", "(": ")"}
 @functools.lru_cache(maxsize=16)
 def parse(text: str) -> Unit:
     return _Parser(text).unit()
+
+
+def _unescaped(text: str) -> str:
+    """Compilers write the bytes of a path that are not ASCII in octal."""
+    data = text.encode(errors="replace")
+    return re.sub(rb"\\([23][0-7]{2})", lambda m: bytes([int(m[1], 8)]), data).decode(
+        errors="replace"
+    )
 
 
 class _Parser:
@@ -75,7 +84,7 @@ class _Parser:
             self.locate()
         elif tokens.accept(".file"):
             number, name = tokens.integer(), tokens.take()
-            self.result.files[number] = name.strip('"')
+            self.result.files[number] = _unescaped(name.strip('"'))
             while tokens.accept(","):
                 tokens.integer()
         elif tokens.accept(".section"):
@@ -96,8 +105,10 @@ class _Parser:
             else:
                 tokens.name()
                 self.offset()
-        if place[1]:  # line 0 marks code that the compiler moved: it stays with the last line
+        if place[1]:
             self.position = self.positions[place] = Position(place[0], place[1], caller)
+        elif self.position:
+            self.position = self.position._replace(is_merged=True)
 
     def define_function(self) -> None:
         tokens, outer = self.tokens, self.scope

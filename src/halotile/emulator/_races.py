@@ -94,6 +94,11 @@ class Shadow:
         self._last_write = max(self._last_write, stamp)
         return stamp
 
+    def assume_written(self, stride: int, size: int) -> None:
+        """The first `size` bytes of each block's memory are set before any thread starts."""
+        self._writers = np.zeros(self._size // self._cell, np.int64)
+        self._writers.reshape(-1, stride // self._cell)[:, : size // self._cell] = 1
+
     def land(self, access: Access) -> None:
         """An asynchronous copy has been waited for."""
         assert self._writers is not None

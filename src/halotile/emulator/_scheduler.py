@@ -31,6 +31,7 @@ Place = tuple[int, ...]
 class Linker(Protocol):
     def routine(self, function: Function) -> Routine: ...
     def function_at(self, address: int) -> Function | None: ...
+    def work_after(self, barrier: Block, block: Block) -> Instruction | None: ...
 
 
 class Budget(NamedTuple):
@@ -72,6 +73,8 @@ class Scheduler:
         if not block.code:
             return self._go_round(group)
         self.instruction = block.code[0].instruction
+        if self._waiting:
+            self._refuse_bypass(group)
         self._issued[block] += group.lanes.warps
         self._steps += len(block.code)
         batch.work += block.cost
@@ -91,6 +94,17 @@ class Scheduler:
                 self._enter(skipped, block.next)
         if taken:
             self._end_block(taken)
+
+    def _refuse_bypass(self, group: Group) -> None:
+        for waiting in self._waiting.values():
+            end = waiting.block.end
+            if isinstance(end, Barrier) and not end.threads and waiting.path == group.path == ():
+                store = self._linker.work_after(waiting.block, group.block)
+                if store and (left := waiting.lanes.where(group.lanes.per_block > 0)):
+                    self.instruction = waiting.block.code[-1].instruction
+                    other = group.lanes.first(left.per_block > 0), store
+                    detail = "waits at this barrier, but {other} skips it and goes on ({there})"
+                    raise Fault("barrier", left.first(), detail, other)
 
     def _end_block(self, group: Group) -> None:
         block = group.block

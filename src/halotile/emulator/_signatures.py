@@ -19,7 +19,7 @@ _ELEMENTS = {
     "u2": "unsigned short|unsigned short int|ushort|uint16_t",
     "i4": "int|signed|signed int|int32_t",
     "u4": "unsigned|unsigned int|uint|uint32_t",
-    "i8": "long long|long long int|int64_t|ptrdiff_t",
+    "i8": "long long|longlong|long long int|int64_t|ptrdiff_t",
     "u8": "unsigned long long|unsigned long long int|ulonglong|uint64_t|size_t",
     "f2": "half|__half",
     "f4": "float",
@@ -55,9 +55,10 @@ class Parameter(NamedTuple):
         return None if self.type.count("*") > 1 else element_type(self.type)
 
     @property
-    def vector_element(self) -> np.dtype[Any] | None:
-        """The same for a vector such as float4."""
-        return element_type(re.sub(r"[1-4](?=\W*$)", "", _bare(self.type)))
+    def vector(self) -> tuple[np.dtype[Any] | None, int]:
+        """For a vector such as float4, the type and the number of its elements."""
+        match = re.fullmatch(r"(\w+)([1-4])", _bare(self.type))
+        return (element_type(match[1]), int(match[2])) if match else (None, 1)
 
     def __str__(self) -> str:
         return f"{self.type or f'.{self.variable.type.name}'} {self.name}"

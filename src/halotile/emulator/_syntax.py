@@ -12,6 +12,7 @@ class Position(NamedTuple):
     file: int
     line: int
     inlined_at: "Position | None"
+    is_merged: bool = False  # the compiler made this code from several lines: `line` is a guess
 
 
 @dataclass(eq=False)

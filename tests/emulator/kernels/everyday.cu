@@ -85,6 +85,8 @@ __global__ void transpose(const float* in, float* out, int n) {
     for (int row = threadIdx.y; row < 32; row += 8)
         out[(blockIdx.x * 32 + row) * n + blockIdx.y * 32 + threadIdx.x] = tile[threadIdx.x][row];
 }
+template __global__ void transpose<0>(const float*, float*, int);
+template __global__ void transpose<1>(const float*, float*, int);
 
 __global__ void transpose_directly(const float* in, float* out, int n) {
     int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 8 + threadIdx.y;
@@ -149,6 +151,29 @@ __global__ void reverse(int* x, int n) {
     x[threadIdx.x] = copy[n - 1 - threadIdx.x];
 }
 
+// The compiler merges the two stores, so these surplus threads seem to skip the barrier.
+__global__ void reverse_and_clear(int* x, int n) {
+    __shared__ int copy[128];
+    int t = threadIdx.x;
+    if (t < n) {
+        copy[t] = x[t];
+        __syncthreads();
+        x[t] = copy[n - 1 - t];
+    } else {
+        x[t] = 0;
+    }
+}
+
+__global__ void leave_in_turn(int* x) {
+    for (int round = 0;; ++round) {
+        if (round == x[threadIdx.x]) {
+            x[threadIdx.x] = -round;
+            return;
+        }
+        __syncthreads();
+    }
+}
+
 __global__ void sort_in_place(int* x) {
     x += blockIdx.x * blockDim.x;
     for (int size = 2; size <= blockDim.x; size *= 2)
@@ -211,6 +236,10 @@ __global__ void shared_stride(T* y, int stride) {
     __syncthreads();
     y[threadIdx.x] = cells[threadIdx.x * stride];
 }
+template __global__ void shared_stride<char>(char*, int);
+template __global__ void shared_stride<float>(float*, int);
+template __global__ void shared_stride<double>(double*, int);
+template __global__ void shared_stride<float4>(float4*, int);
 
 __global__ void uneven_work(const int* rounds, int* y) {
     int value = 1;

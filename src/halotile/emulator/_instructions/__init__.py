@@ -10,6 +10,7 @@ from halotile.emulator._instructions import (  # noqa: F401
     floating,
     integer,
     matrix,
+    mbarrier,
     memory,
     warp,
 )

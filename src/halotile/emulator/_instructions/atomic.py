@@ -30,7 +30,7 @@ _SERIAL: dict[str, Callable[..., int]] = {
 }
 
 
-def _one_by_one(function: Callable[..., int], cells: Array, index: Array, *values: Array) -> Array:
+def one_by_one(function: Callable[..., int], cells: Array, index: Array, *values: Array) -> Array:
     places = np.unique(index)
     now = dict(zip(places.tolist(), cells[places].tolist(), strict=True))
     found = []
@@ -63,7 +63,7 @@ def _updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Ar
     if t.kind == "f" and name not in ("add", "min", "max"):
         op.unknown()
     if name in _SERIAL:
-        return lambda *arguments: _one_by_one(_SERIAL[name], *arguments)
+        return lambda *arguments: one_by_one(_SERIAL[name], *arguments)
     fold = _FOLDS[name]
     if t.name in HALVES:
         form = rounding.format_of(t)
@@ -96,6 +96,7 @@ def atomic(op: Decoder, t: Type) -> Step:
     # A lock is often released with no fence before it. That is taken as meant.
     releases = order in ("release", "acq_rel") or name in ("exch", "cas")
     op.cost = 3 * memory.COST
+    lane_cost = 1 if t.name in HALVES else 0.125 if name in _SERIAL else 0  # for Python's loops
 
     def apply(items: Array, index: Array, *operands: Array) -> Array:
         elements = (index[:, None] * count + np.arange(count)).reshape(-1)
@@ -106,6 +107,7 @@ def atomic(op: Decoder, t: Type) -> Step:
         lanes, space = group.lanes, group.batch.memory
         operands = [memory.joined(lanes, [read(group) for read in each]) for each in sources]
         operands = [each.view(f"V{site.size}") for each in operands]
+        group.batch.work += int(lane_cost * lanes.count)
         if releases:
             space.clock.release()
         found = space.update(site, lanes, base(group), offset, operands, apply, name != "exch")

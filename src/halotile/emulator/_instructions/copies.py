@@ -9,6 +9,8 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, instruction
 from halotile.emulator._faults import Fault
+from halotile.emulator._instructions.convert import space
+from halotile.emulator._instructions.mbarrier import ONE, ZERO, advance
 from halotile.emulator._instructions.memory import COST, skip_hints
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._memory import Site
@@ -21,6 +23,8 @@ from halotile.emulator._types import PRED, U32
 def asynchronous(op: Decoder) -> Step:
     op.require("async")
     op.cost = COST
+    if op.option("bulk"):
+        return _bulk_copy(op)
     if op.option("commit_group"):
         return _commit
     if op.option("wait_all"):
@@ -28,8 +32,48 @@ def asynchronous(op: Decoder) -> Step:
     if op.option("wait_group"):
         pending = op.constant(1 << 16)
         return lambda group: land(group.batch, group.lanes, group.batch.committed - pending)
+    if op.option("mbarrier"):
+        return _arrive_when_done(op)
     op.require("ca", "cg")
     return _copy(op)
+
+
+def _arrive_when_done(op: Decoder) -> Step:
+    """The copies land at once. Other threads must still wait at the barrier to see them."""
+    op.require("arrive")
+    op.require("b64")
+    counts, tell = op.option("noinc"), advance(op, space(op))
+
+    def step(group: Group) -> None:
+        land(group.batch, group.lanes, group.batch.committed + 1)
+        if counts:
+            tell(group, ONE, ZERO)
+
+    return step
+
+
+def _bulk_copy(op: Decoder) -> Step:
+    """One thread copies a whole range, which lands at once, and tells a barrier of its bytes."""
+    op.require("shared::cta", "shared::cluster")
+    op.require("global")
+    op.require("mbarrier::complete_tx::bytes")
+    target, source, size = op.location("shared"), op.location("global"), op.source(U32)
+    tell = advance(op, "shared")
+    skip_hints(op)
+    reading, writing = Site(op.instruction, "global", 16), Site(op.instruction, "shared", 16)
+
+    def step(group: Group) -> None:
+        memory, sizes, at = group.batch.memory, size(group), 0
+        if strays := group.lanes.where(sizes % 16 != 0):
+            raise Fault("misaligned", strays.first(), "copies a size that is not a multiple of 16")
+        while lanes := group.lanes.where(sizes > at):
+            values = memory.load(reading, lanes, source.base(group), source.offset + at)
+            memory.store(writing, lanes, target.base(group), target.offset + at, values)
+            at += 16
+        group.batch.work += at
+        tell(group, ZERO, -sizes)
+
+    return step
 
 
 def _commit(group: Group) -> None:
@@ -99,7 +143,7 @@ def _copy(op: Decoder) -> Step:
                     batch,
                     reading,
                     partial,
-                    address + np.uint64(source.offset % 2**64),
+                    address.view(np.int64) + source.offset,
                     lengths,
                     rows,
                 )

@@ -6,8 +6,19 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile.emulator._decoder import CARRY, Decoder, typed
+from halotile.emulator._instructions.rounding import pack, unpack
 from halotile.emulator._state import Group, Step
-from halotile.emulator._types import INTEGERS, PRED, S32, SIGNED, U32, Type, doubled, unsigned
+from halotile.emulator._types import (
+    INTEGERS,
+    PRED,
+    S32,
+    SIGNED,
+    TYPES,
+    U32,
+    Type,
+    doubled,
+    unsigned,
+)
 
 WORDS = ("s32", "u32")
 
@@ -145,3 +156,31 @@ def dot_product(op: Decoder, b_type: Type) -> Step:
         return sum((x * y for x, y in pairs), c)
 
     return op.compute(function, U32, a_type, b_type, U32)
+
+
+@typed("add min max", ("u16x2", "s16x2"))
+def pairs(op: Decoder, t: Type) -> Step:
+    function = {"add": np.add, "min": np.minimum, "max": np.maximum}[op.name]
+    half = TYPES[t.name[:3]].dtype
+    least = 0 if op.option("relu") else np.iinfo(half).min
+    op.cost = 10
+
+    def single(a: Array, b: Array) -> Array:
+        return np.asarray(np.maximum(function(a.view(half), b.view(half)), least))
+
+    return op.compute(lambda a, b: pack([*map(single, unpack(a), unpack(b))]), t, t, t)
+
+
+@typed("vabsdiff2 vabsdiff4", ["u32"])
+def packed_differences(op: Decoder, t: Type) -> Step:
+    op.require("u32")
+    op.require("u32")
+    count, adds = int(op.name[-1]), op.option("add")
+    op.cost = 16
+
+    def function(a: Array, b: Array, c: Array) -> Array:
+        parts = zip(unpack(a, count), unpack(b, count), strict=True)
+        differences = [np.maximum(x, y) - np.minimum(x, y) for x, y in parts]
+        return sum(differences, c) if adds else pack(differences)
+
+    return op.compute(function, t, t, t, t)

@@ -23,7 +23,7 @@ from halotile.emulator._instructions.integer import saturated
 from halotile.emulator._instructions.memory import COST
 from halotile.emulator._lanes import Geometry, Lanes
 from halotile.emulator._limits import WARP
-from halotile.emulator._memory import Site
+from halotile.emulator._memory import Site, addresses
 from halotile.emulator._state import Batch, Collective, Reader, Writer, uniform
 from halotile.emulator._types import B32, B64, TYPES, U32, Type
 
@@ -181,9 +181,7 @@ def _transfer(op: Decoder, role: str, fragment: Fragment) -> Collective:
         batch: Batch, lanes: Lanes, members: Array, start: Array, step: Array, *values: Array
     ) -> list[Array]:
         geometry, step = batch.geometry, step.astype(np.int64) * element.size
-        start = (start.astype(np.int32) if where in WINDOWS else start.view(np.int64)) + np.int64(
-            offset
-        )
+        start = addresses(start, where in WINDOWS) + np.int64(offset)
         _check_alignment(lanes, start, step, min(32, line_bytes))
         warps = slice(None) if lanes.is_all else lanes.index[::WARP] // WARP
         if values:

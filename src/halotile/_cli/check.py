@@ -1,0 +1,189 @@
+"""`halotile check`: run one kernel of a .cu or .ptx file on the emulator."""
+
+import argparse
+import contextlib
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from halotile import emulator
+from halotile._cli.check_values import HELP, argument, variable
+from halotile.emulator._faults import Line
+from halotile.emulator._report import COUNTERS, Counters, Report
+from halotile.emulator._traffic import SECTOR
+
+_LINES_SHOWN = 8
+_EXAMPLE = (
+    "  halotile check saxpy.cu --kernel saxpy --grid 4 --block 256 --args 2.0 x.npy 1000 1000"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = (
+        f"{HELP}\nexample, for saxpy(float a, const float* x, float* y, int n):\n{_EXAMPLE}\n\n"
+        "The exit status is 0 for a clean run, 1 for a fault and 2 if the kernel could not run."
+    )
+    # Before Python 3.14, argparse takes -1e-3 and -inf for options.
+    parser._negative_number_matcher = re.compile(r"-\.?\d|-inf")
+    add = parser.add_argument
+    add("file", type=Path, help="a .cu or .ptx file")
+    add("-k", "--kernel", help="its name, such as 'tile<16>'; needed if the file has several")
+    add("--grid", type=_sizes, default=(1,), help="blocks: 8, or 8,4 or 8x4x2 (default: 1)")
+    add("--block", type=_sizes, required=True, help="threads in a block, in the same form")
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("-a", "--args", nargs="+", action="extend", default=[], help="one for each parameter")
+    add("--shared-bytes", type=int, default=0, metavar="N", help="dynamic shared memory")
+    add("--set", **many, metavar="NAME=ARG", help="fill a __constant__ or __device__ variable")
+    add("-I", **many, dest="folders", metavar="DIR", help="a folder to look for headers in")
+    add("-D", **many, dest="macros", metavar="NAME[=VALUE]", help="define a macro")
+    add("--arch", default="sm_80", help="the GPU to compile for (default: sm_80)")
+    add("--max-steps", type=int, metavar="N", help="let long loops run this many instructions")
+    add("--save", type=Path, metavar="FILE.npz", help="write the arrays as the kernel left them")
+
+
+def run(args: argparse.Namespace) -> int:
+    macros = (each.partition("=") for each in args.macros)
+    defines = {name: value if equals else None for name, equals, value in macros}
+    module = emulator.Module.from_file(args.file, args.arch, args.folders, defines)
+    name = args.kernel or _only_kernel(module, args.file)
+    signature = module._kernel(name).signature
+    if len(args.args) != len(signature.parameters):
+        count = len(signature.parameters)
+        raise ValueError(f"{signature} takes {count} arguments, but --args gives {len(args.args)}")
+    random = np.random.default_rng(0)
+    values = [argument(*pair, random) for pair in zip(args.args, signature.parameters, strict=True)]
+    for setting in args.set:
+        key, _, text = setting.partition("=")
+        try:
+            module[key] = variable(text, key, module[key], random)
+        except KeyError as error:
+            raise ValueError(error.args[0]) from None
+
+    printed = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed) if args.json else contextlib.nullcontext():
+            limits = args.shared_bytes, args.max_steps
+            report = module.launch(name, args.grid, args.block, values, *limits)
+    except emulator.KernelFault as fault:
+        where = {key: getattr(fault, key) for key in ("kind", "file", "line", "block", "thread")}
+        whole = {"kernel": signature.name, "fault": where | {"message": str(fault)}}
+        message = str(fault).replace("max_steps", "--max-steps")
+        message = message.replace("shared_bytes", "--shared-bytes")
+        print(
+            json.dumps(whole | {"output": printed.getvalue()}, indent=2) if args.json else message
+        )
+        return 1
+    if args.save:
+        pairs = zip(signature.parameters, values, strict=True)
+        arrays: dict[str, Any] = {
+            p.name: v for p, v in pairs if isinstance(v, np.ndarray) and v.ndim
+        }
+        np.savez(args.save, **{f"{k}_" if k == "file" else k: v for k, v in arrays.items()})
+    if args.json:
+        print(json.dumps(_as_data(report) | {"output": printed.getvalue()}, indent=2))
+    else:
+        _show(report)
+    return 0
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    words = re.split(r"\s*[,x× ]\s*", text.strip("()[], "))
+    if not all(word.isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 256, 16,16 or 8x8x4")
+    return tuple(map(int, words))
+
+
+def _only_kernel(module: emulator.Module, file: Path) -> str:
+    names = module._kernel_names()
+    if not names:
+        raise ValueError(f"{file} has no kernel")
+    if len(names) > 1 or names[0].endswith("<...>"):
+        raise ValueError(f"choose a kernel of {file} with --kernel: {', '.join(names)}")
+    return names[0]
+
+
+def _wasted_sectors(counters: Counters) -> int:
+    """Those beyond the fewest that could hold the bytes of each request, on average."""
+    directions = (
+        (counters.global_load_requests, counters.global_load_sectors, counters.global_load_bytes),
+        (
+            counters.global_store_requests,
+            counters.global_store_sectors,
+            counters.global_store_bytes,
+        ),
+    )
+    return sum(
+        sectors - max(requests, -(-size // SECTOR)) for requests, sectors, size in directions
+    )
+
+
+def _by_waste(report: Report) -> list[tuple[Line, Counters]]:
+    return sorted(report.lines.items(), key=lambda item: -_waste(item[1]))
+
+
+def _waste(counters: Counters) -> int:
+    return _wasted_sectors(counters) + counters.shared_bank_conflicts
+
+
+def _as_data(report: Report) -> dict[str, Any]:
+    def numbers(counters: Counters) -> dict[str, int]:
+        counted = {name: getattr(counters, name) for name in COUNTERS}
+        return counted | {"wasted_sectors": _wasted_sectors(counters)}
+
+    facts = ("kernel", "grid", "block", "shared_bytes", "registers", "spill_bytes")
+    lines = [
+        {"file": line.file, "line": line.number, "text": line.text, **numbers(counters)}
+        for line, counters in _by_waste(report)
+    ]
+    launch = {name: getattr(report, name) for name in facts}
+    return {**launch, "fault": None, **numbers(report), "lines": lines}
+
+
+def _traffic(requests: int, sectors: int, size: int) -> str:
+    if not requests:
+        return "none"
+    share = size / (SECTOR * sectors)
+    return (
+        f"{requests:,} requests, {sectors / requests:.1f} sectors each, {share:.0%} of bytes used"
+    )
+
+
+def _show(r: Report) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    conflicts = r.shared_bank_conflicts
+    totals = {
+        "instructions": f"{r.instructions:,}",
+        "global loads": _traffic(
+            r.global_load_requests, r.global_load_sectors, r.global_load_bytes
+        ),
+        "global stores": _traffic(
+            r.global_store_requests, r.global_store_sectors, r.global_store_bytes
+        ),
+        "shared memory": f"{r.shared_requests:,} requests, {conflicts:,} bank conflicts",
+        "atomics": f"{r.atomic_requests:,} requests",
+    }
+    if r.registers is not None:
+        totals["registers"] = f"{r.registers}, with {r.spill_bytes} bytes spilled"
+    print(f"{r.kernel}: no fault in grid {r.grid} of block {r.block}")
+    for label, text in totals.items():
+        print(f"  {label:<14} {text}")
+    worst = [item for item in _by_waste(r)[:_LINES_SHOWN] if _waste(item[1])]
+    if not worst:
+        return print("No line wastes a sector or has a bank conflict.")
+    table = Table(box=None, pad_edge=False)
+    for heading in ("line", "wasted\nsectors", "bank\nconflicts"):
+        table.add_column(heading, justify="left" if heading == "line" else "right", no_wrap=True)
+    table.add_column("source", overflow="fold")
+    for line, each in worst:
+        table.add_row(
+            str(line), f"{_wasted_sectors(each):,}", f"{each.shared_bank_conflicts:,}", line.text
+        )
+    print()
+    console.print(table)
