@@ -43,17 +43,16 @@ def down_columns(k: Kernel, sums: Element, address: Value) -> None:
         rows = io.stage.group.min(io.now.rows - first)
         for start, vectors in io.strips((4, 1)):
             upper, lower = io.zeros(vectors), io.zeros(vectors)
-            with k.loop(taps) as count:
-                row = taps - 1 - count
-                io.add(upper, io.source(first + row) + start, scale)
-                with k.when(row < rows):
-                    io.finish(first + row, start, upper)
+            io.write(io.target(first) + start, lower)
             with k.loop(first + 1, first + rows) as row:
                 io.add(lower, io.source(row + taps - 1) + start, scale)
-                place = io.target(row) + start
-                io.write(
-                    place, [a + b for a, b in zip(io.read(place, vectors), lower, strict=True)]
-                )
+                io.write(io.target(row) + start, lower)
+            with k.loop(taps) as count:
+                row = first + taps - 1 - count
+                io.add(upper, io.source(row) + start, scale)
+                with k.when(row < first + rows):
+                    halves = zip(upper, io.read(io.target(row) + start, vectors), strict=True)
+                    io.finish(row, start, [k.variable(a + b) for a, b in halves])
 
 
 def along_rows(k: Kernel, sums: Element, address: Value) -> None:

@@ -27,7 +27,7 @@ def schedule(
     require_dense(problem.taps)
     rows, vectors = costs.register_tile(cpu.target, not problem.rules.exact, rows, vectors)
     part = part_of(problem, rows, vectors)
-    step = rows * (1 + part.shape[1] // 64 + (part.shape[1] == 1))
+    step = rows * (1 + min(part.shape[1] // 64, 3) + (part.shape[1] == 1))
     knobs = {"rows": rows, "vectors": vectors, "width": width}
     return costs.schedule_of(problem, cpu, [part], step, knobs)
 
@@ -36,9 +36,9 @@ def build(plan: Plan) -> Program:
     problem: Problem = plan.problem
     part = part_of(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"])
 
-    def pack(weights: Weights) -> Packed:
+    def pack(weights: Weights) -> list[Packed]:
         taps, divisor = taps_of(plan, weights)
-        return Packed([(0, 1, taps.ravel())], divisor)
+        return [Packed(taps.ravel(), divisor)]
 
     return Program(plan, [part], pack)
 
@@ -50,7 +50,7 @@ def taps_of(plan: Plan, weights: Weights) -> tuple[Array, float]:
     z, y, x, _ = (span.taps for span in layout.spans_of(problem, roles))
     if problem.form == "box":
         scale = boxes.scale_of(z * y * x)
-        return np.full((z, x, y), scale), scale * z * y * x
+        return np.full((z, x, y), scale), 1 if problem.skips else scale * z * y * x
     order = [problem.axes.index(a) for a in (*roles.z, *roles.x, *roles.y) if a in problem.axes]
     order += [index for index in range(len(problem.axes)) if index not in order]
     return weights.dense.transpose(order).reshape(z, x, y), 1.0
@@ -69,7 +69,8 @@ def part_of(problem: Problem, rows: int, vectors: int) -> Part:
     shape, rules = (z.taps, y.taps, x.taps), problem.rules
     tile = (rows, vectors, min(y.taps, rows)) if y.taps > 1 else (1, 1, 1)
     spec = Taps(problem.sums, *tile, True, not rules.exact, rules.skip_zeros)
-    return Part(weigh, spec, math.prod(shape), shape=shape)
+    divides = problem.form == "box" and not problem.skips
+    return Part(weigh, spec, math.prod(shape), shape=shape, divides=divides)
 
 
 METHOD = Method("direct", "cpu", schedule, build, costs.register_tiles)

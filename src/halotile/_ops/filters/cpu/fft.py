@@ -51,10 +51,10 @@ def build(plan: Plan) -> Runner:
         return functools.partial(spectral.run, plan)
     part = _part(problem, plan.machine, length)
 
-    def pack(weights: Weights) -> Packed:
+    def pack(weights: Weights) -> list[Packed]:
         taps, divisor = direct.taps_of(plan, weights)
-        values = columns.values_for(taps[0], length, problem)
-        return Packed([(0, 1, np.concatenate([taps.ravel(), values]))], divisor)
+        values = columns.values_for(taps[0] / divisor, length, problem)
+        return [Packed(np.concatenate([taps.ravel(), values]), divisor)]
 
     return Program(plan, [part], pack)
 
@@ -62,9 +62,10 @@ def build(plan: Plan) -> Runner:
 def _part(problem: Problem, cpu: Cpu, length: int) -> Part:
     plain = direct.part_of(problem, *costs.register_tile(cpu.target, True, None, None))
     count = plain.weights + columns.count_for(plain.shape[2], length)
-    return Part(
-        *(columns.weigh_by_fft, columns.Columns(problem.sums, problem.skips), count),
-        shape=plain.shape,
+    return plain._replace(
+        writer=columns.weigh_by_fft,
+        spec=columns.Columns(problem.sums, problem.skips),
+        weights=count,
         group=length,
         spare=2 * length,
         fallback=(plain.writer, plain.spec),

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 SHORT_ROW = 12  # elements: a row with fewer leaves most lanes idle
 _LONG_ROW = 256  # elements: so many channels make a row of their own
+_LEAST_ROW = 128
 _DEEP_BYTES = 3 << 20
 _TASKS_PER_THREAD = 12  # so that a thread waits for at most a twelfth of its share at the end
 _TASK_SECONDS = (4e-6, 0.01)  # enough to repay a task's setup, and little enough for Ctrl-C
@@ -112,18 +113,27 @@ def share_out(
     bands = min(wanted / tasks, max(extents.y / (4 * spans.y.taps), 2 * cpu.threads / tasks))
     bands = max(bands, seconds / longest / tasks, 1)
     rows = min(extents.y, -(-extents.y // (math.ceil(bands) * step)) * step)
+    extents = _narrowed(spans, extents._replace(y=min(step, rows)), seconds / cells, seconds)
     extents = extents._replace(y=rows)
-    # A single step that takes long is cut across too, alike for any number of threads: which
-    # columns share a tile decides which of them an FFT leaves to the direct pass.
-    step_seconds = seconds * math.prod(extents._replace(y=min(step, rows))) / cells
-    fair = max(min(seconds / _TASKS_PER_THREAD, longest), 10 * shortest)
-    if (parts := int(step_seconds / fair)) > 1:
-        least = max(extents.x // parts, 128)
-        extents = extents._replace(x=min(extents.x, _evenly(spans.x.outputs, least, 64)))
     tile = [1] * len(problem.shape)
     for axes, extent in zip(roles, extents, strict=True):
         _spread(tile, axes, extent, problem.out_shape)
     return Tiling(tuple(tile), roles, extents, min(step, rows))
+
+
+def _narrowed(spans: Four[Span], step: Four[int], per_cell: float, seconds: float) -> Four[int]:
+    """Cut a single step that would take long across, alike for any number of threads.
+
+    Which columns share a tile decides which of them an FFT leaves to the direct pass.
+    """
+    shortest, longest = _TASK_SECONDS
+    fair = max(min(seconds / _TASKS_PER_THREAD, longest), 10 * shortest)
+    if (parts := int(per_cell * math.prod(step) / fair)) > 1:
+        least = max(step.x // parts, -(-_LEAST_ROW // step.c))
+        unit = 64 // math.gcd(step.c, 64)
+        step = step._replace(x=min(step.x, _evenly(spans.x.outputs, least, unit)))
+    parts = int(per_cell * math.prod(step) / (10 * longest))
+    return step._replace(z=-(-step.z // max(parts, 1)))
 
 
 def _evenly(size: int, most: int, unit: int) -> int:

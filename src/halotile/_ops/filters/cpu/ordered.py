@@ -10,14 +10,13 @@ from typing import NamedTuple
 from halotile._core.elements import Array, Element
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._ops.filters.cpu.passes import ONE_ROW_STRIPS, Rows
-from halotile._ops.filters.cpu.records import STAGE_DIVISOR, SYMMETRY, TAPS
+from halotile._ops.filters.cpu.records import SYMMETRY, TAPS
 from halotile._ops.filters.cpu.rounding import truncated
 
 
 class Settle(NamedTuple):
     sums: Element
     out: Element
-    divide: bool
 
 
 def symmetry_of(taps: Array) -> int:
@@ -59,10 +58,8 @@ def weigh_in_order(k: Kernel, sums: Element, address: Value) -> None:
 def settle(k: Kernel, spec: Settle, address: Value) -> None:
     """Give the last pass's sums, in place, the values that they would have as results."""
     io = Rows(k, spec.sums, address)
-    divisor = io.weights[STAGE_DIVISOR]
     with k.loop(io.now.rows) as row:
         place = io.target(row)
         with k.loop(0, io.now.width, io.lanes) as start:
             value = place.load(start, io.lanes)
-            value = value / divisor if spec.divide else value
             place.store(start, truncated(value, spec.out).to(spec.sums))

@@ -6,7 +6,7 @@ from typing import Any
 from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Element, int64, uint8
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
-from halotile._ops.filters.cpu.records import Pass, Stage
+from halotile._ops.filters.cpu.records import DIVISOR, Pass, Stage
 
 # Eight sums cover four cycles of latency on two pipes, and the narrower strips finish the row.
 ONE_ROW_STRIPS = (8, 4, 2, 1)
@@ -53,8 +53,15 @@ class Rows:
         for v, value in enumerate(values):
             place.store(v * self.lanes, value)
 
-    def finish(self, row: Int, start: Value, values: Sequence[Value]) -> None:
-        """Write outputs, and prefetch as many elements of the rows that come next."""
+    def finish(self, row: Int, start: Value, values: Sequence[Variable]) -> None:
+        """Write outputs, and prefetch as many elements of the rows that come next.
+
+        A box divides here, where the divider works beside the loads of the next strip.
+        """
+        if self.sums.kind == "float":
+            with self.k.when(self.stage.divides > 0):
+                for value in values:
+                    value.set(value / self.weights[DIVISOR])
         self.write(self.target(row) + start, values)
         per_line = max(1, CACHE_LINE // self.k.target.vector_bytes)
         for stream in (self.now.reading, self.now.writing):

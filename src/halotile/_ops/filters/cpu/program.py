@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from halotile._ops.filters.weights import Weights
 
 Runner: TypeAlias = Callable[[Array, Weights, Array], None]
 
+_FALLBACK_FLOPS = 4e11  # a few times what a core does in a second
 _LAYOUTS = 16  # pairs of strides that a runner remembers
 _ROWS_PER_LINE = 16  # to be loaded together if a cache line holds that many rows' cells
 
@@ -37,22 +38,24 @@ class Part(NamedTuple):
     shape: tuple[int, int, int] = (1, 1, 1)  # its taps along planes, rows and columns
     halo: int = 0
     group: int = 0
+    divides: bool = False
     spare: int = 0  # rows of scratch for its own use
     fallback: tuple[Writer, Hashable] | None = None
 
 
 class Packed(NamedTuple):
-    """The values for a program."""
+    """The values for one part."""
 
-    parts: Sequence[tuple[float, float, Array]]  # symmetry, divisor and taps
-    divisor: float = 1.0  # of the finished sums
+    taps: Array
+    divisor: float = 1
+    symmetry: int = 0
 
 
 class Program:
     """The runner of `direct` and `separable`."""
 
     def __init__(
-        self, plan: Plan, parts: Sequence[Part], pack: Callable[[Weights], Packed]
+        self, plan: Plan, parts: Sequence[Part], pack: Callable[[Weights], Iterable[Packed]]
     ) -> None:
         self._plan, self._parts, self._pack = plan, parts, pack
         self._jobs: dict[Hashable, tuple[Job, Array]] = {}
@@ -75,11 +78,10 @@ class Program:
 
     def _values(self, weights: Weights) -> Array:
         problem: Problem = self._plan.problem
-        packed = self._pack(weights)
         fill = (0, 0) if problem.spans[0].boundary == "renormalize" else (weights.cval, 1)
-        pieces = [(*fill, weights.total if problem.skips else packed.divisor)]
-        for symmetry, divisor, taps in packed.parts:
-            pieces += [(symmetry, divisor), taps]  # type: ignore[list-item]
+        pieces: list[Any] = [(*fill, weights.total if problem.skips else 1)]
+        for taps, divisor, symmetry in self._pack(weights):
+            pieces += [(symmetry, divisor), taps]
         with np.errstate(over="ignore"):
             return np.concatenate([np.asarray(piece, problem.sums.name) for piece in pieces])
 
@@ -148,7 +150,7 @@ def _bind(
     for part, target in zip(parts, targets, strict=True):
         places = (routine(part.writer, part.spec), offset * problem.sums.size, target)
         fallback = routine(*part.fallback) if part.fallback else 0
-        stages.append(Stage(*places, *part.shape, part.halo, part.group, fallback))
+        stages.append(Stage(*places, *part.shape, part.halo, part.group, part.divides, fallback))
         offset += TAPS + part.weights
     batch = [
         (size, strides[axis], out_strides[axis])
@@ -171,6 +173,8 @@ def _bind(
     )
     tasks = z.tiles * y.tiles * x.tiles * c.tiles * math.prod(size for size, _, _ in batch)
     kernel, seconds = routine(sweep, None), plan.schedule.seconds
+    if parts[0].fallback:  # if it takes every block, Ctrl-C must still be seen in time
+        seconds = max(seconds, problem.flops / _FALLBACK_FLOPS)
     job = Job(kernel, numbers, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
     return job, np.concatenate(table.pieces)
 
@@ -199,10 +203,9 @@ def _axis(
 
 def _store(problem: Problem, x: Axis, c: Axis, lanes: int) -> rows.Store | None:
     """None if the last pass can write the result as it is."""
-    divide = problem.form == "box"
     dense = c.out_stride == problem.out.size and x.out_stride == c.tile * c.out_stride
     narrowest = (x.outputs - (x.tiles - 1) * x.tile) * c.tile
-    as_it_is = problem.out == problem.sums and not (divide or problem.skips)
+    as_it_is = problem.out == problem.sums and not problem.skips
     if as_it_is and dense and c.tiles == 1 and narrowest >= lanes:
         return None
-    return rows.Store(problem.sums, problem.out, problem.skips, divide, problem.rules.exact)
+    return rows.Store(problem.sums, problem.out, problem.skips, problem.rules.exact)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 # A call's weights begin with these numbers, in the type of the sums.
-FILL, FILL_PRESENT, DIVISOR, STAGES = range(4)
+FILL, FILL_PRESENT, TOTAL, STAGES = range(4)
 # Those of each stage begin with these, and its taps follow.
-SYMMETRY, STAGE_DIVISOR, TAPS = range(3)
+SYMMETRY, DIVISOR, TAPS = range(3)
 
 
 class Axis(NamedTuple):
@@ -67,6 +67,7 @@ class Stage(NamedTuple):
     columns: int
     halo: int  # the columns beyond the outputs that a later stage needs
     group: int  # a box's rows that share partial sums, or its levels along x; an FFT's length
+    divides: int  # whether its sums are divided by its DIVISOR
     fallback: int  # the routine for rows that this one should not take
 
 

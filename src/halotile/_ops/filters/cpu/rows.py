@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from halotile._core.elements import Element, int64, uint8
 from halotile._cpu.language import Kernel, Pointer, Value
 from halotile._ops.filters.boundary import OUTSIDE
-from halotile._ops.filters.cpu.records import DIVISOR, FILL, FILL_PRESENT, Sweep
+from halotile._ops.filters.cpu.records import FILL, FILL_PRESENT, TOTAL, Sweep
 from halotile._ops.filters.cpu.rounding import saturated, truncated
 
 
@@ -24,7 +24,6 @@ class Store(NamedTuple):
     sums: Element
     out: Element
     skips: bool
-    divide: bool
     truncate: bool
 
 
@@ -116,7 +115,7 @@ def store(
 ) -> None:
     """Finish `rows` rows of sums, of `width` columns of `n` channels, and write them to `out`."""
     g = k.numbers(Sweep)
-    divisor, layer, stride = _constants(k, spec.sums)[DIVISOR], g.scratch.layer, g.c.out_stride
+    total, layer, stride = _constants(k, spec.sums)[TOTAL], g.scratch.layer, g.c.out_stride
     run = g.x.out_stride.equals(n * stride).select(width, 1)
     with k.loop(rows) as row, k.loop(0, width, run) as column:
         sums = k.pointer(start + row * g.scratch.pitch, spec.sums) + column * n
@@ -124,9 +123,7 @@ def store(
         for i, lanes in _cover(k, spec.sums, run * n, stride.equals(spec.out.size)):
             value = sums.load(i, lanes)
             if spec.skips:  # in this order a window that lacks nothing is divided by 1
-                value /= sums.plus_bytes(layer).load(i, lanes) / divisor
-            elif spec.divide:
-                value /= divisor
+                value /= sums.plus_bytes(layer).load(i, lanes) / total
             here = cells + i if lanes > 1 else cells.plus_bytes(i * stride)
             here.store(0, (truncated if spec.truncate else saturated)(value, spec.out))
 

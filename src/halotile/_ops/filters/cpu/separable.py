@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from halotile._core.elements import Array
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._ops.filters.cpu import boxes, costs, layout, ordered, staged
@@ -57,22 +56,22 @@ def build(plan: Plan) -> Runner:
     problem: Problem = plan.problem
     parts = list(_parts(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"]))
 
-    def pack(weights: Weights) -> Packed:
-        factors, packed, divisor = list(weights.factors), list[tuple[float, float, Array]](), 1.0
+    def pack(weights: Weights) -> Iterator[Packed]:
+        factors, divisor = list(weights.factors), 1.0
         passed = {index for index, _ in parts}
         lone = math.prod(factor[0] for index, factor in enumerate(factors) if index not in passed)
         factors[parts[-1][0]] = factors[parts[-1][0]] * lone
         for index, part in parts:
             taps = factors[index]
             if part.writer is ordered.settle:
-                packed.append((0, divisor, taps[:0]))
-                divisor = 1.0
+                yield Packed(taps[:0])
+                divisor = 1
             elif problem.form == "box":
-                packed.append((0, 1, np.full(part.weights, boxes.scale_of(len(taps)))))
-                divisor *= boxes.scale_of(len(taps)) * len(taps)
+                scale = boxes.scale_of(len(taps))
+                divisor *= scale * len(taps)
+                yield Packed(np.full(part.weights, scale), divisor)
             else:
-                packed.append((ordered.symmetry_of(taps) if problem.rules.exact else 0, 1, taps))
-        return Packed(packed, divisor)
+                yield Packed(taps, symmetry=ordered.symmetry_of(taps) if problem.rules.exact else 0)
 
     return Program(plan, [part for _, part in parts], pack)
 
@@ -99,9 +98,10 @@ def _parts(problem: Problem, rows: int, vectors: int) -> Iterator[tuple[int, Par
         else:
             tile = (1, 1, 1) if along_x else (rows, vectors, min(taps, rows))
             part = part._replace(spec=Taps(sums, *tile, wide=along_x))
-        yield index, part
-        if settles and role != passes[-1][0]:  # the store settles the last pass
-            spec = ordered.Settle(sums, problem.out, box)
+        last = role == passes[-1][0]
+        yield index, part._replace(divides=box and not problem.skips and (last or settles))
+        if settles and not last:  # the store settles the last pass
+            spec = ordered.Settle(sums, problem.out)
             yield index, Part(ordered.settle, spec, 0, role == 0, halo=halo)
 
 
