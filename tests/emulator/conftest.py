@@ -11,7 +11,9 @@ def kernels():
     """The module for a file of the folder `kernels`, compiled once for each architecture."""
 
     @functools.cache
-    def load(name, arch="sm_80"):
-        return emulator.Module.from_file(Path(__file__).parent / "kernels" / name, arch=arch)
+    def load(name, arch="sm_80", **defines):
+        return emulator.Module.from_file(
+            Path(__file__).parent / "kernels" / name, arch, defines=defines
+        )
 
     return load

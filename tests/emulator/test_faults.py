@@ -48,6 +48,24 @@ def test_a_fault_says_who_did_what(kernels, name, words):
     assert words in str(fault_of(kernels("faulty.cu"), name))
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_120"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("unrolled_past_the_end", "uninitialized"),
+        ("never_needed", "uninitialized"),
+        ("one_cell_for_each_warp", "race"),
+        ("one_thread_sums", "race"),
+        ("copies_padding", "uninitialized"),
+    ],
+)
+def test_loads_that_the_compiler_adds_count_only_if_they_are_used(kernels, name, kind, arch):
+    args = [np.arange(128, dtype=np.int32), 2]
+    kernels("speculated.cu", arch, SLIP=0).launch(name, 1, 64, args)
+    with pytest.raises(emulator.KernelFault, match=f"^{kind}"):
+        kernels("speculated.cu", arch, SLIP=1).launch(name, 1, 64, args)
+
+
 def test_an_endless_loop_stops_without_being_given_a_limit(kernels):
     fault = fault_of(kernels("faulty.cu"), "endless", max_steps=None)
     assert fault.kind == "timeout"

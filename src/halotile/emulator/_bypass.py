@@ -12,7 +12,7 @@ can compile to the same shape, so this is reported only where the source rules t
 import re
 from collections.abc import Callable, Sequence
 
-from halotile.emulator._flow import Block
+from halotile.emulator._blocks import Block
 from halotile.emulator._syntax import Instruction, Position
 
 _EFFECTS = ("st.global", "st.shared", "atom", "red.")
@@ -28,13 +28,8 @@ def work_after(
     store = next((each for each in stores if each.position and not each.position.is_merged), None)
     if store is None or block.rank <= barrier.rank:
         return None
-    seen, pending = {barrier, block}, [barrier]
-    while pending:
-        successors = pending.pop().successors
-        if not successors:
-            return None
-        pending += [each for each in successors if each not in seen]
-        seen.update(successors)
+    if not all(each.successors for each in barrier.reach(avoiding=block)):
+        return None
     ends = barrier.code[-1].instruction.position, store.position
     text = text_between([each for each in ends if each])
     return store if text and not re.search(r"\b(return|exit)\b", text) else None

@@ -14,6 +14,7 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._layout import Layout, Packed
 from halotile.emulator._lexer import invalid
+from halotile.emulator._memory import Site
 from halotile.emulator._regions import LOCAL, SHARED, base_of
 from halotile.emulator._special import SPECIAL
 from halotile.emulator._state import Control, Group, Reader, Step, Writer, uniform
@@ -68,6 +69,13 @@ class Location(NamedTuple):
     offset: int
 
 
+class Load(NamedTuple):
+    site: Site
+    location: Location
+    registers: list[int | None]  # for each element
+    is_fixed: bool  # its address is a variable's name
+
+
 class Decoder:
     def __init__(self, source: Instruction, layout: Layout, frame: Packed, in_kernel: bool) -> None:
         self.instruction, self.layout, self.frame, self.in_kernel = source, layout, frame, in_kernel
@@ -75,6 +83,7 @@ class Decoder:
         self.uses: list[int] = []
         self.defines: list[int] = []
         self.cost = 1  # the time that it takes to emulate, in that of an addition
+        self.load: Load | None = None
         self._taken = 0  # operands
 
     def decode(self) -> Step | Control:

@@ -6,49 +6,21 @@ meet again where a GPU's would, however the compiler laid out the text.
 """
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 import halotile.emulator._instructions  # noqa: F401  (fills the table)
 from halotile._core.elements import Array
+from halotile.emulator._blocks import Block, Decoded
 from halotile.emulator._decoder import CARRY, Decoder
 from halotile.emulator._layout import Layout, Packed, frame_of
-from halotile.emulator._state import Control, Group, Jump, Leave, Reader, Step
-from halotile.emulator._syntax import Function, Instruction, Name
+from halotile.emulator._speculation import defer_checks
+from halotile.emulator._state import Barrier, Call, Collective, Group, Jump, Leave, Reader, Step
+from halotile.emulator._syntax import Address, Function, Instruction, Name
 from halotile.emulator._types import PRED, TYPES
 
 _POLLING = ("atom", "ld.volatile", "ld.relaxed", "ld.acquire", "nanosleep", "mbarrier")
-
-
-class Decoded(NamedTuple):
-    instruction: Instruction
-    action: Step | Control
-    guard: Reader | None
-    uses: list[int]
-    defines: list[int]
-    cost: int
-
-
-@dataclass(eq=False)
-class Block:
-    frame: Packed
-    code: list[Decoded] = field(default_factory=list)
-    # Each step comes with the registers that are dead after it.
-    steps: list[tuple[Step, tuple[int, ...], Instruction]] = field(default_factory=list)
-    end: Control | None = None
-    guard: Reader | None = None  # of the end
-    spent: tuple[int, ...] = ()  # registers that are dead after the end
-    next: "Block | None" = None
-    targets: "list[Block]" = field(default_factory=list)
-    rank: int = 0
-    cost: int = 1
-    polls: bool = False  # it closes a loop that may be waiting for another thread
-
-    @property
-    def successors(self) -> "list[Block]":
-        return [*self.targets, self.next] if self.next else self.targets
 
 
 class Routine(NamedTuple):
@@ -78,7 +50,10 @@ def _decode(instruction: Instruction, layout: Layout, frame: Packed, in_kernel: 
     except NotImplementedError as error:
         action = _refusal(str(error))
     uses = decoder.uses + decoder.defines if guard else decoder.uses  # other lanes keep theirs
-    return Decoded(instruction, action, guard, uses, decoder.defines, decoder.cost)
+    is_pure = callable(action) and not any(isinstance(x, Address) for x in instruction.operands)
+    return Decoded(
+        instruction, action, guard, uses, decoder.defines, decoder.cost, is_pure, decoder.load
+    )
 
 
 def _refusal(what: str) -> Step:
@@ -204,9 +179,14 @@ def _trace_registers(blocks: list[Block]) -> int:
             changed |= live != needs[block]
             needs[block] = live
 
+    at_barriers = 0
+    for block in blocks:
+        if isinstance(block.end, Barrier | Collective | Call):
+            at_barriers |= after[block]
+    checks = defer_checks(blocks, at_barriers)
     for block in blocks:
         live = after[block]
-        for instruction, action, guard, uses, defines, _ in reversed(block.code):
+        for instruction, action, guard, uses, defines, *_ in reversed(block.code):
             dead = tuple(index for index in {*uses, *defines} if not live >> index & 1)
             live = live & ~_mask(defines) | _mask(uses)
             if callable(action):
@@ -214,6 +194,7 @@ def _trace_registers(blocks: list[Block]) -> int:
                 block.steps.append((step, dead, instruction))
             else:
                 block.spent = dead
+            block.steps += [(check, (), load) for check, load in checks.get(instruction, ())]
         block.steps.reverse()
     return needs[blocks[0]]
 

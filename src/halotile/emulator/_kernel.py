@@ -12,6 +12,7 @@ from halotile._core.arguments import integer
 from halotile._cuda.nvrtc import HEADERS_FOLDER, Resources
 from halotile.emulator import _bypass, _flow, _limits
 from halotile.emulator._arguments import bind
+from halotile.emulator._blocks import Block
 from halotile.emulator._faults import Fault, KernelFault, Line
 from halotile.emulator._lanes import Geometry
 from halotile.emulator._layout import Layout, frame_of
@@ -48,7 +49,7 @@ class Kernel:
         self._texts = {name: text.split("\n") for name, text in texts.items()}
         self._routines: dict[Function, _flow.Routine] = {}
         self._lines: dict[Instruction, Line] = {}
-        self._bypasses: dict[tuple[_flow.Block, _flow.Block], Instruction | None] = {}
+        self._bypasses: dict[tuple[Block, Block], Instruction | None] = {}
         code = [each for called in self._layout.functions for each in called.body or ()]
         is_contended = any(".cas." in each.opcode for each in code)
         self._lanes = _CONTENDED_LANES if is_contended else _BATCH_LANES
@@ -62,7 +63,7 @@ class Kernel:
         function = self._layout.unit.functions.get(self._layout.storage.function_at(address) or "")
         return function if function and function.body and not function.is_kernel else None
 
-    def work_after(self, barrier: _flow.Block, block: _flow.Block) -> Instruction | None:
+    def work_after(self, barrier: Block, block: Block) -> Instruction | None:
         if (barrier, block) not in self._bypasses:
             self._bypasses[barrier, block] = _bypass.work_after(barrier, block, self._text_up_to)
         return self._bypasses[barrier, block]
@@ -90,7 +91,7 @@ class Kernel:
         shared_bytes = integer(shared_bytes, "shared_bytes", 0)
         max_steps = None if max_steps is None else integer(max_steps, "max_steps", 1)
         self._check(grid, block, shared_bytes)
-        memory, issued = Memory(layout.storage.region), Counter[_flow.Block]()
+        memory, issued = Memory(layout.storage.region), Counter[Block]()
         entry, shared = self.routine(layout.kernel), layout.shared_extents(shared_bytes)
         width = round_up(block.size, WARP)
         block_bytes = (shared[-1].end if shared else 0) + width * frame_of(layout.kernel).size
@@ -187,7 +188,7 @@ class Kernel:
         grid: Dim3,
         block: Dim3,
         shared_bytes: int,
-        issued: Mapping[_flow.Block, int],
+        issued: Mapping[Block, int],
         traffic: Mapping[Instruction, Counters],
     ) -> Report:
         lines, opcodes = defaultdict[Line, Counters](Counters), Counter[str]()

@@ -56,7 +56,8 @@ class Layout:
         for variable in static:
             start = self._shared[variable] = round_up(end + _GAP, max(variable.align, 128))
             end = start + variable.size
-            self._extents.append(Extent(start, end, f"shared {source_name(variable.name)}"))
+            name = f"shared {source_name(variable.name)}"
+            self._extents.append(Extent(start, end, name, variable.align))
         dynamic = [variable for variable in shared if not variable.size]
         self._dynamic_start = round_up(end + _GAP, 1024) if dynamic else None
         self._shared |= dict.fromkeys(dynamic, self._dynamic_start or 0)

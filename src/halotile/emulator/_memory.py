@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile.emulator import _traffic
 from halotile.emulator._faults import Fault
 from halotile.emulator._lanes import Geometry, Lanes
 from halotile.emulator._limits import MAX_STACK, round_up
 from halotile.emulator._ordering import Clock
+from halotile.emulator._patterns import Pattern
 from halotile.emulator._races import Access, Conflict, Shadow
 from halotile.emulator._regions import LOCAL, REGION_SHIFT, SHARED, Extent, Region, base_of
 from halotile.emulator._report import Counters
@@ -22,7 +22,7 @@ _WINDOWS = {"shared": SHARED, "local": LOCAL}  # their own addresses are offsets
 _PATTERNS = 32  # how many recent address registers are remembered
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Site:
     """What is fixed about one instruction's accesses."""
 
@@ -30,54 +30,10 @@ class Site:
     space: str  # "generic" if the address tells
     size: int  # bytes per lane
     strong: bool = False  # atomic or volatile
+    # The rest are for loads, and are set once the code around them is known.
     needed: tuple[bool, ...] = (True,)  # which elements of a vector are ever used
-
-
-def addresses(register: Array, is_offset: bool) -> Array:
-    """A register as signed addresses. Those in shared or local memory have 32 bits."""
-    signed = register.view(np.int64 if register.itemsize == 8 else np.int32)
-    return signed.astype(np.int32, copy=False) if is_offset else signed
-
-
-class _Pattern:
-    """The addresses in a register. Unrolled code uses them many times, with different offsets."""
-
-    def __init__(self, lanes: Lanes, register: Array, is_offset: bool) -> None:
-        self.lanes, self.register = lanes, register  # held, so that their ids stay theirs
-        self.all = addresses(register, is_offset)
-        self.active = lanes.pick(self.all)
-        distinct = self.all if lanes.is_all or register.size == 1 else self.active
-        self.low, self.high = int(distinct.min()), int(distinct.max())
-        self.differing_bits = int(np.bitwise_or.reduce(distinct ^ self.low, axis=None))
-        self.indices: dict[tuple[int, int], Array] = {}
-        self.costs: dict[tuple[int, int], tuple[int, int]] = {}
-
-    def index(self, region: Region, size: int) -> Array:
-        """Each lane's item, counted from that of the lowest address."""
-        index = self.indices.get((region.stride, size))
-        if index is None:
-            index = np.subtract(self.active, self.low, dtype=np.int64)
-            if region.stride:
-                owners = self.lanes.rows if region.space == "shared" else self.lanes.index
-                index += owners * region.stride
-            index >>= size.bit_length() - 1
-            self.indices[region.stride, size] = index
-        return index
-
-    def cost(self, is_shared: bool, low: int, size: int) -> tuple[int, int]:
-        """Bank conflicts, or sectors and bytes, when the lowest address is at offset `low`."""
-        phase = low % (4 if is_shared else _traffic.SECTOR)
-        cost = self.costs.get((phase, size))
-        if cost is None:
-            offsets = self.all - (self.low - phase)
-            if self.high - self.low < 2**30:
-                offsets = offsets.astype(np.int32, copy=False)  # sorts twice as fast
-            if is_shared:
-                cost = _traffic.bank_conflicts(self.lanes, offsets, size), 0
-            else:
-                cost = _traffic.sectors_and_bytes(self.lanes, offsets, size)
-            self.costs[phase, size] = cost
-        return cost
+    may_pad: tuple[bool, ...] = (False,)  # which are only stored again, as a struct's padding is
+    is_checked: bool = True  # False if that is left to `check_load`
 
 
 class Part(NamedTuple):
@@ -85,7 +41,7 @@ class Part(NamedTuple):
 
     region: Region
     access: Access
-    pattern: _Pattern
+    pattern: Pattern
 
     def describe(self, at: int) -> str:
         offset = int(self.pattern.active[at]) - self.pattern.low + self.access.low
@@ -108,7 +64,7 @@ class Memory:
                 region.shadow.settle()
         self.geometry = geometry
         self.clock.start(geometry)
-        self._patterns: dict[tuple[int, int, bool], _Pattern] = {}
+        self._patterns: dict[tuple[int, int, bool], Pattern] = {}
         stride = round_up(shared[-1].end if shared else 0, 128)
         data = np.zeros(geometry.blocks * stride, np.uint8)
         region = self.add(SHARED, Region("shared", data, shared))
@@ -151,8 +107,15 @@ class Memory:
     def load(self, site: Site, lanes: Lanes, base: Array, offset: int) -> Array:
         """An item of `site.size` bytes for each active lane."""
         parts = self._parts(site, lanes, base, offset, "loads")
-        values = [self._read(site, part) for part in parts]
+        for part in parts if site.is_checked else ():
+            self._check_read(site, part)
+        values = [part.region.items(site.size).take(part.access.items) for part in parts]
         return values[0] if len(parts) == 1 else self._joined(lanes, parts, values)
+
+    def check_load(self, site: Site, lanes: Lanes, base: Array, offset: int) -> None:
+        """Look for a race or for unwritten memory, without reading or counting."""
+        for part in self._parts(site, lanes, base, offset, "loads", counts=False):
+            self._check_read(site, part)
 
     def store(
         self,
@@ -201,7 +164,7 @@ class Memory:
             self.changes += items.take(access.items).tobytes() != before
         return found[0] if len(parts) == 1 else self._joined(lanes, parts, found)
 
-    def _read(self, site: Site, part: Part) -> Array:
+    def _check_read(self, site: Site, part: Part) -> None:
         region, access, _ = part
         if region.shadow:
             try:
@@ -210,10 +173,20 @@ class Memory:
                 doing = f"loads {part.describe(conflict.at)}"
                 raise conflict.fault(access, doing, self.clock) from None
             if unwritten is not None:
-                cells = unwritten.repeat(site.size // unwritten.shape[1], axis=1)
-                needed = np.repeat(site.needed, site.size // len(site.needed))
-                self._require_written(part, np.any(cells & needed, axis=1), "loads")
-        return region.items(site.size).take(access.items)
+                missing = unwritten.repeat(site.size // unwritten.shape[1], axis=1)
+                missing &= np.repeat(site.needed, site.size // len(site.needed))
+                if any(site.may_pad):
+                    missing &= ~self._padding(site, part, region.shadow)
+                self._require_written(part, np.any(missing, axis=1), "loads")
+
+    def _padding(self, site: Site, part: Part, shadow: Shadow) -> Array:
+        """The bytes of a load that may be padding: those after the written start of a member."""
+        access = part.access
+        unit = next((min(e.align, 8) for e in part.region.extents if e.end > access.low), 1)
+        starts = (access.items[:, None] * site.size + np.arange(site.size)) // unit * unit
+        is_written = ~shadow.unwritten(access._replace(items=starts.reshape(-1), size=1))
+        may_pad = np.repeat(site.may_pad, site.size // len(site.may_pad))
+        return np.asarray(is_written.reshape(starts.shape) & may_pad)
 
     def _require_written(self, part: Part, unwritten: Array, verb: str) -> None:
         if unwritten.any():
@@ -242,32 +215,35 @@ class Memory:
             detail = f"stores {part.describe(at)}, where {{other}} stores a different value"
             raise Fault("race", part.access.threads[at], detail, other)
 
-    def _parts(self, site: Site, lanes: Lanes, base: Array, offset: int, verb: str) -> list[Part]:
+    def _parts(
+        self, site: Site, lanes: Lanes, base: Array, offset: int, verb: str, counts: bool = True
+    ) -> list[Part]:
         window = _WINDOWS.get(site.space)
         pattern = self._pattern(lanes, base, window is not None)
         if window:
             parts = [self._part(site, pattern, self.regions[window], pattern.low + offset, verb)]
         else:
             parts = list(self._generic_parts(site, pattern, offset, verb))
-        self._count(site, parts, verb)
+        if counts:
+            self._count(site, parts, verb)
         return parts
 
-    def _pattern(self, lanes: Lanes, base: Array, is_offset: bool) -> _Pattern:
+    def _pattern(self, lanes: Lanes, base: Array, is_offset: bool) -> Pattern:
         key = id(lanes), id(base), is_offset
-        pattern = self._patterns.pop(key, None) or _Pattern(lanes, base, is_offset)
+        pattern = self._patterns.pop(key, None) or Pattern(lanes, base, is_offset)
         self._patterns[key] = pattern
         if len(self._patterns) > _PATTERNS:
             del self._patterns[next(iter(self._patterns))]
         return pattern
 
-    def _generic_parts(self, site: Site, whole: _Pattern, offset: int, verb: str) -> Iterator[Part]:
+    def _generic_parts(self, site: Site, whole: Pattern, offset: int, verb: str) -> Iterator[Part]:
         patterns = [whole]
         if (whole.low + offset) >> REGION_SHIFT != (whole.high + offset) >> REGION_SHIFT:
             numbers = (whole.all + offset) >> REGION_SHIFT
             subsets = (
                 whole.lanes.where(numbers == n) for n in np.unique(whole.lanes.pick(numbers))
             )
-            patterns = [_Pattern(subset, whole.register, False) for subset in subsets if subset]
+            patterns = [Pattern(subset, whole.register, False) for subset in subsets if subset]
         for pattern in patterns:
             address = pattern.low + offset
             region = self.region(address >> REGION_SHIFT)
@@ -279,7 +255,7 @@ class Memory:
                 site, pattern, region, address - base_of(address >> REGION_SHIFT), verb
             )
 
-    def _part(self, site: Site, pattern: _Pattern, region: Region, low: int, verb: str) -> Part:
+    def _part(self, site: Site, pattern: Pattern, region: Region, low: int, verb: str) -> Part:
         size, threads = site.size, pattern.lanes.threads
         high = low + pattern.high - pattern.low + size
         if (pattern.differing_bits | low) & (size - 1) or not region.holds(low, high):
@@ -304,7 +280,7 @@ class Memory:
             pattern, low = mine[0].pattern, mine[0].access.low
             if len(mine) > 1:  # one request may reach into several arrays
                 mask = np.any([self.geometry.spread(p.pattern.lanes.mask) for p in mine], axis=0)
-                pattern = _Pattern(Lanes(self.geometry, mask), pattern.register, False)
+                pattern = Pattern(Lanes(self.geometry, mask), pattern.register, False)
             counters, requests = self.counters[site.instruction], pattern.lanes.warps
             if verb == "updates":
                 counters.atomic_requests += requests

@@ -144,7 +144,8 @@ def demangle(symbol: str) -> Demangled:
 
 
 def source_name(symbol: str) -> str:
-    return demangle(symbol).name
+    whole, _, part = symbol.partition("_$_")  # the compiler may split a small array
+    return f"part {part} of " * bool(part) + demangle(whole).name
 
 
 def answers_to(symbol: str, wanted: str) -> bool:

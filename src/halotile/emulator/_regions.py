@@ -29,6 +29,7 @@ class Extent(NamedTuple):
     start: int
     end: int
     name: str
+    align: int = 1  # of a static shared variable
 
 
 class Region:
@@ -56,11 +57,11 @@ class Region:
 
     def holds(self, low: int, high: int) -> bool:
         """Whether one array holds a whole range of bytes."""
-        return any(start <= low and high <= end for start, end, _ in self.extents)
+        return any(start <= low and high <= end for start, end, _, _ in self.extents)
 
     def outside(self, offsets: Array, size: int) -> Array:
         inside = np.zeros(len(offsets), bool)
-        for start, end, _ in self.extents:
+        for start, end, _, _ in self.extents:
             inside |= (offsets >= start) & (offsets <= end - size)
         return ~inside
 
@@ -70,6 +71,6 @@ class Region:
             return f"{size} bytes of {self.space} memory, of which this kernel has none"
         after = bisect.bisect(self.extents, offset, key=lambda extent: extent.start)
         near = self.extents[max(after - 1, 0) : after + 1]
-        start, end, name = min(near, key=lambda e: max(e.start - offset, offset - e.end + 1))
+        start, end, name, _ = min(near, key=lambda e: max(e.start - offset, offset - e.end + 1))
         amount = f"{size} bytes" if size > 1 else "the byte"
         return f"{amount} at offset {offset - start} of {name} ({end - start} bytes)"

@@ -8,8 +8,9 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile.emulator import _meeting
+from halotile.emulator._blocks import Block
 from halotile.emulator._faults import Fault
-from halotile.emulator._flow import Block, Routine
+from halotile.emulator._flow import Routine
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._limits import MAX_CALL_DEPTH, round_up
 from halotile.emulator._state import (

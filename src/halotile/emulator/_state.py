@@ -12,7 +12,7 @@ from halotile.emulator._memory import Memory, Part
 from halotile.emulator._syntax import Function, Variable
 
 if TYPE_CHECKING:
-    from halotile.emulator._flow import Block
+    from halotile.emulator._blocks import Block
 
 
 def uniform(value: int | float, dtype: np.typing.DTypeLike) -> Array:

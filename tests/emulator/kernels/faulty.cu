@@ -75,6 +75,16 @@ __global__ void after_a_broadcast(int* x) {
     __syncwarp();
     if (T == 63) s = 0;  // race: after_a_broadcast
 }
+__global__ void scratch_used_again(int* x) {
+    __shared__ int s[64];
+    s[T] = x[I];
+    __syncthreads();
+    int first = s[0], sum = 0;
+    for (int i = T; i < 200; i += 64) sum += first / (i + 1);
+    s[T] = sum;  // race: scratch_used_again
+    __syncthreads();
+    x[I] = s[0];
+}
 __global__ void read_long_ago(int* x) {
     __shared__ int s[64];
     s[T] = x[I];

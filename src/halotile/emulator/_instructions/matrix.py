@@ -23,7 +23,8 @@ from halotile.emulator._instructions.integer import saturated
 from halotile.emulator._instructions.memory import COST
 from halotile.emulator._lanes import Geometry, Lanes
 from halotile.emulator._limits import WARP
-from halotile.emulator._memory import Site, addresses
+from halotile.emulator._memory import Site
+from halotile.emulator._patterns import addresses
 from halotile.emulator._state import Batch, Collective, Reader, Writer, uniform
 from halotile.emulator._types import B32, B64, TYPES, U32, Type
 

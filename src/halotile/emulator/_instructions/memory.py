@@ -3,13 +3,13 @@
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile.emulator._decoder import Decoder, instruction, is_read, typed
+from halotile.emulator._decoder import Decoder, Load, instruction, typed
 from halotile.emulator._instructions.convert import space
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._memory import Site
 from halotile.emulator._regions import PARAMETERS
 from halotile.emulator._state import Group, Step, Writer
-from halotile.emulator._syntax import Address, Name, Variable
+from halotile.emulator._syntax import Address, Name, Register, Variable
 from halotile.emulator._types import B64, BYTES, SCALARS, Type
 
 COST = 24
@@ -68,13 +68,17 @@ def load(op: Decoder, t: Type) -> Step:
     targets = [op.writer(each, t, wider=True) for each in items]
     if where == "param" and (step := _parameter_load(op, t, targets)):
         return step
-    where, base, offset = op.location(where)
+    address = op.peek()
+    where, base, offset = location = op.location(where)
     is_strong = bool(op.option("volatile", "relaxed", "acquire"))
     op.option(*SCOPES)
     skip_hints(op)
-    needed = tuple(map(is_read, items))
     strong = is_strong or op.instruction in op.layout.peeks
-    site = Site(op.instruction, where, len(items) * t.size, strong, needed)
+    site = Site(op.instruction, where, len(items) * t.size, strong)
+    if where in ("shared", "global", "generic"):
+        registers = [each.index if isinstance(each, Register) else None for each in items]
+        is_fixed = isinstance(address, Address) and isinstance(address.base, Name)
+        op.load = Load(site, location, registers, is_fixed)
     op.cost = COST
 
     def run(group: Group) -> None:

@@ -37,7 +37,7 @@ class _Thread:
     def read(self, address: int, most: int, least: int = 1) -> bytes:
         number = address >> REGION_SHIFT
         region, offset = self.memory.region(number), address - base_of(number)
-        for start, end, _ in region.extents if region else ():
+        for start, end, _, _ in region.extents if region else ():
             if region and start <= offset <= end - least:
                 owner = self._lane // (
                     self.memory.geometry.width if region.space == "shared" else 1

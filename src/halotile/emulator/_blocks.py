@@ -1,0 +1,49 @@
+"""Decoded instructions, and the straight runs of them that the scheduler executes."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from halotile.emulator._decoder import Load
+from halotile.emulator._layout import Packed
+from halotile.emulator._state import Control, Reader, Step
+from halotile.emulator._syntax import Instruction
+
+
+class Decoded(NamedTuple):
+    instruction: Instruction
+    action: Step | Control
+    guard: Reader | None
+    uses: list[int]
+    defines: list[int]
+    cost: int
+    is_pure: bool  # it reads and writes only registers
+    load: Load | None
+
+
+@dataclass(eq=False)
+class Block:
+    frame: Packed
+    code: list[Decoded] = field(default_factory=list)
+    # Each step comes with the registers that are dead after it.
+    steps: list[tuple[Step, tuple[int, ...], Instruction]] = field(default_factory=list)
+    end: Control | None = None
+    guard: Reader | None = None  # of the end
+    spent: tuple[int, ...] = ()  # registers that are dead after the end
+    next: "Block | None" = None
+    targets: "list[Block]" = field(default_factory=list)
+    rank: int = 0
+    cost: int = 1
+    polls: bool = False  # it closes a loop that may be waiting for another thread
+
+    @property
+    def successors(self) -> "list[Block]":
+        return [*self.targets, self.next] if self.next else self.targets
+
+    def reach(self, avoiding: "Block") -> "set[Block]":
+        """This block, and those that it leads to without passing through another."""
+        found, pending = {self}, [self]
+        while pending:
+            new = set(pending.pop().successors) - found - {avoiding}
+            found |= new
+            pending += new
+        return found

@@ -1,0 +1,55 @@
+"""What is worked out once for a register of addresses."""
+
+import numpy as np
+
+from halotile._core.elements import Array
+from halotile.emulator import _traffic
+from halotile.emulator._lanes import Lanes
+from halotile.emulator._regions import Region
+
+
+def addresses(register: Array, is_offset: bool) -> Array:
+    """A register as signed addresses. Those in shared or local memory have 32 bits."""
+    signed = register.view(np.int64 if register.itemsize == 8 else np.int32)
+    return signed.astype(np.int32, copy=False) if is_offset else signed
+
+
+class Pattern:
+    """The addresses in a register. Unrolled code uses them many times, with different offsets."""
+
+    def __init__(self, lanes: Lanes, register: Array, is_offset: bool) -> None:
+        self.lanes, self.register = lanes, register  # held, so that their ids stay theirs
+        self.all = addresses(register, is_offset)
+        self.active = lanes.pick(self.all)
+        distinct = self.all if lanes.is_all or register.size == 1 else self.active
+        self.low, self.high = int(distinct.min()), int(distinct.max())
+        self.differing_bits = int(np.bitwise_or.reduce(distinct ^ self.low, axis=None))
+        self.indices: dict[tuple[int, int], Array] = {}
+        self.costs: dict[tuple[int, int], tuple[int, int]] = {}
+
+    def index(self, region: Region, size: int) -> Array:
+        """Each lane's item, counted from that of the lowest address."""
+        index = self.indices.get((region.stride, size))
+        if index is None:
+            index = np.subtract(self.active, self.low, dtype=np.int64)
+            if region.stride:
+                owners = self.lanes.rows if region.space == "shared" else self.lanes.index
+                index += owners * region.stride
+            index >>= size.bit_length() - 1
+            self.indices[region.stride, size] = index
+        return index
+
+    def cost(self, is_shared: bool, low: int, size: int) -> tuple[int, int]:
+        """Bank conflicts, or sectors and bytes, when the lowest address is at offset `low`."""
+        phase = low % (4 if is_shared else _traffic.SECTOR)
+        cost = self.costs.get((phase, size))
+        if cost is None:
+            offsets = self.all - (self.low - phase)
+            if self.high - self.low < 2**30:
+                offsets = offsets.astype(np.int32, copy=False)  # sorts twice as fast
+            if is_shared:
+                cost = _traffic.bank_conflicts(self.lanes, offsets, size), 0
+            else:
+                cost = _traffic.sectors_and_bytes(self.lanes, offsets, size)
+            self.costs[phase, size] = cost
+        return cost
