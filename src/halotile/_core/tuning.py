@@ -39,7 +39,8 @@ class Entry(NamedTuple):
         return _key(self.machine, self.operation, self.problem)
 
 
-_known: dict[Path, dict[Key, Entry]] = {}
+# By the setting that names the cache folder, which is far quicker to find than the folder.
+_known: dict[str | None, dict[Key, Entry]] = {}
 
 
 def path() -> Path:
@@ -72,14 +73,14 @@ def name_of(machine: Any) -> str:
 
 
 def _entries() -> dict[Key, Entry]:
-    if (file := path()) not in _known:
+    if (setting := os.environ.get("HALOTILE_CACHE_DIR")) not in _known:
         stored: list[Entry] = []
-        if os.path.exists(file):  # most programs have none, and need not load its reader
+        if os.path.exists(file := path()):  # most programs have none, and need not load its reader
             from halotile._core import tuning_file
 
             stored = tuning_file.read(file)
-        _known.setdefault(file, {entry.key: entry for entry in stored})
-    return _known[file]
+        _known.setdefault(setting, {entry.key: entry for entry in stored})
+    return _known[setting]
 
 
 def _key(machine: str, operation: str, problem: dict[str, Any]) -> Key:

@@ -74,8 +74,8 @@ def _parse(file: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise _Damaged(f"it is not JSON: {error}") from None
     version = document.get("format") if isinstance(document, dict) else None
-    if type(version) is not int or version < 1:
-        raise _Damaged('it has no "format" number')
+    if not isinstance(version, int | float) or not version >= 1:
+        raise _Damaged(f'its "format" must be a number from 1, not {json.dumps(version)[:40]}')
     if version > FORMAT:
         raise _NotForUs(
             f"it has format {version}, from a later release, and this one reads format {FORMAT}; "

@@ -44,7 +44,7 @@ def _direct(plan: Plan) -> View:
     product = Product(
         (p.pixels, depth, p.outputs),
         (pixels, step, channels),
-        ("pixels", "taps × channels", "channels"),
+        ("pixel", "term", "channel"),
         ("windows", "weights", "result"),
         built or _is_pointwise(p),
         _groups(p),
@@ -63,7 +63,7 @@ def _winograd(plan: Plan) -> View:
     product = Product(
         (count, p.inputs, p.outputs),
         (blocks.tiles, p.inputs, blocks.channels),
-        ("tiles", "channels", "channels"),
+        ("tile", "channel", "channel"),
         ("transformed tiles", "transformed weights", "sums"),
         False,
         f"One of {points} products, one for each point of a tile. {_groups(p)}",
@@ -103,7 +103,7 @@ def _windows(p: ConvProblem, box: tuple[int, int]) -> Windows:
     def line(label: str, a: Axis, tile: int) -> Line:
         return Line(label, a.size, a.outputs, a.before, a.window, tile, a.stride)
 
-    return Windows(line("row", p.y, box[0]), line("column", p.x, box[1]))
+    return Windows(line("row", p.y, box[0]), line("column", p.x, box[1]), planes=p.batch)
 
 
 def _column_buffer(plan: Plan) -> Fact:

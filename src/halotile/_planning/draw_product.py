@@ -25,7 +25,7 @@ def product(axes: Axes, view: Product) -> None:
         along_k = pair.index(1) if 1 in pair else None
         _matrix(axes, corner, sides[pair], steps[pair], along_k, virtual)
     words: dict[str, Any] = {"size": style.SMALL, "color": style.GREY}
-    rows, depth, columns = (f"{n:,} {unit}" for n, unit in zip(view.sizes, view.units, strict=True))
+    rows, depth, columns = map(counted, view.sizes, view.units)
     left, right, result = view.names
     axes.text(-0.02, far + m / 2, rows, ha="right", va="center", rotation=90 * (m > 0.3), **words)
     axes.text(k, far - 0.015, depth, ha="right", va="bottom", **words)

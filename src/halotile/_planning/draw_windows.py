@@ -63,9 +63,12 @@ def array(axes: Axes, windows: Windows) -> None:
         every = max(-(-count // _MOST_CUTS) for count in counts)
         axes.hlines(range(0, y.outputs, y.tile * every), 0, x.outputs, **cut)
         axes.vlines(range(0, x.outputs, x.tile * every), 0, y.outputs, **cut)
-        note = f"{_sizes(windows, counts)} tiles of {_sizes(windows, (y.tile, x.tile))}"
+        tiles = "tiles" if max(counts) > 1 else "tile"
+        note = f"{_sizes(windows, counts)} {tiles} of {_sizes(windows, (y.tile, x.tile))}"
     note += f"; a line every {every} tiles" * (every > 1) + f"\n{windows.note}" * bool(windows.note)
-    style.entitle(axes, f"{_sizes(windows, (y.outputs, x.outputs))} outputs", note)
+    note += "\nSizes have x first" * bool(windows.block and y.label and y.outputs != x.outputs)
+    title = f"{_sizes(windows, (y.outputs, x.outputs))} outputs"
+    style.entitle(axes, title + f", one of {windows.planes:,} planes" * (windows.planes > 1), note)
     style.box(axes, (0, y.outputs), (0, x.outputs), **_outline(style.GREY, 0.8))
     axes.set(xlim=(0, x.outputs), ylim=(y.outputs, 0))
     axes.set_box_aspect(float(np.clip(y.outputs / x.outputs, _FLATTEST, 2)))
@@ -108,7 +111,8 @@ def tile(axes: Axes, windows: Windows, title: str = "The first tile") -> dict[st
     axes.set(xlim=(0, across.length), ylim=(down.length, 0))
     axes.set_box_aspect(float(np.clip(down.length / across.length, _FLATTEST, 1 / _FLATTEST)))
     for axis, ruler in ((axes.xaxis, across), (axes.yaxis, down)):
-        marks = _spaced(ruler, max(down.length, across.length) / 24)
+        digits = len(f"{ruler.marks[-1]:,}") if ruler is across else 1
+        marks = _spaced(ruler, max(down.length, across.length) * (digits + 1) / 46)
         axis.set_ticks(ruler(marks), [f"{mark:,}".replace("-", "−") for mark in marks])
     _label(axes, windows)
     return samples

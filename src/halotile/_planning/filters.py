@@ -1,5 +1,6 @@
 """A filter's plan, as tiles with halos."""
 
+import math
 from typing import Any
 
 from halotile._core.plan import Plan
@@ -40,7 +41,7 @@ def _on_cpu(plan: Plan) -> View:
         Fact("input_tile", inputs, crossed(inputs)),
     ]
     y, x = (lines[n] if n is not None else _NO_AXIS for n in _plane(lines))
-    return View(facts, Windows(y, x, note=note))
+    return View(facts, Windows(y, x, note=note, planes=_planes(p, y, x)))
 
 
 def _is_staged(plan: Plan) -> bool:
@@ -65,7 +66,8 @@ def _on_gpu(plan: Plan) -> View:
     )
     block = Block((rows, columns), "input" if tiles.shared_tile == tiles.input_tile else "core")
     note = f"The first of {len(passes)} passes" if later else ""
-    return View([*facts, Fact("later_passes", later)], Windows(y, x, 0, block, note))
+    windows = Windows(y, x, 0, block, note, _planes(plan.problem, y, x))
+    return View([*facts, Fact("later_passes", later)], windows)
 
 
 def _threads(tiles: Any, axis: int, line: Line) -> range:
@@ -90,6 +92,10 @@ def _pass_facts(tiles: Any) -> list[Fact]:
 
 def _line(label: str, span: Span, tile: int) -> Line:
     return Line(label, span.size, span.outputs, span.before, span.taps, tile)
+
+
+def _planes(p: Problem, y: Line, x: Line) -> int:
+    return math.prod(p.out_shape) // max(y.outputs * x.outputs, 1)
 
 
 def _plane(lines: list[Line]) -> list[int | None]:

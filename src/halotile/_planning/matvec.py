@@ -23,7 +23,7 @@ def view(plan: Plan) -> View:
     product = Product(
         (p.rows, p.cols, p.batch),
         (tiling.rows, tiling.cols, tiling.vectors),
-        ("rows", "columns", "vector" + "s" * (p.batch != 1)),
+        ("row", "column", "vector"),
         ("matrix", "x", "result"),
     )
     return View(facts, product=product)

@@ -49,6 +49,7 @@ class Windows(NamedTuple):
     run: int = 0  # if set, a tile is so many outputs in reading order, and not a box
     block: Block | None = None
     note: str = ""
+    planes: int = 1  # like this one, in the whole array
 
 
 class Product(NamedTuple):
@@ -56,7 +57,7 @@ class Product(NamedTuple):
 
     sizes: tuple[int, int, int]  # M, K and N
     tile: tuple[int, int, int]
-    units: tuple[str, str, str]  # what M, K and N count
+    units: tuple[str, str, str]  # what M, K and N count, in the singular
     names: tuple[str, str, str]  # of the left, the right and the result
     built: bool = True  # whether the left one is ever in memory
     note: str = ""
