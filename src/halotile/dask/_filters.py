@@ -1,0 +1,157 @@
+"""The four filters, tile by tile."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from halotile._core.elements import Array
+from halotile._core.plan import Algorithm, Plan
+from halotile._ops.conv.problem import Axis
+from halotile._ops.devices import machine_for
+from halotile._ops.filters import call
+from halotile._ops.filters.algorithms import OPERATION
+from halotile._ops.filters.call import Call, Options
+from halotile._ops.filters.problem import Problem, filtered_axes
+from halotile._ops.filters.weights import Weights
+from halotile.dask import _cuts
+from halotile.dask._cuts import Reach
+from halotile.dask._operands import (
+    Lazy,
+    as_lazy,
+    choice_of,
+    name_for,
+    require_in_memory,
+    require_known,
+    stand_in,
+)
+from halotile.dask._tiles import map_tiles
+
+
+def correlate(
+    x: Any,
+    kernel: Any,
+    *,
+    mode: str = "same",
+    boundary: str = "constant",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+) -> Lazy:
+    """The lazy form of `halotile.correlate`. Under mode "same", it has the chunks of `x`."""
+    options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, None)
+    return _with_kernel("correlate", x, kernel, options, flip=False)
+
+
+def convolve(
+    x: Any,
+    kernel: Any,
+    *,
+    mode: str = "same",
+    boundary: str = "constant",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+) -> Lazy:
+    """The lazy form of `halotile.convolve`. Under mode "same", it has the chunks of `x`."""
+    options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, None)
+    return _with_kernel("convolve", x, kernel, options, flip=True)
+
+
+def box_blur(
+    x: Any,
+    size: int | Sequence[int],
+    *,
+    boundary: str = "reflect",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+) -> Lazy:
+    """The lazy form of `halotile.box_blur`. It has the chunks of `x`."""
+    options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, None)
+    return _filtered("box_blur", x, options, lambda a, o: call.with_box(a, size, o))
+
+
+def gaussian_blur(
+    x: Any,
+    sigma: float | Sequence[float],
+    *,
+    truncate: float = 4.0,
+    boundary: str = "reflect",
+    cval: float = 0.0,
+    axes: int | Sequence[int] | None = None,
+    nan_policy: str = "propagate",
+    dtype: Any = None,
+    algorithm: str | Algorithm = "auto",
+    device: str | None = None,
+) -> Lazy:
+    """The lazy form of `halotile.gaussian_blur`. It has the chunks of `x`."""
+    options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, None)
+    return _filtered(
+        "gaussian_blur", x, options, lambda a, o: call.with_gaussian(a, sigma, o, truncate)
+    )
+
+
+@dataclass(frozen=True)
+class _Filter:
+    whole: Problem
+    weights: Weights
+    algorithm: Algorithm
+    device: str | None
+
+    def plan(self, tile: Array, reaches: Sequence[Reach]) -> Plan:
+        spans = tuple(
+            span._replace(size=tile.shape[a], before=reaches[a].before, after=reaches[a].after)
+            for a, span in self.whole.span_of.items()
+        )
+        problem = self.whole._replace(shape=tile.shape, spans=spans)
+        return OPERATION.plan(problem, machine_for(self.device), self.algorithm)
+
+    def run(self, tile: Array, reaches: Sequence[Reach]) -> Array:
+        result: Array = Call(self.plan(tile, reaches), tile, self.weights).run(None, like=tile)
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        bare = copy.copy(self.weights)
+        bare.packed = {}
+        return _Filter, (self.whole, bare, self.algorithm, self.device)
+
+
+def _with_kernel(label: str, x: Any, kernel: Any, options: Options, flip: bool) -> Lazy:
+    require_in_memory(kernel=kernel)
+    return _filtered(label, x, options, lambda a, o: call.with_kernel(a, kernel, o, flip), True)
+
+
+def _filtered(
+    label: str,
+    x: Any,
+    options: Options,
+    prepare: Callable[[Array, Options], Call],
+    by_taps: bool = False,  # whether the kernel was given whole, and factors only come close to it
+) -> Lazy:
+    lazy = as_lazy(x, "x")
+    require_known(lazy, "x", filtered_axes(options.axes, lazy.ndim))
+    algorithm, device = choice_of(OPERATION, options.algorithm, options.device)
+    # The algorithm and the device need suit only the tiles, and not the whole array.
+    anywhere = options._replace(algorithm="auto", device=None)
+    whole = prepare(stand_in(lazy.shape, lazy.dtype), anywhere)
+    problem, weights = whole.plan.problem, whole.weights
+    if by_taps and machine_for(device).kind != "cpu":  # a GPU separates only blurs
+        problem = problem._replace(form="dense")
+    cuts = [_cuts.untouched(chunks) for chunks in lazy.chunks]
+    for axis, span in problem.span_of.items():
+        window = Axis(span.size, span.taps, before=span.before, after=span.after)
+        cuts[axis] = _cuts.swept(lazy.chunks[axis], window, span)
+    job = _Filter(problem, weights, algorithm, device)
+    taps = (weights.dense,) if by_taps else weights.factors
+    name = name_for(label, lazy, problem, algorithm, device, weights.cval, *taps)
+    return map_tiles(name, job, lazy, cuts, problem.out)
