@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,12 @@ def test_the_script_and_the_module_are_the_same_program(program):
     found = json.loads(subprocess.check_output([*program, "info", "--json"]))
     assert found["version"] == package.__version__ == text_of("--version").strip()
     assert found["cpu"] == json_of("info")["cpu"]
+
+
+def test_an_output_that_lacks_a_character_still_gets_the_text():
+    line = [sys.executable, "-m", "halotile", "explain", "matvec", "9x8"]
+    text = subprocess.check_output(line, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert b"matvec of 9?8 float32" in text
 
 
 def test_info_shows_the_machine(tmp_path):

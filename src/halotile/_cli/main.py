@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding has × and →
+        sys.stdout.reconfigure(errors="replace")
     parser = argparse.ArgumentParser(prog="halotile", description=halotile.__doc__.split("\n")[0])
     parser.add_argument("--version", action="version", version=halotile.__version__)
     commands = parser.add_subparsers(dest="command", required=True)

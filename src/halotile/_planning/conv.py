@@ -9,7 +9,7 @@ from halotile._planning.views import Fact, Line, Product, View, Windows, counted
 
 def summary(p: ConvProblem) -> str:
     parts = [
-        f"{crossed(p.input_shape)} {p.input_type.name} {p.layout} → {crossed(p.result_shape)}",
+        f"{crossed(p.input_shape)} {p.input_type.name} {p.layout} into {crossed(p.result_shape)}",
         f"{p.y.taps}×{p.x.taps} taps in {p.weight_type.name}",
         *(f"{name} {y}×{x}" for name, (y, x) in _steps(p).items() if (y, x) != (1, 1)),
         *[counted(p.groups, "group")] * (p.groups > 1),

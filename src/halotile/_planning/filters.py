@@ -14,7 +14,7 @@ _NO_AXIS = Line("", size=1, outputs=1, before=0, window=1, tile=1)
 def summary(p: Problem) -> str:
     where = f" on axes {p.axes}" if len(p.axes) < len(p.shape) else ""
     return (
-        f"filter of {crossed(p.shape)} {p.x.name} → {crossed(p.out_shape)} {p.out.name}, "
+        f"filter of {crossed(p.shape)} {p.x.name} into {crossed(p.out_shape)} {p.out.name}, "
         f"{crossed(p.taps)} {p.form} taps{where}, {p.spans[0].boundary} boundary"
         + ", NaN omitted"
         * p.omit_nan
