@@ -146,3 +146,15 @@ def test_a_kernel_edited_in_place_is_seen_by_the_next_call():
     halotile.correlate(x, kernel)
     kernel[0] = 5
     np.testing.assert_array_equal(halotile.correlate(x, kernel), reference.correlate(x, kernel))
+
+
+def test_a_very_long_sum_keeps_the_accuracy_of_float32():
+    x = np.random.default_rng(0).random((40, 60), np.float32)
+    for function, window, algorithm in [
+        (halotile.gaussian_blur, (0, 20_000), "separable"),
+        (halotile.box_blur, 20_001, "auto"),
+        (halotile.correlate, np.random.default_rng(1).random((301, 301)), "direct"),
+    ]:
+        result = function(x, window, boundary="wrap", algorithm=algorithm)
+        assert result.dtype == np.float32
+        assert_close(result, function(x.astype(float), window, boundary="wrap"), 1e-6)

@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from halotile._core import arguments
-from halotile._core.elements import Element, result_type, sum_type
+from halotile._core.elements import Element, float64, result_type, sum_type
 from halotile._ops.filters.boundary import BOUNDARIES, MODES, Span, span_for
 
 MAX_AXES = 3
 MAX_RADIUS = 100_000  # cells on either side of the centre, along one axis
 MAX_DENSE_TAPS = 1 << 26  # in a kernel that is held tap by tap
+# Taps, along an axis and in all, past which a sum in float32 would err by more than 1e-5.
+_LONG_LINE, _LONG_KERNEL = 4096, 1 << 14
 
 # "separable" kernels are the outer product of one factor per axis. A "box" is one with equal taps.
 Form: TypeAlias = Literal["dense", "separable", "box"]
@@ -128,4 +130,6 @@ def problem_for(
             )
         spans.append(span_for(shape[axis], count, mode, boundary, (count - flipped) // 2))
     out = out or result_type(x)
-    return Problem(shape, axes, tuple(spans), form, x, sum_type(x, out), out, nan_policy == "omit")
+    long_sums = max(taps) > _LONG_LINE or (form == "dense" and math.prod(taps) > _LONG_KERNEL)
+    sums = float64 if long_sums else sum_type(x, out)
+    return Problem(shape, axes, tuple(spans), form, x, sums, out, nan_policy == "omit")

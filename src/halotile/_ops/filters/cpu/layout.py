@@ -17,7 +17,7 @@ T = TypeVar("T")
 SHORT_ROW = 12  # elements: a row with fewer leaves most lanes idle
 _LONG_ROW = 256  # elements: so many channels make a row of their own
 _LEAST_ROW = 128
-_DEEP_BYTES = 3 << 20
+_DEEP_BYTES = 3 << 20  # what a ring may take when a large halo keeps it out of the cache
 _TASKS_PER_THREAD = 12  # so that a thread waits for at most a twelfth of its share at the end
 _TASK_SECONDS = (4e-6, 0.01)  # enough to repay a task's setup, and little enough for Ctrl-C
 
@@ -85,7 +85,8 @@ def cut(
     ring = min(step, y.outputs) + y.taps - 1
     if width is None:
         # Long rows let the prefetchers run, and the ring should keep to a part of the cache.
-        width = min(max(cpu.l2 // 4 // (cell * ring * z.taps), 256), 16384 // problem.sums.size)
+        least = max(min(_LONG_ROW, _DEEP_BYTES // (cell * ring)), 64)
+        width = min(max(cpu.l2 // 4 // (cell * ring * z.taps), least), 16384 // problem.sums.size)
     columns = max(4 * (x.taps - 1), 1)  # so that the halo adds at most a quarter
     channels = _evenly(c.size, max(width // min(columns, max(x.outputs, 1)), 64), 16)
     columns = _evenly(x.outputs, max(width // channels, columns), 64 // math.gcd(channels, 64))

@@ -48,7 +48,9 @@ def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
         )
         return (tiles * others * (1 + problem.skips) + 0.5) * each + tiles * 1e-4
 
-    lengths = min(itertools.product(*map(_lengths, problem.spans)), key=seconds)
+    most = max(2 * _POINTS, math.prod(2.7 * taps for taps in problem.taps))
+    choices = itertools.product(*map(_lengths, problem.spans))
+    lengths = min(choices, key=lambda each: (math.prod(each) > most, seconds(each)))
     tile, room = list(problem.shape), max(1, _POINTS // math.prod(lengths))
     for axis in reversed(range(len(tile))):
         if axis not in problem.axes:
@@ -64,7 +66,7 @@ def _lengths(span: Span) -> list[int]:
     """Quick lengths, from the kernel's up to one that takes the whole axis or many kernels."""
     quick = sorted(odd << shift for odd in (1, 3, 5) for shift in range(24))
     enough = next(n for n in quick if n >= max(min(span.padded, 64 * span.taps), span.taps))
-    return [n for n in quick if span.taps <= n <= enough][-12:]
+    return [n for n in quick if span.taps <= n <= enough]
 
 
 def run(plan: Plan, x: Array, weights: Weights, out: Array) -> None:
