@@ -19,6 +19,8 @@ import halotile
 import halotile.dask as hd
 from halotile._ops.filters import reference
 
+pytestmark = pytest.mark.usefixtures("faces")
+
 PATIENCE = 300  # seconds; only a fault takes this long
 
 

@@ -9,6 +9,8 @@ from support.chunked import chunks_of, computed, with_unknown_sizes
 import halotile
 import halotile.dask
 
+pytestmark = pytest.mark.usefixtures("faces")
+
 pairs = lambda values: st.tuples(values, values)  # noqa: E731
 
 

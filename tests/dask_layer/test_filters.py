@@ -12,6 +12,8 @@ import halotile.dask
 from halotile._ops.filters import reference
 from halotile._ops.filters.boundary import BOUNDARIES, MODES
 
+pytestmark = pytest.mark.usefixtures("faces")
+
 
 def noise(shape, dtype=np.float32):
     return np.random.default_rng(1).standard_normal(shape).astype(dtype)

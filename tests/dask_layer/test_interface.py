@@ -86,6 +86,7 @@ def test_bad_arguments_are_refused_before_anything_is_computed(call, error, mess
     ],
 )
 @pytest.mark.parametrize("shape", [(4, 4), (8, 8)])
+@pytest.mark.usefixtures("faces")
 def test_a_chunk_that_is_not_what_its_array_declares_is_refused(shape, spoil, error, message):
     x = da.ones(shape, dtype=np.int16, chunks=4)
     with pytest.raises(error, match=message):
@@ -165,9 +166,10 @@ def test_weights_edited_after_the_call_do_not_change_its_result():
     assert all((computed(result) == 3).all() for result in results)
 
 
-def test_a_chunk_of_a_volume_costs_six_faces_and_one_tile():
-    result = hd.gaussian_blur(lazy(64, 64, 64, chunks=16), 1, boundary="wrap")
-    assert len(result.dask.layers[result.name]) == 4**3 * 7 + 1
+@pytest.mark.parametrize(("side", "faces"), [(128, 6), (16, 0)])
+def test_a_large_chunk_of_a_volume_has_six_faces_and_a_small_one_is_sent_whole(side, faces):
+    result = hd.gaussian_blur(lazy(*[4 * side] * 3, chunks=side), 1, boundary="wrap")
+    assert len(result.dask.layers[result.name]) == 4**3 * (1 + faces) + 1
 
 
 def test_chunks_far_thinner_than_the_halo_do_not_multiply_the_tasks():
