@@ -25,7 +25,7 @@ from typing import Any
 from llvmlite import ir
 
 from halotile._core.arrays import CACHE_LINE, DATA_OFFSET
-from halotile._core.elements import Element, float64, int64, uint8
+from halotile._core.elements import Element, float64, int32, int64, uint8
 from halotile._core.machine import Isa, Target
 from halotile._cpu.pointers import Pointer
 from halotile._cpu.values import Int, Operand, Value, Variable, llvm_type
@@ -136,6 +136,18 @@ class Kernel:
         node = self.builder.asm(ir.FunctionType(kind, [kind]), "", "=r,0", [value.node], True)
         return Value(self, node, value.element)
 
+    def settle(self, vectors: Sequence[Value]) -> None:
+        """Have these computed before any later load: LLVM's scheduler hoists loads until it spills.
+
+        It emits no instruction, and does nothing for vectors wider than the CPU's own.
+        """
+        x86, nodes = self.isa.triple.startswith("x86"), [vector.node for vector in vectors]
+        widest = 64 if self.isa.has("avx512f") else 32 if self.isa.has("avx2") else 16
+        if self.target.vector_bytes <= widest and (x86 or self.isa.has("neon")):
+            signature = ir.FunctionType(ir.VoidType(), [node.type for node in nodes])
+            constraints = ("v," if x86 else "w,") * len(nodes) + "~{memory}"
+            self.builder.asm(signature, "", constraints, nodes, True)
+
     # Control flow.
 
     @contextlib.contextmanager
@@ -215,6 +227,12 @@ class Kernel:
         words = [(a.address if isinstance(a, Pointer) else self.index(a)).node for a in arguments]
         signature = ir.FunctionType(ir.VoidType(), [_WORD] * len(words))
         self.builder.call(self.builder.inttoptr(address.node, ir.PointerType(signature)), words)
+
+    def ask(self, address: Value) -> Value:
+        """The result of a C function `int f(void)`."""
+        signature = ir.PointerType(ir.FunctionType(llvm_type(int32), []))
+        node = self.builder.call(self.builder.inttoptr(address.node, signature), [])
+        return Value(self, node, int32).to(int64)
 
     def call_llvm(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
         function = self.module.globals.get(name) or ir.Function(

@@ -12,7 +12,7 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from halotile._cpu.language import HEADER_WORDS, MAX_ARRAYS, fields_of
 SECONDS_PER_THREAD = 6e-6  # less work than this does not repay fetching another thread
 _SLICE_SECONDS = 0.1  # how long a caller stays out of Python, and so deaf to Ctrl-C
 _PAGE = 4096
+_Leader = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)  # (board, call)
+
+T = TypeVar("T")
 
 # The header and the arrays of a call, by the number of arrays.
 _PACKERS = [
@@ -59,7 +62,7 @@ class Job:
         self._slice = max(1, int(tasks * _SLICE_SECONDS / max(seconds, 1e-9)))
 
     def __call__(self, *arrays: Array | None) -> None:
-        pool = _pool or _start()
+        pool = _local.team or _pool or _start()
         seats = min(self._most_seats, get_num_threads()) if self._most_seats > 1 else 1
         scratch = _local.scratch  # the name also keeps it alive if a signal handler replaces it
         if scratch[1] < seats * self._stride:
@@ -104,9 +107,7 @@ class _Pool:
     def __init__(self) -> None:
         target = this_cpu().target
         words = ctypes.c_uint64
-        self.lead = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)(
-            compiled(runtime.lead, None, target)
-        )
+        self.lead = _Leader(compiled(runtime.lead, None, target))
         self._serve = ctypes.CFUNCTYPE(None, words, words)(compiled(runtime.serve, None, target))
         self.board, _, self._memory = _new_scratch(8 * runtime.BOARD_WORDS)
         self._memory[:] = 0
@@ -137,10 +138,42 @@ class _Pool:
             self._serve(self.board, seat)
 
 
+class Team:
+    """An OpenMP library's threads, for one caller, in place of the pool's.
+
+    They spin after each of that library's own calls, and would halve the speed of a second pool.
+    """
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        """Raises AttributeError if `library` is not linked to OpenMP."""
+        target = this_cpu().target
+        functions = (library.GOMP_parallel, library.omp_get_thread_num)
+        self.lead = _Leader(compiled(runtime.lead_team, None, target))
+        self.board, _, self._memory = _new_scratch(8 * runtime.BOARD_WORDS)
+        self._words = (ctypes.c_uint64 * runtime.BOARD_WORDS).from_address(self.board)
+        self._words[runtime.JOIN_FUNCTION] = compiled(runtime.join_team, None, target)
+        for word, function in zip(
+            (runtime.START_TEAM, runtime.THREAD_NUMBER), functions, strict=True
+        ):
+            self._words[word] = _address_of(function)
+
+    def wake(self, workers: int) -> None:
+        """OpenMP does that."""
+
+    def run(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function`, whose jobs go to this team of `size` threads."""
+        self._words[runtime.TEAM_SIZE], _local.team = size, self
+        try:
+            return function(*arguments)
+        finally:
+            _local.team = None
+
+
 class _Local(threading.local):
     """Each caller owns the scratch of every seat in its calls, and keeps it for the next."""
 
     scratch: tuple[int, int, Any] = (0, 0, None)
+    team: Team | None = None
 
 
 _pool: _Pool | None = None
@@ -183,6 +216,10 @@ def _yield_function() -> int:
         function = ctypes.windll.kernel32.SwitchToThread
     else:
         function = ctypes.CDLL(None).sched_yield
+    return _address_of(function)
+
+
+def _address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

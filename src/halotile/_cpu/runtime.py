@@ -15,6 +15,7 @@ KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH, SCRATCH_STRIDE = range(6)
 # The words of a board. Those that different threads write lie 128 bytes apart.
 _APART = 16
 OPEN_CALL, CALLS_POSTED, YIELD_FUNCTION = 0, 1, 2
+START_TEAM, JOIN_FUNCTION, THREAD_NUMBER, TEAM_SIZE = 3, 4, 5, 6  # for an OpenMP team
 TAKEN = _APART  # whether a caller is using the board
 INSIDE = 2 * _APART  # how many workers may be looking at the open call
 NEXT_TASK = 3 * _APART  # one per seat
@@ -66,6 +67,26 @@ def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
         idle.add(1)
         k.leave(idle > _IDLE_PAUSES)
         _wait(k, board, idle)
+
+
+def lead_team(k: Kernel, _: None, board_address: Value, call_address: Value) -> None:
+    """Run a call on the OpenMP team that a board of the caller's own names."""
+    board, call = k.pointer(board_address, int64), k.pointer(call_address, int64)
+    _deal(k, board, call)
+    board[OPEN_CALL] = call_address
+    for alone in k.either(call[SEATS].equals(1)):
+        if alone:
+            _work(k, board, call, k.constant(0))
+        else:  # the whole team, since OpenMP ends the threads that a smaller request leaves out
+            k.call_address(board[START_TEAM], board[JOIN_FUNCTION], board, board[TEAM_SIZE], 0)
+
+
+def join_team(k: Kernel, _: None, board_address: Value) -> None:
+    """What each thread of that team does."""
+    board = k.pointer(board_address, int64)
+    call, seat = k.pointer(board[OPEN_CALL], int64), k.ask(board[THREAD_NUMBER])
+    with k.when(seat < call[SEATS]):
+        _work(k, board, call, seat)
 
 
 def _run_start(call: Pointer, seat: Int) -> Value:

@@ -32,7 +32,7 @@ def _pytorch(layer: Layer, threads: int, layouts: tuple[str, ...], packed: bool)
         images, onednn = x.permute(0, 3, 1, 2), torch.ops.mkldnn
         options = (layer.padding, [layer.stride] * 2, [layer.dilation] * 2, layer.groups)
         blocked = onednn._reorder_convolution_weight(weight, *options, images.shape)
-        arguments = (images, blocked, bias, *options, "none", [], "")
+        arguments: tuple[Any, ...] = (images, blocked, bias, *options, "none", [], "")
         run = functools.partial(onednn._convolution_pointwise.default, *arguments)
         yield Form("NHWC, weights packed", run, _from_nchw)
 

@@ -1,16 +1,18 @@
 """`conv2d` and `Conv2d`."""
 
+import copy
 from typing import Any
 
 from halotile._core import arrays
 from halotile._core.elements import Array, element_of
 from halotile._core.plan import Algorithm, Plan, as_algorithm
+from halotile._core.threads import get_num_threads
 from halotile._ops.conv import pickling
 from halotile._ops.conv.algorithms import OPERATION
 from halotile._ops.conv.options import parse
 from halotile._ops.conv.problem import ConvProblem, problem_of
 from halotile._ops.conv.weights import Weights
-from halotile._ops.devices import machine_for
+from halotile._ops.devices import machine_for, require
 
 
 class Conv2d:
@@ -40,12 +42,13 @@ class Conv2d:
         self._weights = Weights(weight, bias, slope, self._options.groups, kept=self._KEPT)
         self._algorithm = as_algorithm(algorithm)
         self._device = None if device is None else str(device)
+        self._token = object()  # stands for all of the above, and keeps no weights alive
         machine = machine_for(device)
         if self._device and self._algorithm.name != "auto":
             OPERATION.method_for(self._algorithm, machine)
 
     def __call__(self, x: Any, out: Any = None) -> Any:
-        array = arrays.as_array(x, "x")
+        array = arrays.as_operand(x, "x")
         return arrays.deliver(apply(self, array, out), out, like=x)
 
     def __repr__(self) -> str:
@@ -60,6 +63,7 @@ class Conv2d:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The device is not looked for until a call, so that a layer opens on any machine.
         self._weights, self._options, self._algorithm, self._device = pickling.restore(state)
+        self._token = object()
 
 
 class _OneCall(Conv2d):
@@ -112,22 +116,55 @@ def describe_conv2d(x: Any, weight: Any, bias: Any = None, *, out: Any = None, *
 
 def describe_layer(layer: Conv2d, x: Any, out: Any = None) -> Plan:
     """The plan that `layer(x, out)` would run."""
-    array = arrays.as_array(x, "x")
+    array = arrays.as_operand(x, "x")
     problem = _problem(layer, array, residual=False)
     if out is not None:
         problem = problem.writing(_destination(layer, problem, array, out).strides)
-    return _plan(layer, problem)
+    return _plan(layer, problem, array, out)
 
 
 def apply(layer: Conv2d, x: Array, out: Any = None, residual: Array | None = None) -> Array:
-    """The filled result. `residual` has the type and the C order of a fresh one."""
+    """The filled result. A `residual` must be just like a fresh one, or `Mismatch` is raised."""
+    # Checking and planning would take as long as a small layer does.
+    call = layer._token, type(x), x.shape, x.strides, x.dtype, residual is None, get_num_threads()
+    if out is None and (shortcut := OPERATION.shortcuts.get(call)):
+        shape, element, run = shortcut
+        _check_residual(residual, shape, x)
+        run(x, layer._weights, result := arrays.empty(shape, element), residual)
+        return result
     problem = _problem(layer, x, residual is not None)
+    _check_residual(residual, problem.result_shape, x)
     result = _destination(layer, problem, x, out)
-    plan = _plan(layer, problem if out is None else problem.writing(result.strides))
-    if result.size:
-        batched = (x, result) if x.ndim == 4 else (x[None], result[None])
-        plan.runner(batched[0], layer._weights, batched[1], residual)
+    plan = _plan(layer, problem if out is None else problem.writing(result.strides), x, out)
+    require(plan.machine)
+    if result.size and x.ndim == 3:
+        plan.runner(x[None], layer._weights, result[None], residual)
+    elif result.size:
+        plan.runner(x, layer._weights, result, residual)
+        if out is None and problem.prepared and plan.machine.kind == "cpu":
+            OPERATION.remember(call, (result.shape, problem.result_type, plan.runner))
     return result
+
+
+class Mismatch(Exception):
+    """A residual cannot be added inside the kernel."""
+
+
+def _check_residual(residual: Array | None, shape: tuple[int, ...], x: Array) -> None:
+    if residual is not None and not (
+        residual.shape == shape and residual.dtype == x.dtype and residual.flags.c_contiguous
+    ):
+        raise Mismatch
+
+
+def variant(layer: Conv2d, *, layout: str, activated: bool, evicted: bool) -> Conv2d:
+    """For the PyTorch adapter: a layer on the same packed weights, whose result has x's type."""
+    other = object.__new__(Conv2d)
+    activation = layer._options.activation if activated else None
+    vars(other).update(vars(layer), _token=object(), _weights=copy.copy(layer._weights))
+    other._options = layer._options._replace(layout=layout, activation=activation)
+    other._weights.filters = layer._weights.filters._replace(widens=False, evicted=evicted)
+    return other
 
 
 def _problem(layer: Conv2d, x: Array, residual: bool) -> ConvProblem:
@@ -140,5 +177,7 @@ def _destination(layer: Conv2d, problem: ConvProblem, x: Array, out: Any) -> Arr
     return arrays.destination(out, shape, problem.result_type, x, layer._weights.plain)
 
 
-def _plan(layer: Conv2d, problem: ConvProblem) -> Plan:
-    return OPERATION.plan(problem, machine_for(layer._device), layer._algorithm)
+def _plan(layer: Conv2d, problem: ConvProblem, x: Array, out: Any) -> Plan:
+    weights = layer._weights
+    machine = machine_for(layer._device, x, weights.plain, weights.bias, weights.slope, out)
+    return OPERATION.plan(problem, machine, layer._algorithm)

@@ -39,14 +39,20 @@ def parse(
 
 
 def _two(value: Any, name: str) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list) and np.ndim(value) == 0:
+    if type(value) is int or (type(value) is not tuple and _is_scalar(value)):
         return value, value
     if len(value) not in (1, 2):
         raise ValueError(f"{name} must be one value or a pair, not {value!r}")
     return value[0], value[-1]
 
 
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, tuple | list) and np.ndim(value) == 0
+
+
 def _pair(value: Any, name: str, least: int, most: int) -> Pair:
+    if type(value) is int and least <= value <= most:  # the usual case, at a fifth of the cost
+        return value, value
     first, second = _two(value, name)
     return arguments.integer(first, name, least, most), arguments.integer(second, name, least, most)
 

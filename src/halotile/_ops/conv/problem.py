@@ -46,6 +46,7 @@ class Filters(NamedTuple):
     element: Element
     widens: bool  # whether their type may widen the result; a list's may not
     kept: bool  # whether packed forms outlive the call, so that packing costs nothing
+    evicted: bool = False  # whether other layers push them out of the caches between calls
 
 
 class ConvProblem(NamedTuple):
@@ -60,15 +61,13 @@ class ConvProblem(NamedTuple):
     input_type: Element
     weight_type: Element
     result_type: Element
+    sum_type: Element
     # Strides decide how tiles are moved, and never which algorithm runs or the order of a sum.
     input_strides: Strides
     result_strides: Strides
     prepared: bool  # the weights are packed once, for many calls
+    evicted: bool  # they come from memory, however small they are
     residual: bool  # an array just like the result is added before the activation
-
-    @property
-    def sum_type(self) -> Element:
-        return sum_type(self.input_type, self.result_type)
 
     @property
     def taps(self) -> int:
@@ -149,8 +148,14 @@ def problem_of(
     unset = Strides(0, 0, 0, 0)
     problem = ConvProblem(
         *(batch, y, x, options.groups, inputs, outputs // options.groups, layout),
-        *(options.activation, element, filters.element, result),
-        *(_strides(shape, strides, element, layout), unset, filters.kept, residual),
+        *(options.activation, element, filters.element, result, sum_type(element, result)),
+        *(
+            _strides(shape, strides, element, layout),
+            unset,
+            filters.kept,
+            filters.evicted,
+            residual,
+        ),
     )
     return problem._replace(result_strides=_strides(problem.result_shape, None, result, layout))
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from halotile._core import arrays
-from halotile._core.elements import Array, Element, dtype_of, element_of
+from halotile._core.elements import Array, Element, cast, dtype_of, element_of
 from halotile._ops.conv.problem import Filters
 
 T = TypeVar("T")
@@ -16,7 +16,8 @@ class Weights:
     """With `kept`, it holds copies. Without, it holds the user's arrays for one call."""
 
     def __init__(self, weight: Any, bias: Any, slope: Any, groups: int, *, kept: bool) -> None:
-        array = arrays.as_array(weight, "weight")
+        read = arrays.on_host if kept else arrays.as_operand  # one call leaves them on their GPU
+        array = read(weight, "weight")
         if array.ndim != 4 or not array.size:
             raise ValueError(
                 f"weight must have the shape (Cout, Cin/groups, kH, kW), each at least 1, "
@@ -24,12 +25,15 @@ class Weights:
             )
         if len(array) % groups:
             raise ValueError(f"groups must divide weight's {len(array)} outputs, but is {groups}")
-        self.plain: Array = np.array(array, order="C", copy=kept or None)
-        self.bias = _per_channel(bias, "bias", [(len(array),)])
-        self.slope = _per_channel(slope, "the slope of activation", [(len(array),), (), (1,)])
+        self.plain: Array = array
+        if type(array) is np.ndarray:
+            self.plain = np.array(array, order="C", copy=kept or None)
+        self.bias = _per_channel(read, bias, "bias", [(len(array),)])
+        self.slope = _per_channel(read, slope, "the slope of activation", [(len(array),), (), (1,)])
         widens = arrays.widening_type(weight, array) is not None
         self.filters = Filters(array.shape, element_of(array.dtype), widens, kept)
         self._packed: dict[Hashable, Any] = {}
+        self._terms: dict[str, tuple[Array, Array]] = {}
 
     def packed(self, key: Hashable, pack: Callable[["Weights"], T]) -> T:
         """What `pack` makes of these weights. `key` names the form, and holds no image size."""
@@ -40,26 +44,27 @@ class Weights:
 
     def terms(self, element: Element) -> tuple[Array, Array]:
         """The bias and the slope of each output channel, with zeros for one that is not given."""
-
-        def full(values: Array | None) -> Array:
-            result = np.zeros(len(self.plain), dtype_of(element))
-            if values is not None:
-                result[:] = arrays.contiguous(values, element)
-            return result
-
-        return self.packed(element, lambda _: (full(self.bias), full(self.slope)))
+        if element.name not in self._terms:
+            both = np.zeros((2, len(self.plain)), dtype_of(element))
+            for row, values in zip(both, (self.bias, self.slope), strict=True):
+                if values is not None:
+                    row[:] = cast(values, element)
+            self._terms[element.name] = both[0], both[1]
+        return self._terms[element.name]
 
 
 # (x, weights, out, residual). The arrays have the problem's strides, and four axes.
 Runner: TypeAlias = Callable[[Array, Weights, Array, Array | None], None]
 
 
-def _per_channel(value: Any, name: str, shapes: list[tuple[int, ...]]) -> Array | None:
+def _per_channel(
+    read: Callable[[Any, str], Array], value: Any, name: str, shapes: list[tuple[int, ...]]
+) -> Array | None:
     if value is None:
         return None
-    array = arrays.as_array(value, name)
+    array = read(value, name)
     if array.shape not in shapes:
         raise ValueError(
             f"{name} must have one value per output channel, shape {shapes[0]}, not {array.shape}"
         )
-    return array.copy()
+    return array.copy() if type(array) is np.ndarray else array

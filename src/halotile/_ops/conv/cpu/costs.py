@@ -9,7 +9,7 @@ from halotile._ops.conv.cpu.frame import ceil_div
 from halotile._ops.conv.cpu.multiply import Panels
 from halotile._ops.conv.problem import ConvProblem
 
-L3_BYTES, MEMORY_BYTES = 16, 6  # per cycle and core
+L3_BYTES, MEMORY_BYTES = 20, 6  # per cycle and core
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
 
 
@@ -41,13 +41,17 @@ def im2col(p: ConvProblem, cpu: Cpu) -> float:
     return (products + 2 * p.im2col_bytes / _bandwidth(p.im2col_bytes, cpu)) / CLOCK
 
 
+def per_weight(p: ConvProblem, rows: int, size: int, cpu: Cpu) -> float:
+    """Cycles for one vector out of `size` bytes of weights, fetched while others multiply rows."""
+    bandwidth = MEMORY_BYTES if p.evicted else _bandwidth(size, cpu)
+    arithmetic, fetching = max(rows, 5) / 2, cpu.target.vector_bytes / bandwidth
+    return max(arithmetic, fetching) + min(arithmetic, fetching) / 3
+
+
 def _multiplying(p: ConvProblem, cpu: Cpu, panels: Panels, rows: int, vectors: int) -> float:
-    """So many rows by so many vectors of weights per group, which are fetched meanwhile."""
     one_wide = panels.width == cpu.target.lanes(p.sum_type)  # then loads are the limit
-    arithmetic = p.groups * vectors * max(rows, 5) * (0.7 if one_wide else 0.5)
     size = p.groups * vectors * cpu.target.vector_bytes
-    fetching = size / _bandwidth(size, cpu)
-    return max(arithmetic, fetching) + min(arithmetic, fetching) / 4
+    return p.groups * vectors * per_weight(p, rows, size, cpu) * (1.4 if one_wide else 1)
 
 
 def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:
@@ -61,4 +65,4 @@ def _vectors(p: ConvProblem, cpu: Cpu, channels: int) -> int:
 
 
 def _bandwidth(size: int, cpu: Cpu) -> float:
-    return 2 * L3_BYTES if size < cpu.l2 else L3_BYTES if size < 0.6 * cpu.l3 else MEMORY_BYTES
+    return 3 * L3_BYTES if size < cpu.l2 / 2 else L3_BYTES if size < 0.6 * cpu.l3 else MEMORY_BYTES

@@ -22,11 +22,11 @@ class Ending(NamedTuple):
     residual: bool
 
     @staticmethod
-    def of(p: ConvProblem) -> "Ending":
+    def of(p: ConvProblem) -> Ending:
         return Ending(p.sum_type, p.result_type, p.activation, p.residual)
 
     @staticmethod
-    def from_registers(p: ConvProblem) -> "Ending | None":
+    def from_registers(p: ConvProblem) -> Ending | None:
         """None if the result's channels lie apart, so that sums must go through `store`."""
         return Ending.of(p) if p.result_strides.channel == p.result_type.size else None
 
@@ -47,11 +47,6 @@ class Finisher:
     def pixels(self, channel: Value, sums: Value, offset: Value, count: Int | None) -> None:
         bias, slope = self._terms(channel, 1, None)
         self._end(sums + bias, slope, offset, count)
-
-    def prefetch(self, offset: Value) -> None:
-        self._arrays.result.prefetch(offset, write=True)
-        if self._ending.residual:
-            self._arrays.residual.prefetch(offset)
 
     def _terms(self, first: Int, lanes: int, count: Int | None) -> list[Value]:
         both = (self._arrays.bias, self._arrays.slope)

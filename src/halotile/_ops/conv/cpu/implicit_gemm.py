@@ -11,11 +11,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from halotile._core import arguments
 from halotile._core.elements import Array, Element, int64
-from halotile._core.machine import Cpu
+from halotile._core.machine import Cpu, Target
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel, Pointer, Value
@@ -28,6 +26,7 @@ from halotile._ops.conv.cpu.tiles import Box, Tiling
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
+_DEPTH = 384  # products in a block: putting its sums away then costs under 1%
 _MOST_PIXELS = 768  # in a tile; weights are amortised long before
 
 
@@ -37,11 +36,11 @@ def schedule(p: ConvProblem, cpu: Cpu, vectors: int = 0, block: int = 0) -> Sche
         return lanewise.schedule(p, cpu)
     panels = multiply.panels_for(p, vectors, cpu.target)
     block = min(arguments.integer(block, "the knob block", 0), p.inputs) or _block(p, panels, cpu)
-    flat = _flattened(p)
-    tiling = _tiling(flat, panels, block, cpu)
+    flat, seconds = _flattened(p), costs.implicit_gemm(p, cpu, panels)
+    tiling = _tiling(flat, panels, block, tiles.useful(cpu, seconds))
     scratch = _scratch(flat, tiling, panels, block, cpu).end
     knobs = {"vectors": panels.width // cpu.target.lanes(p.sum_type), "block": block}
-    return Schedule(knobs, costs.implicit_gemm(p, cpu, panels), scratch, tiling)
+    return Schedule(knobs, seconds, scratch, tiling)
 
 
 def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
@@ -54,13 +53,10 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
 
 
 def _block(p: ConvProblem, panels: Panels, cpu: Cpu) -> int:
-    """Equal blocks of whole vectors, so deep that putting the sums away costs about 1%."""
+    """Equal blocks of whole vectors."""
     lanes = cpu.target.lanes(p.sum_type)
-    most = max(lanes, DEPTH // p.taps // lanes * lanes)
+    most = max(lanes, _DEPTH // p.taps // lanes * lanes)
     return min(p.inputs, round_up(ceil_div(p.inputs, ceil_div(p.inputs, most)), lanes))
-
-
-DEPTH = 288
 
 
 def _flattened(p: ConvProblem) -> ConvProblem:
@@ -79,6 +75,13 @@ def _in_place(p: ConvProblem) -> bool:
     return unpadded and p.taps == 1 and patches.readable_in_place(p)
 
 
+def _patch(p: ConvProblem, tiling: Tiling, block: int, target: Target) -> Patch:
+    """Whole vectors. Fewer channels than one lie tight, so that a row of taps is one run."""
+    lanes = target.lanes(p.sum_type)
+    pitch = block if block < lanes else round_up(block, lanes)
+    return Patch.of(p, tiling.rows, tiling.columns, pitch * p.sum_type.size)
+
+
 class _Scratch(NamedTuple):
     """Offsets in bytes. The table of pixels comes first."""
 
@@ -91,7 +94,7 @@ class _Scratch(NamedTuple):
 
 def _scratch(p: ConvProblem, tiling: Tiling, panels: Panels, block: int, cpu: Cpu) -> _Scratch:
     pixels = tiling.pixels + max(multiply.MOST_PIXELS, cpu.target.lanes(p.sum_type))
-    patch = Patch.of(p, tiling.rows, tiling.columns, block, cpu.target)
+    patch = _patch(p, tiling, block, cpu.target)
     table = round_up(16 * pixels, 64)
     sums = table + round_up(0 if _in_place(p) else tiling.images * patch.size + patches.SLACK, 64)
     pitch = panels.width * p.sum_type.size
@@ -108,11 +111,11 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
     room = min(cpu.l2 // 2, 1 << 20)
 
     def cycles(tiling: Tiling) -> tuple[bool, float]:
-        cells = Patch.of(p, tiling.rows, tiling.columns, 1, cpu.target).size // size
+        cells = Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
         reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES / 4)
-        # Fetching a vector of weights costs about as much as two more pixels would.
-        task = vectors * (max(tiling.pixels, 5) + 2) / 2 + reading + 20 * tiling.pixels + 500
+        products = vectors * costs.per_weight(p, tiling.pixels, p.weights * size, cpu)
+        task = products + reading + 20 * tiling.pixels + 500
         scratch = _scratch(p, tiling, panels, block, cpu).end
         return scratch > room, scratch if scratch > room else tiles.span(p, tiling, task, cpu)
 
@@ -148,14 +151,13 @@ def build(plan: Plan) -> Runner:
         return lanewise.build(plan)
     p, tiling, block = _flattened(plan.problem), plan.schedule.tiling, knobs["block"]
     panels = Panels.of(p.outputs, knobs["vectors"], target.lanes(p.sum_type))
-    patch = Patch.of(p, tiling.rows, tiling.columns, block, target)
+    patch = _patch(p, tiling, block, target)
     in_place, ending, source = _in_place(p), endings.Ending.from_registers(p), p.input_strides
     steps = (patch.size, *patch.output_steps())
     if in_place:
         steps = (source.image, source.row * p.y.stride, source.pixel * p.x.stride)
-    down, across = patch.tap_steps()
-    run = p.x.taps if block == p.inputs and across == block * p.sum_type.size else 1
-    offsets = np.add.outer(np.arange(p.y.taps) * down, np.arange(0, p.x.taps, run) * across).ravel()
+    run = p.x.taps if block == p.inputs and patch.tap_step == block * p.sum_type.size else 1
+    offsets = patch.tap_offsets(p, run)
     load = 0 if in_place else patches.loader(p.input_type, p.sum_type, source, patch.x.step, target)
     store = 0 if ending else endings.storer(p, target)
     grid = tiles.Grid.of(p, tiling, p.groups, p.outputs)
@@ -172,7 +174,7 @@ def build(plan: Plan) -> Runner:
         seconds=plan.schedule.seconds,
         scratch_bytes=plan.schedule.scratch_bytes,
     )
-    form = ("implicit_gemm", p.sum_type, panels, block)
+    form = f"implicit_gemm {p.sum_type} {panels} {block}"
     pack = packing.packer(pack_block, p.sum_type, p, panels, block, p.taps, target)
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
@@ -201,14 +203,15 @@ def convolve_tile(k: Kernel, element: Element) -> None:
 
     def panel_at(channel: Value, first: Value) -> Pointer:
         width = (channel + g.panels.width < g.padded).select(g.panels.width, g.padded - channel)
-        return weights + (channel * g.inputs + first * width) * g.taps
+        panel: Pointer = weights + (channel * g.inputs + first * width) * g.taps
+        return panel
 
     with k.loop(0, g.inputs, g.block) as first:
         depth, last = g.block.min(g.inputs - first), first + g.block >= g.inputs
         origin = arrays.source + (box.group * g.inputs + first) * source.channel
         with k.when(g.in_place.equals(0)), k.loop(box.images) as n:
             image, to = origin + (box.image + n) * source.image, patch + n * g.patch.size
-            patches.stage_tile(k, g.patch, image, to, *box.area, depth)
+            patches.stage_tile(k, g.patch, image, to, box.area, depth)
         corner = box.image * g.image_step + box.top * g.row_step + box.left * g.pixel_step
         cells = k.pointer(
             (g.in_place > 0).select((origin + corner).address, patch.address), element
@@ -216,6 +219,8 @@ def convolve_tile(k: Kernel, element: Element) -> None:
         with k.loop(box.channel, end, g.panels.width) as channel:
             following = channel + g.panels.width
             wraps = following >= end
+            # After this range comes its next block, and after its last block the next range.
+            restart = last.select((end < g.panels.outputs).select(end, 0), box.channel)
             next_first = wraps.select(last.select(0, first + g.block), first)
             index = (channel - box.channel) // g.panels.width
             sums = k.scratch + (g.scratch.sums + index * g.scratch.panel)
@@ -226,7 +231,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             arguments = Pass(
                 *(cells, rows, pixels, arrays.table, g.taps // g.run, depth * g.run),
                 panel=panel_at(channel, first),
-                next_panel=panel_at(wraps.select(box.channel, following), next_first),
+                next_panel=panel_at(wraps.select(restart, following), next_first),
                 sums=sums,
                 pitch=g.scratch.pitch,
                 adding=first,

@@ -3,33 +3,32 @@
     result[y][x][c] = Σ_tap x[(y, x) + tap][c] · weight[tap][c]
 
 A strip of neighbouring pixels is summed at once, so that each input is loaded once for all the
-taps of a row. Where a vector holds whole groups of n → n channels, this is done n times, and the
+taps of a row. Cells are found through a table of addresses, in which padding points at zeros, so
+edges need no code of their own.
+
+Where a vector holds whole groups of n → n channels, this is done n times, and the
 sums move on by one lane within their group after each: so every input meets every output.
 """
 
-import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from halotile._core import arrays
-from halotile._core.elements import Array, Element, cast
+from halotile._core.elements import Array, Element, cast, int64
 from halotile._core.machine import Cpu, Target
 from halotile._core.plan import Plan, Schedule
 from halotile._cpu.compiler import compiled
-from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
+from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.pool import Job
-from halotile._ops.conv.cpu import costs, endings, patches, tiles
-from halotile._ops.conv.cpu.endings import Ending, Finisher
-from halotile._ops.conv.cpu.frame import Frame, ceil_div, launch, operands, round_up
+from halotile._ops.conv.cpu import costs, endings, patches, strips, tiles
+from halotile._ops.conv.cpu.endings import Ending
+from halotile._ops.conv.cpu.frame import Frame, call_with, ceil_div, launch, operands, round_up
 from halotile._ops.conv.cpu.patches import Patch
+from halotile._ops.conv.cpu.strips import STRIP, Strips, Window
 from halotile._ops.conv.cpu.tiles import Box, Tiling
-from halotile._ops.conv.problem import Axis, ConvProblem
+from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
-
-STRIP = 8  # pixels: enough sums to hide the latency of two FMA ports
-_MOST_TAPS = 7  # at once: with the strip and one input they fill 16 registers
 
 
 def suits_groups(p: ConvProblem, target: Target) -> bool:
@@ -38,8 +37,9 @@ def suits_groups(p: ConvProblem, target: Target) -> bool:
 
 
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
-    tiling = _tiling(p, cpu)
-    return Schedule({}, costs.lanewise(p, cpu), _scratch(p, tiling, cpu.target).end, tiling)
+    seconds = costs.lanewise(p, cpu)
+    tiling = _tiling(p, tiles.useful(cpu, seconds))
+    return Schedule({}, seconds, _scratch(p, tiling, cpu.target).end, tiling)
 
 
 def _channels(p: ConvProblem) -> int:
@@ -59,39 +59,46 @@ def _ending(p: ConvProblem, target: Target) -> Ending | None:
     return Ending.from_registers(p) if whole else None
 
 
-class _Scratch(NamedTuple):
-    """Offsets in bytes. The patch comes first."""
+def _patch(p: ConvProblem, tiling: Tiling, pixel: int) -> Patch:
+    return Patch.of(p, tiling.rows, tiling.columns + STRIP - 2, pixel)  # a strip may overhang
 
+
+class _Scratch(NamedTuple):
+    """Offsets in bytes. The table of addresses comes first."""
+
+    cells: int  # the patch, or else one cell of zeros
     sums: int
     pitch: int
     end: int
 
 
 def _scratch(p: ConvProblem, tiling: Tiling, target: Target) -> _Scratch:
-    patch = Patch.of(p, tiling.rows, tiling.columns, tiling.channels, target)
     lanes = target.lanes(p.sum_type)
-    sums = 0 if _in_place(p, target) else round_up(patch.size + patches.SLACK, 64)
     pitch = round_up(tiling.channels, lanes) * p.sum_type.size
-    return _Scratch(
-        sums, pitch, sums + (0 if _ending(p, target) else tiling.pixels + lanes) * pitch
-    )
+    cells = round_up(_patch(p, tiling, 8).size + patches.SLACK, 64)
+    room = pitch if _in_place(p, target) else _patch(p, tiling, pitch).size
+    sums = cells + round_up(room + patches.SLACK, 64)
+    waiting = 0 if _ending(p, target) else tiling.pixels + lanes
+    return _Scratch(cells, sums, pitch, sums + waiting * pitch)
 
 
 def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
     lanes, channels = cpu.target.lanes(p.sum_type), _channels(p)
-    # A staged tile is one vector deep, and so stays in L1 however many pixels it has.
-    direct = _in_place(p, cpu.target) or _ending(p, cpu.target)
-    vectors = DEEP // lanes if direct else 1
-    part = round_up(ceil_div(channels, ceil_div(channels, vectors * lanes)), lanes)
-    while direct and 0 < channels % part < lanes:  # the last must hold a whole vector too
+    in_place, ending = _in_place(p, cpu.target), _ending(p, cpu.target)
+    # From one row of a strip to the next, the weights and the windows should stay in L1.
+    reused = p.taps * p.inputs + p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
+    most = max(1, 3 * cpu.l1 // 4 // (reused * cpu.target.vector_bytes)) * lanes
+    most = most if in_place and ending else lanes  # so that a staged box can have many pixels
+    part = round_up(ceil_div(channels, ceil_div(channels, most)), lanes)
+    while (in_place or ending) and 0 < channels % part < lanes:  # the last needs a whole vector
         part += lanes
     part = min(part, channels)
     layer = p._replace(groups=_multiplier(p), outputs=channels)
 
     def cycles(tiling: Tiling) -> tuple[bool, float]:
-        cells = p.y.span(tiling.rows) * p.x.span(tiling.columns)
-        work = tiling.rows * round_up(tiling.columns, STRIP - 1) * p.taps * p.inputs / 2
-        task = (work + 4 * min(cells, tiling.pixels * p.taps)) * ceil_div(part, lanes) + 500
+        cells = min(p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps)
+        work = tiling.rows * max(tiling.columns, STRIP - 1) * p.taps * p.inputs / 2
+        task = (work + 3 * cells) * ceil_div(part, lanes) + 500
         scratch = _scratch(p, tiling, cpu.target).end
         too_big = scratch > cpu.l2 // 4
         return too_big, scratch if too_big else tiles.span(layer, tiling, task, cpu)
@@ -100,66 +107,41 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
     return min((Tiling(*shape, part) for shape in shapes), key=cycles)
 
 
-DEEP = 256
-
-
-class _Window(NamedTuple):
-    """What the kernel is specialised on. Pixel p reads cell p·stride + t·dilation with tap t."""
-
-    element: Element
-    ending: Ending | None
-    turns: int  # channels in a group
-    taps: int  # of a row, at once
-    last_taps: int  # left over at the end of a row
-    stride: int
-    dilation: int
-
-
-class _Walk(NamedTuple):
-    """Where the windows lie along one axis, in bytes and in cells of the image."""
-
-    output: int
-    tap: int
-    cells: Axis  # a patch has no edges, and so is one cell that every tap reads
-
-
 class _Numbers(NamedTuple):
     frame: Frame
     grid: tiles.Grid
+    table: Patch  # whose cells are addresses
     patch: Patch
     scratch: _Scratch
-    y: _Walk
-    x: _Walk
+    routine: int
     in_place: int
+    from_registers: int
     multiplier: int
+    steps: int
+    weights: int  # of one output for every input channel
     weight_pitch: int  # from one tap to the next
 
 
 def build(plan: Plan) -> Runner:
     p, tiling, target = plan.problem, plan.schedule.tiling, plan.machine.target
-    patch, source = (
-        Patch.of(p, tiling.rows, tiling.columns, tiling.channels, target),
-        p.input_strides,
-    )
+    scratch, source = _scratch(p, tiling, target), p.input_strides
+    table, patch = _patch(p, tiling, 8), _patch(p, tiling, scratch.pitch)
     in_place, ending = _in_place(p, target), _ending(p, target)
-    if in_place:
-        steps = ((p.y, source.row), (p.x, source.pixel))
-        y, x = (_Walk(a.stride * step, a.dilation * step, a) for a, step in steps)
-    else:
-        both = zip(patch.output_steps(), patch.tap_steps(), (p.y, p.x), strict=True)
-        y, x = (_Walk(output, tap, Axis(1, a.taps, 0, 0)) for output, tap, a in both)
+    window = Window.of(p, ending, table.x)
+    offsets = table.tap_offsets(p, window.taps)
     load = 0 if in_place else patches.loader(p.input_type, p.sum_type, source, patch.x.step, target)
     store = 0 if ending else endings.storer(p, target, channel_step=_multiplier(p))
     grid = tiles.Grid.of(p, tiling, _multiplier(p), _channels(p))
-    pitch = _channels(p) + target.lanes(p.sum_type)  # room for a ragged vector; no power of two
+    lanes = target.lanes(p.sum_type)
+    pitch = (ceil_div(_channels(p), lanes) | 1) * lanes  # so that taps fall into different sets
     numbers = _Numbers(
         Frame(source, p.y.size, p.x.size, load, p.result_strides, store),
-        *(grid, patch, _scratch(p, tiling, target), y, x, in_place, _multiplier(p), pitch),
+        *(grid, table, patch, scratch, compiled(strips.convolve_strips, window, target)),
+        *(in_place, ending is not None, _multiplier(p), len(offsets)),
+        *(p.inputs * p.taps * pitch, pitch),
     )
     job = Job(
-        compiled(
-            convolve_strips, _window(p, ending, in_place or patch.x.runs == 1, target), target
-        ),
+        compiled(convolve_box, p.sum_type, target),
         numbers,
         tasks=grid.tasks,
         seconds=plan.schedule.seconds,
@@ -173,150 +155,69 @@ def build(plan: Plan) -> Runner:
         if n > 1:
             lane = np.arange(n)
             plain = plain[:, :, (lane + lane[:, None]) % n, lane]
-        packed = arrays.empty((m, n, p.taps, pitch), p.sum_type)
+        packed = arrays.empty((m, n, p.taps, pitch), p.sum_type, aligned=True)
         packed[..., : _channels(p)] = plain.transpose(1, 2, 4, 0, 3).reshape(m, n, p.taps, -1)
         packed[..., _channels(p) :] = 0
         return packed
 
+    form = f"lanewise {p.sum_type} {pitch}"
+
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
-        packed = weights.packed(("lanewise", p.sum_type, pitch), pack)
-        launch(job, p, x, weights, packed, out, residual)
+        launch(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
 
     return convolve
 
 
-def _window(p: ConvProblem, ending: Ending | None, dense: bool, target: Target) -> _Window:
-    unit = math.gcd(p.x.stride, p.x.dilation)
-    stride, dilation = p.x.stride // unit, p.x.dilation // unit
-    taps = ceil_div(p.x.taps, ceil_div(p.x.taps, _MOST_TAPS - (not target.fma)))
-    if not (dense and stride < taps and dilation < STRIP):  # no two pixels share a cell
-        taps = stride = dilation = 1
-    return _Window(p.sum_type, ending, p.inputs, taps, p.x.taps % taps, stride, dilation)
-
-
-class _Strip(NamedTuple):
-    left: Value  # in the box
-    pixels: int  # that are summed
-    wanted: Int  # of those
-    at_edge: bool  # whether each cell's column must be checked
-
-
-def convolve_strips(k: Kernel, window: _Window) -> None:
-    g, lanes = k.numbers(_Numbers), k.target.lanes(window.element)
-    box, source = tiles.box_of_task(k, g.grid), g.frame.source
+def convolve_box(k: Kernel, element: Element) -> None:
+    g, size = k.numbers(_Numbers), element.size
+    box, source, result = tiles.box_of_task(k, g.grid), g.frame.source, g.frame.result
     origin = operands(k).source + (box.image * source.image + box.channel * source.channel)
-    with k.when(g.in_place.equals(0)):
-        patches.stage_tile(k, g.patch, origin, k.scratch, *box.area, box.channels)
-    corner = _cell(g.y.cells, box.top) * source.row + _cell(g.x.cells, box.left) * source.pixel
-    first = (g.in_place > 0).select((origin + corner).address, k.scratch.address)
-    zeros = k.stack(window.element, lanes)
-    zeros.store(0, k.constant(0, window.element, lanes))
-    for strip in _strips(k, g, box):
-        with k.loop(box.rows) as y, k.loop(0, box.channels, lanes) as start:
-            c = start.min(box.channels - lanes).max(0)  # a ragged end repeats some channels
-            cell = k.pointer(first + y * g.y.output + strip.left * g.x.output, window.element) + c
-            sums = _sum_strip(k, window, g, box, strip, y, c, cell, zeros)
-            _put_away(k, window, g, box, strip, y, c, sums)
-    if not window.ending:
+    table, cells = k.scratch.cast(int64), k.scratch + g.scratch.cells
+    for in_place in k.either(g.in_place > 0):
+        if in_place:
+            with k.loop(0, g.scratch.pitch, k.target.vector_bytes) as at:
+                (cells + at).cast(element).store(0, k.constant(0, element, k.target.lanes(element)))
+            _tabulate_cells(k, g, box, origin, cells)
+        else:
+            patches.stage_tile(k, g.patch, origin, cells, box.area, box.channels)
+            _tabulate(k, table, g.table.size // 8, cells.address, g.scratch.pitch)
+    direct, sums = g.from_registers > 0, k.scratch + g.scratch.sums
+    arguments = Strips(
+        *(table, g.table.y.per_output * g.table.row, g.table.x.per_output * 8, g.steps),
+        weights=operands(k).weights + (box.group * g.weights + box.channel) * size,
+        weight_pitch=g.weight_pitch * size,
+        rows=box.rows,
+        columns=box.columns,
+        channel=box.channel,
+        channels=box.channels,
+        to=direct.select(box.offset(result, 0, 0) + box.channel * result.channel, sums.address),
+        row=direct.select(result.row, box.columns * g.scratch.pitch),
+        pixel=direct.select(result.pixel, g.scratch.pitch),
+    )
+    call_with(k, g.routine, arguments)
+    with k.when(~direct):
         channel = box.channel * g.multiplier + box.group
-        tiles.store_box(k, box, k.scratch + g.scratch.sums, g.scratch.pitch, channel, box.channels)
+        tiles.store_box(k, box, sums, g.scratch.pitch, channel, box.channels)
 
 
-def _cell(axis: Any, output: Value, tap: Int = 0) -> Value:
-    cell: Value = output * axis.stride + axis.dilation * tap - axis.before
-    return cell
+def _tabulate_cells(k: Kernel, g: Any, box: Box, origin: Pointer, zeros: Pointer) -> None:
+    source = g.frame.source
+    area = (box.top, box.rows, box.left, box.columns + (STRIP - 2))
+    for offset, y, x in patches.runs(k, g.table, *area):
+        first, end = x.inside(g.frame.width)
+        with k.loop(y.length) as i:
+            line, row = (k.scratch + (offset + i * g.table.row)).cast(int64), y.first + i * y.step
+            _tabulate(k, line, x.length, zeros.address, 0)
+            with k.when((row >= 0) & (row < g.frame.height)):
+                start = origin + (row * source.row + (x.first + first * x.step) * source.pixel)
+                _tabulate(k, line + first, end - first, start.address, x.step * source.pixel)
+                _tabulate(k, line + end, x.length - end, zeros.address, 0)
 
 
-def _strips(k: Kernel, g: Any, box: Box) -> Iterator[_Strip]:
-    """Strips of two lengths cover most widths with no pixel to spare."""
-    count = (box.columns + STRIP - 1) // STRIP
-    split, cells = (box.columns - count * (STRIP - 1)).max(0) * STRIP, g.x.cells
-    for pixels, first, end in ((STRIP, 0, split), (STRIP - 1, split, box.columns)):
-        with k.loop(first, end, pixels) as left:
-            x, wanted = box.left + left, (box.columns - left).min(pixels)
-            last = _cell(cells, x + (pixels - 1), cells.taps - 1)
-            for inside in k.either(
-                (_cell(cells, x) >= 0) & (last < cells.size) & wanted.equals(pixels)
-            ):
-                yield _Strip(left, pixels, pixels if inside else wanted, not inside)
-
-
-def _sum_strip(
-    k: Kernel,
-    window: _Window,
-    g: Any,
-    box: Box,
-    strip: _Strip,
-    y: Value,
-    c: Value,
-    cell: Pointer,
-    zeros: Pointer,
-) -> list[Variable]:
-    lanes, n, taps = k.target.lanes(window.element), window.turns, g.x.cells.taps
-    sums = k.accumulators(strip.pixels, window.element, lanes)
-    packed = operands(k).weights.cast(window.element) + (box.channel + c)
-    weight = k.variable(box.group * n * g.y.cells.taps * taps * g.weight_pitch)
-    unit, columns = g.x.output // window.stride, g.x.cells.stride // window.stride
-
-    def add_taps(row: Value, inside: Value, first: Value, count: int) -> None:
-        weights = []
-        for _ in range(count):
-            weights.append(packed.load(weight, lanes))
-            weight.add(g.weight_pitch)
-        uses: dict[int, list[tuple[Variable, Value]]] = {}
-        for pixel, total in enumerate(sums):
-            for tap, vector in enumerate(weights):
-                position = pixel * window.stride + tap * window.dilation
-                uses.setdefault(position, []).append((total, vector))
-        start = inside.select(row + first * g.x.tap, zeros.address)
-        step, x = inside.select(unit, 0), _cell(g.x.cells, box.left + strip.left, first)
-        # Surplus pixels of a short strip read nothing that the wanted ones do not.
-        needed = (strip.wanted - 1) * window.stride + (count - 1) * window.dilation
-        for position, products in sorted(uses.items()):
-            address = start + position * step
-            if strip.at_edge:
-                column = k.opaque(x) + position * columns
-                exists = (column >= 0) & (column < g.x.cells.size) & (k.index(needed) >= position)
-                address = exists.select(address, zeros.address)
-            value = k.pointer(address, window.element).load(0, lanes)
-            for total, vector in products:
-                total.add_product(value, vector)
-
-    with k.loop(n):
-        with k.loop(g.y.cells.taps) as i:
-            row, image_row = cell.address + i * g.y.tap, _cell(g.y.cells, box.top + y, i)
-            inside = (image_row >= 0) & (image_row < g.y.cells.size)
-            with k.loop(0, taps - window.last_taps, window.taps) as first:
-                add_taps(row, inside, first, window.taps)
-            if window.last_taps:
-                add_taps(row, inside, taps - window.last_taps, window.last_taps)
-        for total in sums if n > 1 else ():
-            total.set(total.shuffle([i - i % n + (i + 1) % n for i in range(lanes)]))
-    return sums
-
-
-def _put_away(
-    k: Kernel,
-    window: _Window,
-    g: Any,
-    box: Box,
-    strip: _Strip,
-    y: Value,
-    c: Value,
-    sums: list[Variable],
-) -> None:
-    if window.ending:
-        result, channel = g.frame.result, box.channel + c
-        end = Finisher(k, window.ending).channels(channel, sums[0].lanes)
-        place = box.offset(result, 0, y) + strip.left * result.pixel + channel * result.channel
-        step = result.pixel
-    else:
-        buffer, step = k.scratch.cast(window.element) + c, g.scratch.pitch
-        place = g.scratch.sums + (y * box.columns + strip.left) * step
-
-        def end(total: Value, offset: Value) -> None:
-            buffer.plus_bytes(offset).store(0, total)
-
-    for pixel, total in enumerate(sums):
-        with k.when(k.index(strip.wanted) > pixel):
-            end(total, place + pixel * step)
+def _tabulate(k: Kernel, table: Pointer, count: Int, first: Value, step: Int) -> None:
+    """first, first + step, …, in whole vectors, of which the last may overhang."""
+    lanes = k.target.lanes(int64)
+    addresses = k.variable(k.constant(range(lanes), int64, lanes) * k.index(step) + first)
+    with k.loop(0, count, lanes) as i:
+        table.store(i, addresses)
+        addresses.add(k.index(step) * lanes)

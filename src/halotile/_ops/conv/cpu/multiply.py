@@ -15,15 +15,16 @@ from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._ops.conv.cpu.endings import Ending, Finisher
-from halotile._ops.conv.cpu.frame import ceil_div
+from halotile._ops.conv.cpu.frame import call_with, ceil_div, received
 from halotile._ops.conv.problem import ConvProblem
 
+_UNROLL = 4  # input channels per turn of the inner loop
 MOST_PIXELS = 8  # each takes a general register for its row, and x86 has 15 in all
 
 
 def pixels_per_tile(vectors: int, target: Target) -> int:
-    """As many as leave registers for the weights, one input, and a product if there is no FMA."""
-    return min(MOST_PIXELS, (target.registers - vectors - 1 - (not target.fma)) // vectors)
+    """As many as leave registers for the weights, one input, and products if there is no FMA."""
+    return min(MOST_PIXELS, (target.registers - vectors - 1 - 4 * (not target.fma)) // vectors)
 
 
 class Panels(NamedTuple):
@@ -62,9 +63,9 @@ def vector_choices(p: ConvProblem, target: Target) -> range:
     return range(1, min(needed, target.registers // 8 + 1) + 1)
 
 
-def surplus(pixels: int) -> int:
-    """At least the rows of sums past the last pixel that a pass may write."""
-    return MOST_PIXELS - 1
+def covered(pixels: int) -> int:
+    """A bound on the rows of sums that a pass over so many pixels, or fewer, may write."""
+    return pixels + MOST_PIXELS - 2
 
 
 class _Tile(NamedTuple):
@@ -111,51 +112,37 @@ class Pass(NamedTuple):
 
 def run_pass(k: Kernel, routines: Routines, is_last: Value, given: Pass) -> None:
     """`routines` is one of the job's numbers."""
-    words = k.stack(int64, len(given))
-    for n, argument in enumerate(given):
-        words[n] = argument.address if isinstance(argument, Pointer) else k.index(argument)
-    k.call_address(is_last.select(routines.last, routines.whole), k.call, words)
+    call_with(k, is_last.select(routines.last, routines.whole), given)
 
 
-def multiply_panel(k: Kernel, tile: _Tile, call: Value, given: Value) -> None:
-    words = k.pointer(given, int64)
-    a = Pass(*(words[n] for n in range(len(Pass._fields))))  # type: ignore[arg-type]
-    a = a._replace(**{name: k.pointer(getattr(a, name), kind) for name, kind in _pointers(tile)})
+def multiply_panel(k: Kernel, tile: _Tile, call: Value, words: Value) -> None:
+    data = dict.fromkeys(("source", "panel", "next_panel", "sums"), tile.element)
+    a = received(k, Pass, words, rows=int64, offsets=int64, **data)
     tall = pixels_per_tile(tile.vectors, k.target)
     # Tiles of two heights cover almost any number of pixels with none to spare.
     tiles = (k.index(a.pixels) + tall - 1) // tall
     split = (a.pixels - tiles * (tall - 1)).max(0) * tall
     ahead = k.variable(a.next_panel.address)
-    pace = (tile.vectors * k.target.vector_bytes * _unroll(k) + tiles - 1) // tiles
+    pace = (tile.vectors * k.target.vector_bytes * _UNROLL + tiles - 1) // tiles
     for height, first, end in ((tall, 0, split), (tall - 1, split, a.pixels)):
         with k.loop(first, end, height) as pixel:
             sums = _multiply_tile(k, tile, a, pixel, height, ahead, pace)
             _put_away(k, tile, a, pixel, sums)
 
 
-def _pointers(tile: _Tile) -> list[tuple[str, Element]]:
-    data = [(name, tile.element) for name in ("source", "panel", "next_panel", "sums")]
-    return [*data, ("rows", int64), ("offsets", int64)]
-
-
-def _unroll(k: Kernel) -> int:
-    """Steps per turn of the inner loop: about 48 products, to hide the loop's own instructions."""
-    return 64 // k.target.registers
-
-
 def _multiply_tile(
     k: Kernel, tile: _Tile, a: Pass, pixel: Value, height: int, ahead: Variable, pace: Value
 ) -> list[list[Variable]]:
-    lanes, unroll = k.target.lanes(tile.element), _unroll(k)
+    lanes = k.target.lanes(tile.element)
     width = tile.vectors * lanes
     sums = [k.accumulators(tile.vectors, tile.element, lanes) for _ in range(height)]
-    # Enough to fetch the whole of the next panel during two tiles.
-    fetches = ceil_div(unroll * width * tile.element.size, 2 * CACHE_LINE)
+    # Enough to fetch the whole of the next panel during three tiles.
+    fetches = ceil_div(_UNROLL * width * tile.element.size, 3 * CACHE_LINE)
     with k.loop(a.taps) as tap:
         source, panel = a.source.plus_bytes(a.offsets[tap]), a.panel + tap * a.depth * width
         rows = [source.plus_bytes(a.rows[2 * (pixel + m)]) for m in range(height)]
-        for c, copy in k.unrolled(a.depth, unroll):
-            if copy == unroll - 1:
+        for c, copy in k.unrolled(a.depth, _UNROLL):
+            if copy == _UNROLL - 1:
                 for n in range(fetches):
                     k.pointer(ahead + n * CACHE_LINE, tile.element).prefetch(level=2)
                 ahead.add(pace)
@@ -164,6 +151,7 @@ def _multiply_tile(
                 value = row[c].spread(lanes)
                 for total, weight in zip(row_sums, weights, strict=True):
                     total.add_product(value, weight)
+                k.settle(row_sums)
     return sums
 
 

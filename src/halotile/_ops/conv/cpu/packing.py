@@ -4,6 +4,8 @@ A panel's weights are transposed a block of input channels at a time, by the rou
 patches: each output channel is a "channel" to it, and each (input, tap) a "pixel".
 """
 
+import functools
+import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
@@ -81,18 +83,22 @@ def packer(
     size, depth = p.weight_type.size, p.inputs * p.taps
     strides, blocks = Strides(0, 0, size, depth * size), ceil_div(p.inputs, block)
 
-    def pack(weights: Weights) -> Array:
-        packed = arrays.empty(shape, p.sum_type)
-        load = patches.loader(p.weight_type, p.sum_type, strides, 1, target)
-        frame = Frame(strides, 1, depth, load)
-        job = Job(
+    @functools.cache  # a layer that has this form already needs no kernel to make it
+    def job() -> Job:
+        frame = Frame(
+            strides, 1, depth, patches.loader(p.weight_type, p.sum_type, strides, 1, target)
+        )
+        return Job(
             compiled(writer, spec, target),
             _Packing(frame, panels, panels.padded, p.inputs, p.taps, block, blocks),
             tasks=p.groups * panels.number * blocks,
-            seconds=packed.nbytes / 1e10,
+            seconds=math.prod(shape) * p.sum_type.size / 1e10,
             scratch_bytes=block * p.taps * panels.width * p.sum_type.size + patches.SLACK,
         )
-        job(weights.plain, packed)
+
+    def pack(weights: Weights) -> Array:
+        packed = arrays.empty(shape, p.sum_type, aligned=True)
+        job()(weights.plain, packed)
         return packed
 
     return pack

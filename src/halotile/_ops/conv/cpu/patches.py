@@ -4,15 +4,17 @@ Whatever the source's type and strides, a patch has the type of the sums, channe
 for padding. So the kernels that read it know one layout, and no pass over a whole tensor is made.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from halotile._core.elements import Element
+import numpy as np
+
+from halotile._core.elements import Array, Element
 from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.values import transpose
-from halotile._ops.conv.cpu.frame import Frame, round_up
+from halotile._ops.conv.cpu.frame import Frame
 from halotile._ops.conv.problem import Axis, ConvProblem, Strides
 
 SLACK = 64  # bytes after a patch that its last whole vector may overwrite
@@ -24,6 +26,12 @@ class Cells(NamedTuple):
     first: Int
     step: Int
     length: Int
+
+    def inside(self, size: Value) -> tuple[Value, Value]:
+        """The first of these cells that lies in an image of that size, and the end of them."""
+        limits = (size.k.constant(0), size)
+        first, end = (((n - self.first + self.step - 1).max(0) // self.step) for n in limits)
+        return first.min(self.length), end.min(self.length)
 
 
 class PatchAxis(NamedTuple):
@@ -62,9 +70,8 @@ class Patch(NamedTuple):
     size: int
 
     @staticmethod
-    def of(p: ConvProblem, rows: int, columns: int, channels: int, target: Target) -> "Patch":
+    def of(p: ConvProblem, rows: int, columns: int, pixel: int) -> "Patch":
         y, x = PatchAxis.of(p.y, rows), PatchAxis.of(p.x, columns)
-        pixel = pitch_of(channels, p.sum_type, target)
         row = x.length(columns) * pixel
         run = y.length(rows) * row
         return Patch(y, x, pixel, row, run, y.runs * x.runs * run)
@@ -73,44 +80,41 @@ class Patch(NamedTuple):
         """From one output's window to the next, down and across."""
         return self.y.per_output * self.row, self.x.per_output * self.pixel
 
-    def tap_steps(self) -> tuple[int, int]:
-        return (
-            self.x.runs * self.run if self.y.runs > 1 else self.y.dilation * self.row,
-            self.run if self.x.runs > 1 else self.x.dilation * self.pixel,
-        )
+    @property
+    def tap_step(self) -> int:
+        """Along a row."""
+        return self.run if self.x.runs > 1 else self.x.dilation * self.pixel
 
-
-def pitch_of(channels: int, element: Element, target: Target) -> int:
-    """Whole vectors. Fewer channels than one lie tight, so that a row of taps is one run."""
-    lanes = target.lanes(element)
-    return (channels if channels < lanes else round_up(channels, lanes)) * element.size
+    def tap_offsets(self, p: ConvProblem, joined: int) -> Array:
+        """From a window's first cell to each tap, of which so many in a row count as one."""
+        down = self.x.runs * self.run if self.y.runs > 1 else self.y.dilation * self.row
+        across = np.arange(0, p.x.taps, joined, dtype=np.int64) * self.tap_step
+        return (np.arange(p.y.taps)[:, None] * down + across).ravel()
 
 
 def readable_in_place(p: ConvProblem) -> bool:
     return p.input_type == p.sum_type and p.input_strides.channel == p.sum_type.size
 
 
-def stage_tile(
-    k: Kernel,
-    patch: Patch,
-    origin: Pointer,
-    to: Pointer,
-    top: Value,
-    rows: Value,
-    left: Value,
-    columns: Value,
-    channels: Value,
-) -> None:
-    """Load the patch of the outputs from (top, left). `patch` is one of the job's numbers."""
+def runs(
+    k: Kernel, patch: Patch, top: Value, rows: Value, left: Value, columns: Value
+) -> Iterator[tuple[Value, Cells, Cells]]:
+    """The offset and cells of each run of the outputs' patch, which is one of the job's numbers."""
 
     def cells(axis: PatchAxis, run: Value, start: Value, outputs: Value) -> Cells:
         first = start * axis.stride + run * axis.dilation - axis.before
         return Cells(first, axis.step, (outputs - 1) * axis.per_output + 1 + axis.halo)
 
     with k.loop(patch.y.runs) as i, k.loop(patch.x.runs) as j:
-        y, x = cells(patch.y, i, top, rows), cells(patch.x, j, left, columns)
-        run = to.plus_bytes((i * patch.x.runs + j) * patch.run)
-        stage(k, origin, run, y, x, channels, patch.pixel, patch.row)
+        offset = (i * patch.x.runs + j) * patch.run
+        yield offset, cells(patch.y, i, top, rows), cells(patch.x, j, left, columns)
+
+
+def stage_tile(
+    k: Kernel, patch: Patch, origin: Pointer, to: Pointer, area: Sequence[Value], channels: Value
+) -> None:
+    for offset, y, x in runs(k, patch, *area):
+        stage(k, origin, to.plus_bytes(offset), y, x, channels, patch.pixel, patch.row)
 
 
 def stage(
@@ -153,14 +157,11 @@ def load_patch(
     frame, lanes = k.numbers(Frame), k.target.lanes(spec.sums)
     copy = {"channels": _copy_runs, "pixels": _copy_transposed, "neither": _copy_cells}
 
-    def columns_before(limit: Int) -> Value:
-        return ((limit - left + column_step - 1).max(0) // column_step).min(columns)
-
     def clear(line: Pointer, first: Int, end: Value) -> None:
         with k.loop(first * pixel, end * pixel, k.target.vector_bytes) as at:
             line.plus_bytes(at).store(0, k.constant(0, spec.sums, lanes))
 
-    first, end = columns_before(0), columns_before(frame.width)
+    first, end = Cells(left, column_step, columns).inside(frame.width)
     with k.loop(rows) as i:
         y, line = top + i * row_step, k.pointer(to + i * row, spec.sums)
         inside = (y >= 0) & (y < frame.height)

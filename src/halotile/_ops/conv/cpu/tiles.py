@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from halotile._core.machine import Cpu
 from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._cpu.pool import SECONDS_PER_THREAD
 from halotile._ops.conv.cpu import endings
 from halotile._ops.conv.cpu.frame import Frame, ceil_div, round_up
 from halotile._ops.conv.problem import ConvProblem, Strides
@@ -99,9 +100,14 @@ def store_box(
         endings.store(k, row, pitch, offset, result.pixel, joined * box.columns, channel, channels)
 
 
+def useful(cpu: Cpu, seconds: float) -> Cpu:
+    """With only the threads that the pool will give to so much work."""
+    return cpu._replace(threads=max(1, min(cpu.threads, int(seconds / SECONDS_PER_THREAD))))
+
+
 def even_parts(size: int, most: int, cpu: Cpu) -> list[int]:
     """A few lengths of at most `most`, each of which cuts `size` about evenly."""
-    fewest, lengths = ceil_div(max(size, 1), max(most, 1)), set()
+    fewest, lengths = ceil_div(max(size, 1), max(most, 1)), set[int]()
     while not lengths or min(lengths) > max(1, most // 32):
         counts = (fewest, round_up(fewest, cpu.threads))
         lengths |= {ceil_div(max(size, 1), count) for count in counts}
@@ -129,9 +135,9 @@ def span(p: ConvProblem, tiling: Tiling, task: float, cpu: Cpu) -> float:
     """How long the busiest thread works, if a whole box takes `task`."""
     sizes = (p.batch, p.y.outputs, p.x.outputs, p.outputs)
     tasks = p.groups * math.prod(map(ceil_div, sizes, tiling))
-    return task * busiest(tasks, cpu)
+    return task * busiest(tasks, 0.4, cpu)
 
 
-def busiest(tasks: int, cpu: Cpu) -> float:
-    """Its tasks. Threads never keep exact pace, so part of one more is waited for."""
-    return ceil_div(tasks, cpu.threads) + (0.1 if cpu.threads > 1 else 0)
+def busiest(tasks: int, lag: float, cpu: Cpu) -> float:
+    """Its tasks. Threads never keep exact pace, so `lag` of one more is waited for."""
+    return ceil_div(tasks, cpu.threads) + (lag if cpu.threads > 1 else 0)

@@ -6,6 +6,7 @@ The points are 0, some pairs ±p, and infinity. The two rows of a pair differ on
 their odd terms, so they share most of their work.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -27,7 +28,7 @@ def _with_roots(roots: Row) -> Row:
     """The coefficients of Π (x − root), lowest first."""
     terms = [Fraction(1)]
     for root in roots:
-        terms = [low - root * high for low, high in zip([0, *terms], [*terms, 0], strict=True)]
+        terms = [a - root * b for a, b in itertools.pairwise([Fraction(0), *terms, Fraction(0)])]
     return terms
 
 

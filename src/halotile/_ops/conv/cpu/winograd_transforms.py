@@ -24,8 +24,14 @@ def _vectors(k: Kernel, channels: Value, lanes: int) -> Iterator[Value]:
         yield start.min(channels - lanes)
 
 
-def _column(first: Pointer, step: Int, count: int) -> list[Pointer]:
-    return [first.plus_bytes(n * step) for n in range(count)]
+def _load(first: Pointer, step: Int, count: int) -> list[Value]:
+    lanes = first.k.target.lanes(first.element)
+    return [first.plus_bytes(n * step).load(0, lanes) for n in range(count)]
+
+
+def _store(first: Pointer, step: Int, vectors: list[Value]) -> None:
+    for n, vector in enumerate(vectors):
+        first.plus_bytes(n * step).store(0, vector)
 
 
 def transform_input(
@@ -43,16 +49,13 @@ def transform_input(
     half = k.stack(spec.element, n * n * lanes)
     for c in _vectors(k, channels, lanes):
         with k.loop(n) as j:
-            cells = _column(k.pointer(source + j * pixel, spec.element) + c, row, n)
-            for i, value in enumerate(
-                toom_cook.to_points(matrix, [p.load(0, lanes) for p in cells])
-            ):
-                half.store((i * n + j) * lanes, value)
+            cells = _load(k.pointer(source + j * pixel, spec.element) + c, row, n)
+            _store(half + j * lanes, n * k.target.vector_bytes, toom_cook.to_points(matrix, cells))
         with k.loop(n) as i:
-            values = [half.load((i * n + j) * lanes, lanes) for j in range(n)]
-            places = _column(k.pointer(planes + i * n * plane, spec.element) + c, plane, n)
-            for place, value in zip(places, toom_cook.to_points(matrix, values), strict=True):
-                place.store(0, value)
+            values = toom_cook.to_points(
+                matrix, _load(half + i * n * lanes, k.target.vector_bytes, n)
+            )
+            _store(k.pointer(planes + i * n * plane, spec.element) + c, plane, values)
 
 
 def transform_output(
@@ -77,24 +80,22 @@ def transform_output(
     probes = k.accumulators(spec.m, spec.element, lanes)  # 0 · x is NaN unless x is finite
     for c in _vectors(k, channels, lanes):
         with k.loop(n) as j:
-            cells = _column(k.pointer(planes + j * plane, spec.element) + c, n * plane, n)
-            for i, value in enumerate(
-                toom_cook.from_points(matrix, [p.load(0, lanes) for p in cells])
-            ):
-                half.store((i * n + j) * lanes, value)
+            cells = _load(k.pointer(planes + j * plane, spec.element) + c, n * plane, n)
+            _store(
+                half + j * lanes, n * k.target.vector_bytes, toom_cook.from_points(matrix, cells)
+            )
         with k.loop(spec.m) as i:
             sums = toom_cook.from_points(
-                matrix, [half.load((i * n + j) * lanes, lanes) for j in range(n)]
+                matrix, _load(half + i * n * lanes, k.target.vector_bytes, n)
             )
             for probe, total in zip(probes, sums, strict=True):
                 probe.add_product(total, 0)
             if spec.ending:
                 end = Finisher(k, spec.ending).channels(channel + c, lanes)
-                for j, total in enumerate(sums):
-                    end(total, to + i * row + j * pixel + c * spec.ending.result.size)
+                for column, total in enumerate(sums):
+                    end(total, to + i * row + column * pixel + c * spec.ending.result.size)
             else:
-                for j, total in enumerate(sums):
-                    k.pointer(to + i * row + j * pixel, spec.element).store(c, total)
+                _store(k.pointer(to + i * row, spec.element) + c, pixel, sums)
     with k.when(sum(probes[1:], probes[0].get()).is_nan().any()):
         k.pointer(flag, int64)[0] = 1
 

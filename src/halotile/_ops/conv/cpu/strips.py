@@ -1,0 +1,123 @@
+"""The register tile of `lanewise`: a strip of pixels, by one vector of channels."""
+
+from typing import NamedTuple
+
+from halotile._core.elements import Element, int64
+from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
+from halotile._ops.conv.cpu.endings import Ending, Finisher
+from halotile._ops.conv.cpu.frame import ceil_div, operands, received
+from halotile._ops.conv.cpu.patches import PatchAxis
+from halotile._ops.conv.problem import ConvProblem
+
+STRIP = 8  # pixels: enough sums to hide the latency of two FMA ports
+_LONGEST_ROW = 32  # taps; a longer row is not written out, but goes tap by tap
+
+
+class Window(NamedTuple):
+    """What the routine is specialised on. In one step, pixel p reads cell p·stride + t·dilation."""
+
+    element: Element
+    ending: Ending | None
+    turns: int  # channels in a group
+    taps: int  # in one step
+    stride: int
+    dilation: int
+    steps: int  # that are written out
+
+    @staticmethod
+    def of(p: ConvProblem, ending: Ending | None, axis: PatchAxis) -> "Window":
+        whole = axis.runs == 1 and p.x.taps <= _LONGEST_ROW
+        row = (p.x.taps, axis.per_output, axis.dilation) if whole else (1, axis.per_output, 1)
+        steps = p.taps // row[0] if p.taps <= 9 else 1
+        return Window(p.sum_type, ending, p.inputs, *row, steps)
+
+
+class Strips(NamedTuple):
+    """The arguments of `convolve_strips`. Pitches are in bytes."""
+
+    table: Pointer  # the address of each cell. The job's own table has the offset of each step.
+    down: Value  # in the table, from one output's window to the next
+    across: Value
+    steps: Value
+    weights: Pointer
+    weight_pitch: Value
+    rows: Value
+    columns: Value
+    channel: Value
+    channels: Value
+    to: Value  # an offset in the result, or with no ending the address of a buffer
+    row: Value
+    pixel: Value
+
+
+def convolve_strips(k: Kernel, window: Window, call: Value, words: Value) -> None:
+    a = received(k, Strips, words, table=int64, weights=window.element)
+    lanes, places = k.target.lanes(window.element), k.stack(int64, STRIP)
+    # Strips of two lengths cover most widths with no pixel to spare.
+    split = (a.columns - (a.columns + STRIP - 1) // STRIP * (STRIP - 1)).max(0) * STRIP
+    for pixels, first, end in ((STRIP, 0, split), (STRIP - 1, split, a.columns)):
+        with k.loop(first, end, pixels) as left:
+            with k.loop(pixels) as n:  # a surplus pixel goes where the last one then overwrites it
+                places[n] = (left + n).min(a.columns - 1) * a.pixel
+            with k.loop(a.rows) as y, k.loop(0, a.channels, lanes) as start:
+                c = start.min(a.channels - lanes).max(0)  # a ragged end repeats some channels
+                table = a.table.plus_bytes(y * a.down + left * a.across)
+                sums = _sum_strip(k, window, a, table, c, pixels)
+                _put_away(k, window, a.to + y * a.row, places, a.channel, c, sums)
+
+
+def _sum_strip(
+    k: Kernel, window: Window, a: Strips, table: Pointer, c: Value, pixels: int
+) -> list[Variable]:
+    lanes, n = k.target.lanes(window.element), window.turns
+    sums, weight = (
+        k.accumulators(pixels, window.element, lanes),
+        k.variable((a.weights + c).address),
+    )
+    room = k.target.registers - STRIP - 1 - (not k.target.fma) - (n > 1)  # for weights
+    at_once = ceil_div(window.taps, ceil_div(window.taps, room))
+
+    def add_step(step: Int) -> None:
+        cells = table.plus_bytes(operands(k).table[step])
+        for first in range(0, window.taps, at_once):
+            uses: dict[int, list[tuple[Variable, Value]]] = {}
+            for tap in range(first, min(first + at_once, window.taps)):
+                vector = k.pointer(weight, window.element).load(0, lanes)
+                weight.add(a.weight_pitch)
+                for pixel, total in enumerate(sums):
+                    cell = pixel * window.stride + tap * window.dilation
+                    uses.setdefault(cell, []).append((total, vector))
+            for cell, products in sorted(uses.items()):
+                value = k.pointer(cells[cell], window.element).load(c, lanes)
+                for total, vector in products:
+                    total.add_product(value, vector)
+                if k.target.registers < at_once + len(sums) + len(uses):
+                    k.settle([total for total, _ in products])
+            k.settle(sums)
+
+    with k.loop(n):
+        with k.loop(1 if window.steps > 1 else a.steps) as step:
+            for copy in range(window.steps):
+                add_step(step + copy)
+        for total in sums if n > 1 else ():
+            total.set(total.shuffle([i - i % n + (i + 1) % n for i in range(lanes)]))
+    return sums
+
+
+def _put_away(
+    k: Kernel,
+    window: Window,
+    row: Value,
+    places: Pointer,
+    channel: Value,
+    c: Value,
+    sums: list[Variable],
+) -> None:
+    if window.ending:
+        end = Finisher(k, window.ending).channels(channel + c, sums[0].lanes)
+    start = k.opaque(row + c * (window.ending.result if window.ending else window.element).size)
+    for pixel, total in reversed(list(enumerate(sums))):
+        if window.ending:
+            end(total, start + places[pixel])
+        else:
+            k.pointer(start + places[pixel], window.element).store(0, total)
