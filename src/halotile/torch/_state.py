@@ -1,0 +1,53 @@
+"""The Python state that a graph was traced in: attributes, children, hooks and settings."""
+
+import copy
+import operator
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+
+
+class State:
+    """It is checked on every call, from cold caches, and so touches as few objects as it can."""
+
+    def __init__(self, modules: list[nn.Module]) -> None:
+        self._attributes = [vars(module) for module in modules]
+        self._getters = [
+            operator.itemgetter(*own.keys() - _BOOKKEEPING) for own in self._attributes
+        ]
+        self._holders = [holder for module in modules for holder in _holders(module)]
+        self._seen = (*self._glance(), [copy.copy(holder) for holder in self._holders])
+        self._hooks = [h for m in modules for h in (m._forward_hooks, m._forward_pre_hooks)]
+        self._hooked, self._hooks_made = list(map(bool, self._hooks)), RemovableHandle.next_id
+
+    def holds(self) -> bool:
+        if self._hooks_made != (made := RemovableHandle.next_id):
+            if list(map(bool, self._hooks)) != self._hooked:
+                return False
+            self._hooks_made = made
+        try:
+            return (*self._glance(), self._holders) == self._seen  # the same objects are equal
+        except (KeyError, RuntimeError, ValueError):  # an attribute went, or two tensors differ
+            return False
+
+    def _glance(self) -> tuple[list[int], list[Any]]:
+        values = map(operator.call, self._getters, self._attributes)
+        return list(map(len, self._attributes)), list(values)
+
+
+def _holders(module: nn.Module) -> Iterator[Any]:
+    """What can change without an attribute being set."""
+    if module._modules:
+        yield module._modules
+    for name, value in vars(module).items():
+        if name in _BOOKKEEPING or callable(value):
+            continue
+        if isinstance(value, dict | list | set):
+            yield value
+        elif hasattr(value, "__dict__") and not isinstance(value, Tensor | types.ModuleType):
+            yield vars(value)  # a configuration object
