@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import halotile
-from halotile._bench.limits import read_bandwidth
+from halotile._bench.limits import Gauges
 from halotile._core import system, timing
 from halotile._core.elements import float32
 from halotile._core.machine import this_cpu
@@ -88,5 +88,5 @@ def draw(speeds, bandwidth):
 
 if __name__ == "__main__":
     speeds = measure({"halotile": halotile.matvec, "naive loop": naive})
-    figure = draw(speeds, read_bandwidth() / 1e9)
+    figure = draw(speeds, Gauges().limits().bytes / 1e9)
     figure.savefig(Path(__file__).parent.parent / "images" / "storage-order.png", dpi=110)

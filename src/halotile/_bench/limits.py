@@ -1,5 +1,6 @@
 """What this machine can do at best: float32 multiply-adds, and reading from memory."""
 
+import statistics
 from typing import NamedTuple
 
 from halotile._core import arrays, timing
@@ -29,33 +30,44 @@ class _Nothing(NamedTuple):
     pass
 
 
-def measure() -> Limits:
-    return Limits(fma_peak(0.2), read_bandwidth())
+class Gauges:
+    """Measures the limits as often as it is asked, since those of a shared machine drift."""
 
+    def __init__(self) -> None:
+        cpu = this_cpu()
+        lanes, tasks = cpu.target.lanes(float32), 64 * cpu.threads
+        self._sums = arrays.empty((tasks, _CHAINS, lanes), float32)
+        self._sums[...] = 0.5
+        kernel = compiled(_multiply_add, None, cpu.target)
+        self._multiplying = Job(kernel, _Nothing(), tasks=tasks, seconds=1e-2)
 
-def fma_peak(budget: float) -> float:
-    cpu = this_cpu()
-    lanes, tasks = cpu.target.lanes(float32), 64 * cpu.threads
-    sums = arrays.empty((tasks, _CHAINS, lanes), float32)
-    sums[...] = 0.5
-    job = Job(compiled(_multiply_add, None, cpu.target), _Nothing(), tasks=tasks, seconds=1e-2)
-    seconds = timing.seconds_per_call(lambda: job(sums), budget)
-    return 2 * sums.size * _STEPS / seconds
+        tasks = max(_LEAST_BYTES, 8 * cpu.l3) // _TASK_BYTES
+        self._data = arrays.empty((tasks, _TASK_BYTES // 4), float32)
+        self._data[...] = 1
+        self._totals = arrays.empty((tasks,), float32)
+        # No one way to read is the best on every machine.
+        ways = [_Reading(streams, far) for streams in (1, 2, 4, 8) for far in (0, 256)]
+        kernels = [compiled(_read, way, cpu.target) for way in ways]
+        jobs = [Job(kernel, _Nothing(), tasks=tasks, seconds=0.05) for kernel in kernels]
+        rounds = [[self._read_with(job) for job in jobs] for _ in range(3)]
+        rates = [statistics.median(samples) for samples in zip(*rounds, strict=True)]
+        self._reading = jobs[rates.index(max(rates))]
 
+    def measure(self, bound: str) -> float:
+        """One sample of the field of `Limits` with that name."""
+        if bound == "bytes":
+            return self._read_with(self._reading)
+        seconds = timing.seconds_per_call(lambda: self._multiplying(self._sums), 0.02)
+        return 2 * self._sums.size * _STEPS / seconds
 
-def read_bandwidth() -> float:
-    """The best of several ways to read, since no one way is the best on every machine."""
-    cpu = this_cpu()
-    tasks = max(_LEAST_BYTES, 8 * cpu.l3) // _TASK_BYTES
-    data = arrays.empty((tasks, _TASK_BYTES // 4), float32)
-    data[...] = 1
-    sums = arrays.empty((tasks,), float32)
+    def limits(self) -> Limits:
+        samples = ([self.measure(bound) for _ in range(7)] for bound in Limits._fields)
+        return Limits(*map(statistics.median, samples))
 
-    def seconds(reading: _Reading) -> float:
-        job = Job(compiled(_read, reading, cpu.target), _Nothing(), tasks=tasks, seconds=0.05)
-        return timing.seconds_per_call(lambda: job(data, sums), 0.04)
-
-    return data.nbytes / min(seconds(_Reading(n, far)) for n in (1, 2, 4, 8) for far in (0, 256))
+    def _read_with(self, job: Job) -> float:
+        return self._data.nbytes / timing.seconds_per_call(
+            lambda: job(self._data, self._totals), 0.005
+        )
 
 
 def _multiply_add(k: Kernel, _: None) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from halotile._bench.limits import Limits, fma_peak
+from halotile._bench.limits import Gauges
 from halotile._bench.suite import Case, Comparison, Entrant, Suite
 from halotile._bench.worker import EntrantFailed, Worker
 from halotile._core import timing
@@ -37,7 +37,7 @@ def run(
     suite: Suite,
     cases: Sequence[Case],
     entrants: Sequence[Entrant],
-    limits: Limits | None,
+    gauges: Gauges | None,
     *,
     threads: int,
     rounds: int,
@@ -54,19 +54,17 @@ def run(
         for case in cases:
             starting(case)
             standings = [_Standing(e, workers[e.library or e.name]) for e in present]
-            expected, found = suite.expected(case.spec), limits
-            peaks = []
+            expected, limits = suite.expected(case.spec), []
             timing.wait_until_idle()
             _take_turns(standings, functools.partial(_check, case=case, expected=expected))
             for _ in range(rounds):
-                if limits and suite.bound == "flops":  # a shared machine's clock drifts
-                    peaks.append(fma_peak(_BUDGET))
-                    found = limits._replace(flops=statistics.median(peaks))
+                if gauges:
+                    limits.append(gauges.measure(suite.bound))
                     timing.wait_until_idle()
                 _take_turns(standings, _time)
             for worker in {standing.worker for standing in standings if standing.names}:
                 worker.ask("forget")
-            rows.append(_row(suite, case, standings, found))
+            rows.append(_row(suite, case, standings, statistics.median(limits) if limits else None))
     summaries = (_summary(comparison, rows) for comparison in suite.comparisons)
     return {
         "suite": suite.name,
@@ -116,7 +114,7 @@ def _time(standing: _Standing) -> None:
 
 
 def _row(
-    suite: Suite, case: Case, standings: list[_Standing], limits: Limits | None
+    suite: Suite, case: Case, standings: list[_Standing], limit: float | None
 ) -> dict[str, Any]:
     results: dict[str, dict[str, Any]] = {}
     for standing in standings:
@@ -138,8 +136,8 @@ def _row(
         "bytes": case.bytes,
         "results": results,
         "rate": rate,
-        "limit": limits and getattr(limits, suite.bound),
-        "share_of_limit": rate and limits and rate / getattr(limits, suite.bound),
+        "limit": limit,
+        "share_of_limit": rate and limit and rate / limit,
         "ratio": _ratio(suite.comparisons[0], results),
     }
 

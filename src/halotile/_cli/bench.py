@@ -49,13 +49,14 @@ def run(args: argparse.Namespace) -> int:
     with Progress(console=errors, transient=True, auto_refresh=False) as progress:
         bar = progress.add_task("the machine's limits", total=1 + sum(len(c) for _, c in work))
         progress.refresh()
-        found = None if args.no_limits else limits.measure()
+        gauges = None if args.no_limits else limits.Gauges()
+        found = gauges.limits() if gauges else None
         reports = [
             runner.run(
                 each,
                 cases,
                 _entrants(each, args.entrants),
-                found,
+                gauges,
                 threads=get_num_threads(),
                 rounds=rounds,
                 starting=lambda c: progress.update(
