@@ -90,6 +90,24 @@ PROGRAMS = {
         }
         PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("launch", &launch<int>, R"(a } b)"); }
     """,
+    "less usual spellings": """
+        #include <mma.h>
+        using namespace nvcuda;
+        const int A(10), B = 2;
+        constexpr int C{5};
+        enum { D = 3 };
+        template <class T> constexpr T E = T(1);
+        struct __align__(8) P { int x = 1, y; union { int i; float f; }; };
+        template <class T> struct Dynamic {
+            __device__ operator T*() { extern __shared__ int s[]; return (T*)s; }
+        };
+        extern __shared__ float scratch[];
+        static __device__ __forceinline__ int2 operator*(int2 a, int b) { return {a.x * b, 0}; }
+        [[nodiscard]] auto host_only() -> std::vector<int> try { return {}; } catch (...) { throw; }
+        static void __global__ __launch_bounds__(64, 2) k(int out[]) {
+            out[0] = (make_int2(A + B + C + D + E<int>, 0) * 2).x * P().x;
+        }
+    """,
     "conditional code": """
         #if 0
         This isn't code {

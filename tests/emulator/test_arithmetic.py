@@ -220,6 +220,14 @@ def test_special_values(code, given, result, expected):
     assert repr(execute(code, result, np.float32(given)).tolist()) == repr(expected)
 
 
+def test_float32_in_pairs_and_mixed_with_halves():
+    a, b, h = floats("f32", 0), floats("f32", 1), floats("f16", 2)
+    pairs = execute("fma.rn.f32x2 d, a, b, b", "u8", a.view("u8"), b.view("u8"))
+    assert pairs.tobytes() == execute("fma.rn.f32 d, a, b, b", "f4", a, b).tobytes()
+    mixed = execute("fma.rn.f32.f16 d, a, a, b", "f4", h, b)
+    np.testing.assert_array_equal(mixed, h.astype("f4") ** 2 + b)
+
+
 @pytest.mark.parametrize("kind", ["f16", "bf16"])
 def test_a_packed_pair_is_two_single_instructions(kind):
     a, b, c = (floats(kind, seed) for seed in range(3))

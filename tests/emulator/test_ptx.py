@@ -98,6 +98,7 @@ def test_an_unknown_instruction_is_named_when_a_thread_reaches_it(line):
         (kernel("ld.global.b32 r, d;"), "square brackets"),
         (kernel("{" * 1000), "nested"),
         (kernel(".shared .b8 s[99999999999999];"), "bytes"),
+        (f"{HEAD}.global .b8 t[2][1] = {{{{1}}, {{2, 3}}}};", "more initial values"),
         (kernel(".local .b8 s[1000000];"), "stack"),
         (kernel("ret;")[:-1], "the end of the text"),
     ],

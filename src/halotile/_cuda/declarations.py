@@ -84,6 +84,8 @@ class Declaration:
         shape = [*self.shape, ";"]
         if "enum" in shape or (shape[0] == "typedef" and "(" in shape):
             return frozenset(word for word in self.words if word.isidentifier())
+        if shape[0] == "template" and "=" in shape and shape[shape.index("=") - 1] == "<":
+            del shape[shape.index("=") - 1]  # a variable's specialisation: `bool same<A, A> = true`
         found, in_value = set(), False
         for before, word, after in zip(["", *shape], shape, shape[1:], strict=False):
             in_value = word == "=" or (in_value and word != ",")

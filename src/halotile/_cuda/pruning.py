@@ -61,7 +61,8 @@ def _may_serve_kernels(declaration: Declaration) -> bool:
     """Whether device code may use a declaration that has no mark: a type or a constant."""
     shape = set(declaration.shape)
     if declaration.is_function:
-        return bool(shape & {"constexpr", "consteval"})
+        is_constant = "const" in shape and "{" not in shape  # as in `const int n(32);`
+        return is_constant or bool(shape & {"constexpr", "consteval"})
     kinds = {"const", "constexpr", "typedef", "using", "struct", "class", "union", "enum"}
     return bool(shape & (kinds | {"namespace", "concept"}))
 
@@ -73,7 +74,7 @@ def host_members(declaration: Declaration, marks: Set[str]) -> Iterator[Declarat
     for member in split(declaration.inside("{")):
         if not member.is_function:
             yield from host_members(member, marks)
-        elif not (member.words & marks or _may_serve_kernels(member)):
+        elif not (member.words & marks or "constexpr" in member.shape):
             is_pointer = [token.text for token in member.inside("(")[:1]] == ["*"]
             is_macro = member.shape[0].isupper() and member.shape[1:] in (["("], ["(", ";"])
             if not (is_pointer or is_macro or "=" in member.shape[-3:]):

@@ -198,6 +198,8 @@ def _scalar(value: Any, parameter: Parameter) -> Array:
         return np.asarray(value)
     if wanted is None:
         raise _misfit(parameter, f"a NumPy record of {variable.size} bytes, not {value!r}")
+    if isinstance(value, float) and not is_typed and variable.size > 1:
+        wanted = np.dtype(f"f{variable.size}")
     if _kind(wanted) == "f":
         return elements.cast(np.array([float(value)]), elements.element_of(wanted))
     if not isinstance(value, numbers.Integral):

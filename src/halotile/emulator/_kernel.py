@@ -100,6 +100,9 @@ class Kernel:
         slowdown = 1 + min(blocks * width, 2 * _LANES_PER_COST) / _LANES_PER_COST
         budget = Budget(max_steps, math.inf) if max_steps else Budget(math.inf, _WORK / slowdown)
 
+        # Once a block this large has been freed, glibc stops handing smaller ones back to the
+        # system. Otherwise page faults on temporary arrays can take longer than the arithmetic.
+        np.empty(_BATCH_BYTES, np.uint8)
         with bind(args, self.signature, layout, memory), np.errstate(all="ignore"):
             for first in range(0, grid.size, blocks):
                 geometry = Geometry(grid, block, first, min(blocks, grid.size - first))

@@ -135,6 +135,8 @@ class Module:
         is_bytes = array.dtype == np.uint8 and array.nbytes == variable.size
         if declared is not None and not (is_bytes or array.dtype.kind in "Vc"):
             array = _converted(array, declared, name)
+        elif declared is None and array.dtype.kind in "fiu" and array.itemsize > variable.align:
+            raise ValueError(f"{name} cannot hold {array.dtype}: give an array of its own type")
         array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         if array.nbytes > variable.size:
             raise ValueError(

@@ -256,7 +256,7 @@ class _Parser:
         if tokens.accept("="):
             end = self.initialiser(variable, 0, shape + [count] * (count > 1))
             variable.size = size or end
-            if end > variable.size:
+            if any(at + element.size > variable.size for at, _ in variable.initial):
                 tokens.fail(f"{name} has more initial values than elements")
         return variable
 

@@ -28,6 +28,7 @@ TYPES = dict(
         *(_type(name, "f", 16, "u") for name in ("f16", "bf16", "e4m3x2", "e5m2x2")),
         *(_type(name, "f", 32, "u") for name in ("f16x2", "bf16x2", "tf32")),
         *(_type(name, "b", 32, "u") for name in ("u16x2", "s16x2")),
+        _type("f32x2", "f", 64, "u"),
         _type("b128", "b", 128, "V"),
     ]
 )

@@ -13,7 +13,7 @@ from halotile.emulator._memory import Site
 from halotile.emulator._state import Group, Step
 from halotile.emulator._types import HALVES, SCALARS, Type
 
-_FOLDS: dict[str, np.ufunc] = {
+FOLDS: dict[str, np.ufunc] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -64,7 +64,7 @@ def _updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Ar
         op.unknown()
     if name in _SERIAL:
         return lambda *arguments: one_by_one(_SERIAL[name], *arguments)
-    fold = _FOLDS[name]
+    fold = FOLDS[name]
     if t.name in HALVES:
         form = rounding.format_of(t)
 
@@ -84,7 +84,7 @@ def _updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Ar
 
 @typed("atom red", SCALARS)
 def atomic(op: Decoder, t: Type) -> Step:
-    name, count = op.require(*_FOLDS, *_SERIAL), memory.vector_length(op, t)
+    name, count = op.require(*FOLDS, *_SERIAL), memory.vector_length(op, t)
     results = op.items(count) if op.name == "atom" else ()
     targets, is_used = [op.writer(each, t) for each in results], any(map(is_read, results))
     where, base, offset = op.location(space(op))

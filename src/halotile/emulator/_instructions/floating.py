@@ -76,9 +76,17 @@ def _numeric(op: Decoder, t: Type, function: Callable[..., Array], count: int) -
     return op.compute(pairwise(single, t), t, *[t] * count)
 
 
-@typed(" ".join(_ARITHMETIC), FLOATS)
+@typed(" ".join(_ARITHMETIC), (*FLOATS, "f32x2"))
 def arithmetic(op: Decoder, t: Type) -> Step:
     count, native, exact = _ARITHMETIC[op.name]
+    if t.bits == 16 and op.option("f32"):  # only the last operand and the result are float32
+        op.option("rn")
+        half = rounding.format_of(t)
+        wide: Callable[..., Array] = native or rounding.fused_32
+        types = [t] * (count - 1)
+        return op.compute(
+            lambda *x: wide(*[widen(h, half) for h in x[:-1]], x[-1]), F32, *types, F32
+        )
     form, name, mode = rounding.format_of(t), op.name, op.option(*rounding.MODES) or "rn"
     op.option("approx", "full")
     if mode == "rn" and t.name in WIDE_FLOATS and native:

@@ -53,7 +53,9 @@ def widen(bits: Array, form: Format) -> Array:
         return (bits.astype(np.uint32) << 16).view(np.float32)
     if form.name == "tf32":
         return (bits & 0xFFFFE000).view(np.float32)
-    return _BYTES[form.name].take(bits) if form.name in _BYTES else bits
+    if form.name in _BYTES:
+        return _BYTES[form.name].take(bits)
+    return bits.view(np.float32 if form.name == "f32" else np.float64)
 
 
 def narrow(value: Array, form: Format, mode: str = "rn", finite: bool = False) -> Array:

@@ -133,7 +133,7 @@ def built_in(
 
     def step(group: Group) -> None:
         memory = group.batch.memory
-        group.batch.work += 10 * group.lanes.count
+        group.batch.work += 20 * group.lanes.count
         for lane in group.lanes.index.tolist():
             frame = memory.stacks()[lane, group.frame :]
             values = [frame[offsets[each] :][: each.size].tobytes() for each in arguments]

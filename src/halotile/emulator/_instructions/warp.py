@@ -6,20 +6,13 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, instruction, typed
+from halotile.emulator._instructions.atomic import FOLDS
 from halotile.emulator._lanes import Lanes, ballot
 from halotile.emulator._limits import WARP
 from halotile.emulator._state import Batch, Collective, Step
 from halotile.emulator._types import B32, PRED, S32, U32, Type
 
 _COST = 20
-_FOLDS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _collective(
@@ -89,7 +82,7 @@ def match(op: Decoder, t: Type) -> Collective:
 
 @typed("redux", ("u32", "s32", "b32"))
 def reduce(op: Decoder, t: Type) -> Collective:
-    name = op.require(*_FOLDS)
+    name = op.require(*FOLDS)
     limits = np.iinfo(t.dtype)
     neutral = t.dtype.type({"min": limits.max, "max": limits.min, "and": limits.max}.get(name, 0))
 
@@ -97,7 +90,7 @@ def reduce(op: Decoder, t: Type) -> Collective:
         rows, masks = batch.geometry.by_warp(a, lanes.bits & members)
         takes_part = np.unpackbits(masks[..., None].view(np.uint8), axis=2, bitorder="little")
         terms = np.where(takes_part, rows[:, None, :], neutral)
-        return [batch.geometry.from_warps(_FOLDS[name].reduce(terms, axis=2, dtype=t.dtype))]
+        return [batch.geometry.from_warps(FOLDS[name].reduce(terms, axis=2, dtype=t.dtype))]
 
     return _collective(op, apply, [t], t)
 
