@@ -17,9 +17,8 @@ from halotile._core.threads import get_num_threads, set_num_threads
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(suite.NAMES)} (default: all)"
-    )
+    choices = f"any of {', '.join(suite.NAMES)} (default: all), or cuda alone"
+    add("suites", nargs="*", metavar="SUITE", help=choices)
     add("--only", action="append", metavar="TEXT", help="run the cases with this in a name or tag")
     add("--with", action="append", dest="entrants", metavar="NAME", help="time only these others")
     add("--random", type=int, metavar="N", help="run N shapes drawn from the same families")
@@ -28,9 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int, help="for every library (default: as `halotile info` shows)")
     add("--no-limits", action="store_true", help="do not measure the machine's limits")
     add("--plot", metavar="FILE", help="draw the ratios and a roofline, as .png, .svg or .pdf")
+    add("--counters", action="store_true", help="cuda: use the emulator even if there is a GPU")
 
 
 def run(args: argparse.Namespace) -> int:
+    if "cuda" in args.suites:
+        return _run_cuda(args)
     rounds = arguments.integer(args.rounds, "--rounds", 1)
     if args.plot is not None:
         from halotile._planning import style
@@ -38,7 +40,9 @@ def run(args: argparse.Namespace) -> int:
         style.check_destination(args.plot)
     if args.threads is not None:
         set_num_threads(args.threads)
-    names = [arguments.one_of(name, "SUITE", suite.NAMES) for name in args.suites or suite.NAMES]
+    names = [
+        arguments.one_of(n, "SUITE", (*suite.NAMES, "cuda")) for n in args.suites or suite.NAMES
+    ]
     suites = [suite.load(name) for name in names]
     _check_entrants(suites, args.entrants or ())
     work = [(each, cases) for each in suites if (cases := _cases(each, args))]
@@ -77,14 +81,41 @@ def run(args: argparse.Namespace) -> int:
     return int(any(_ours_failed(each, r) for (each, _), r in zip(work, reports, strict=True)))
 
 
+def _run_cuda(args: argparse.Namespace) -> int:
+    from halotile._bench import gpu
+
+    if len(args.suites) > 1 or args.plot or args.random is not None or args.entrants:
+        raise ValueError("cuda runs alone, and takes only --only, --counters and --json")
+    machine = gpu.machine(args.counters)
+    cases = [case for case in gpu.cases(machine, args.only or ()) if _is_wanted(case, args)]
+    if not cases:
+        raise ValueError("no case of cuda matches --only")
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as progress:
+        bar = progress.add_task("", total=1 + len(cases))
+        report = gpu.run(
+            machine,
+            cases,
+            lambda case: progress.update(bar, description=case.name, advance=1, refresh=True),
+        )
+    if args.json:
+        print(json.dumps(report, indent=2))
+    else:
+        gpu.show(Console(highlight=False, markup=False, soft_wrap=True), report)
+    return int(gpu.has_failed(report))
+
+
 def _cases(each: Suite, args: argparse.Namespace) -> list[Case]:
     cases = each.cases
     if args.random is not None:
         count = arguments.integer(args.random, "--random", 1, 1000)
         seed = arguments.integer(args.seed, "--seed", 0)
         cases = each.random_cases(count, seed) if each.random_cases else ()
-    wanted = [_plain(text) for text in args.only or [""]]
-    return [c for c in cases if any(text in _plain(c.name) or text in c.tags for text in wanted)]
+    return [case for case in cases if _is_wanted(case, args)]
+
+
+def _is_wanted(case: Any, args: argparse.Namespace) -> bool:
+    wanted = map(_plain, args.only or [""])
+    return any(text in _plain(case.name) or text in case.tags for text in wanted)
 
 
 def _plain(text: str) -> str:

@@ -136,8 +136,7 @@ def _current(ordinal: int) -> Iterator[Any]:
     try:
         yield device
     finally:
-        if int(before):
-            _call("cuCtxSetCurrent", before)
+        _call("cuCtxSetCurrent", before)
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033  # a kernel may still be queued: never unload it
@@ -157,15 +156,17 @@ def _kept(device: Any, size: int) -> DeviceArray:
     stream = _core().LEGACY_DEFAULT_STREAM  # a caller's stream may be gone before the buffer is
     buffer, owner = device.allocate(size, stream=stream), _Kept()
     stream.sync()
-    weakref.finalize(owner, _free, buffer, device.device_id, os.getpid()).atexit = False
+    weakref.finalize(owner, _free, buffer, device.device_id, os.getpid())
     return _as_array(owner, buffer)
 
 
 def _free(buffer: Any, ordinal: int, process: int) -> None:
-    if process == os.getpid():  # CUDA does not survive a fork
-        with _current(ordinal) as device:
-            device.sync()  # any stream may still be reading it
-            buffer.close()
+    if process != os.getpid():  # CUDA does not survive a fork
+        return
+    # A context that has failed has no memory left to free, and has told its callers why.
+    with contextlib.suppress(RuntimeError, _core().CUDAError), _current(ordinal) as device:
+        device.sync()  # any stream may still be reading it
+        buffer.close()
 
 
 def _as_array(owner: Any, buffer: Any) -> DeviceArray:

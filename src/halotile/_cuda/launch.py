@@ -16,6 +16,7 @@ Dim3: TypeAlias = tuple[int, int, int]
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
+MAX_LAUNCHES = 1 << 16  # into which one grid may be cut
 
 
 class Kernel(NamedTuple):
@@ -56,9 +57,11 @@ def cover(
     (x, y, z), (most_x, most_y, most_z) = blocks, MAX_GRID
     if x > most_x:
         raise Unsuitable(f"the grid would be {x:,} blocks wide, and CUDA's limit is {most_x:,}")
+    if ceil_div(y, most_y) * ceil_div(z, most_z) > MAX_LAUNCHES:
+        raise Unsuitable(f"a grid of {x:,}×{y:,}×{z:,} would take over {MAX_LAUNCHES:,} launches")
     return tuple(
         Launch(kernel, (x, min(most_y, y - j), min(most_z, z - k)), block, shared_bytes, (j, k))
-        for k in range(0, z if x else 0, most_z)
+        for k in range(0, z if x and y else 0, most_z)
         for j in range(0, y, most_y)
     )
 

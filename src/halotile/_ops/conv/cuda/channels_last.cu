@@ -6,10 +6,6 @@
   const INPUT* __restrict__ in, WEIGHT* __restrict__ out, int64 pixels, int height, int width, \
       int channels, int padded, STRIDES_PARAMETERS(from)
 
-__device__ __forceinline__ int64 offset_of(Pixel p, Strides s) {
-  return p.image * s.image + p.y * s.row + p.x * s.pixel;
-}
-
 // Lanes run along the pixels, and each gathers eight channels for one 16-byte store.
 //
 //   block   (32, rows, 1)

@@ -13,11 +13,10 @@
 namespace wmma = nvcuda::wmma;
 
 constexpr int THREADS = 128;
+constexpr int RESIDENT = 4;  // blocks on a multiprocessor, at least: 128 registers for each thread
 constexpr int TILE = 64;
 constexpr int SIDE = 16;         // of a fragment, and so the depth of a K tile
 constexpr int PITCH = SIDE + 8;  // the padding puts eight neighbouring rows in different banks
-
-using Eight = Pack<WEIGHT, 8>;  // the 16 bytes of the widest load
 
 template <class T> struct Native { using type = __half; };
 #if __CUDA_ARCH__ >= 800
@@ -31,15 +30,15 @@ struct alignas(32) Tiles {
     struct { WEIGHT cells[TILE][PITCH], weights[TILE][PITCH]; } in;
     float patches[THREADS / WARP][SIDE * SIDE];  // a fragment of each warp, on its way out
   };
-  OUTPUT* targets[TILE];
+  int64 targets[TILE];
   Ending endings[TILE];
 };
 
 // Copies 64 rows of 16 from a matrix. Two lanes take a row, so that they use a whole sector.
-__device__ __forceinline__ void copy_tile(WEIGHT (&tile)[TILE][PITCH], const WEIGHT* from, int depth, int64 rows) {
+__device__ __forceinline__ void copy_tile(WEIGHT (&tile)[TILE][PITCH], const WEIGHT* from, int depth, int rows) {
   const int row = threadIdx.x / WARP * SIDE + threadIdx.x % SIDE, k = threadIdx.x / SIDE % 2 * 8;
-  const Eight* source = reinterpret_cast<const Eight*>(from + int64(row) * depth + k);
-  reinterpret_cast<uint4&>(tile[row][k]) = row < rows ? *reinterpret_cast<const uint4*>(source) : uint4{};
+  const uint4* source = reinterpret_cast<const uint4*>(from + int64(row) * depth + k);
+  reinterpret_cast<uint4&>(tile[row][k]) = row < rows ? *source : uint4{};
 }
 
 // `fill(k)` writes columns k to k + 15 of the left operand into `tiles.in.cells`.
@@ -84,8 +83,8 @@ template <class Fill> __device__ __forceinline__ void multiply_tile(const Layer&
     for (unsigned e = t % WARP; e < SIDE * SIDE; e += WARP) {
       const int m = top + f / 2 * SIDE + (planes ? e % SIDE : e / SIDE);
       const int n = left + f % 2 * SIDE + (planes ? e / SIDE : e % SIDE);
-      if (tiles.targets[m] && first_channel + n < layer.outputs)
-        tiles.targets[m][(first_channel + n) * layer.to.channel] = tiles.endings[n](patch[e]);
+      if (m < layer.pixels_in(TILE) && first_channel + n < layer.outputs)
+        layer.out[tiles.targets[m] + (first_channel + n) * layer.to.channel] = tiles.endings[n](patch[e]);
     }
     __syncwarp();
   }

@@ -24,11 +24,12 @@ extern "C" __global__ void im2col_expand(LAYER_PARAMETERS, WEIGHT* __restrict__ 
 }
 
 //   shared  sizeof(Tiles); fragments.cuh has the block and the grid
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     im2col_multiply(LAYER_PARAMETERS, const WEIGHT* __restrict__ columns) {
+  const Layer layer = LAYER;
   Tiles& tiles = *shared_memory<Tiles>();
-  const int64 first = int64(blockIdx.x) * TILE;
-  multiply_tile(LAYER, tiles, [&](int k) {
-    copy_tile(tiles.in.cells, columns + first * depth + k, depth, pixels - first);
+  columns += int64(blockIdx.x) * TILE * depth;
+  multiply_tile(layer, tiles, [&](int k) {
+    copy_tile(tiles.in.cells, columns + k, depth, layer.pixels_in(TILE));
   });
 }

@@ -35,7 +35,7 @@ struct Shared {
   alignas(Run) Sum cells[2][DEEP][TILE_PIXELS + RUN];
   alignas(Run) Sum weights[2][DEEP][TILE_CHANNELS + RUN];
   Place corners[TILE_PIXELS], steps[2][DEEP];
-  OUTPUT* targets[TILE_PIXELS];
+  int64 targets[TILE_PIXELS];
 };
 
 // The i-th of a thread's pixels or channels, which come in runs.
@@ -43,7 +43,7 @@ template <int SHARERS> __device__ __forceinline__ int nth(int thread, int i) {
   return (i / RUN * SHARERS + thread) * RUN + i % RUN;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Sum) == 4 ? 2 : 1)
     conv_implicit_gemm(LAYER_PARAMETERS, int64 first_tile, int64 first_group) {
   const Layer layer = LAYER.group(first_group + blockIdx.z);
   Shared& shared = *shared_memory<Shared>();
@@ -112,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const Ending ending = layer.ending(channel);
 #pragma unroll
     for (int i = 0; i < PIXELS; i++)
-      if (OUTPUT* target = shared.targets[nth<DOWN>(down, i)])
-        target[channel * layer.to.channel] = ending(sums[i][j]);
+      if (const int m = nth<DOWN>(down, i); m < layer.pixels_in(TILE_PIXELS))
+        layer.out[shared.targets[m] + channel * to_channel] = ending(sums[i][j]);
   }
 }

@@ -38,8 +38,10 @@ struct Strides { int64 image, row, pixel, channel; };
 
 // A place in the input, or a step from one: a pixel's is its window's corner, and a k's is its tap.
 struct alignas(16) Place {
-  int64 offset;
-  int y, x;
+  int low, high, y, x;  // four words of one type, which the compiler then moves together
+
+  __device__ static Place at(int64 offset, int y, int x) { return {int(offset), int(offset >> 32), y, x}; }
+  __device__ int64 offset() const { return __double_as_longlong(__hiloint2double(high, low)); }
 };
 
 constexpr int NOWHERE = -2147483647 - 1;  // a coordinate that no step brings inside an image
@@ -54,7 +56,7 @@ struct alignas(2 * sizeof(Sum)) Ending {
     sum += bias;
     if constexpr (kind == Activation::relu) sum = sum < 0 ? 0 : sum;
     if constexpr (kind == Activation::relu6) sum = sum < 0 ? 0 : sum > 6 ? 6 : sum;
-    if constexpr (kind == Activation::silu) sum = sum / (1 + exp(-sum));
+    if constexpr (kind == Activation::silu) sum = same<Sum, float> ? __fdividef(sum, 1 + expf(-sum)) : sum / (1 + exp(-sum));
     if constexpr (kind == Activation::leaky_relu) sum = sum < 0 ? sum * slope : sum;
     return convert<OUTPUT>(sum);
   }
@@ -68,6 +70,10 @@ struct Pixel {
 __device__ __forceinline__ Pixel pixel_at(int64 index, int height, int width) {
   const uint64 row = uint64(index) / unsigned(width), image = row / unsigned(height);
   return {int64(image), int(row - image * height), int(index - row * width)};
+}
+
+__device__ __forceinline__ int64 offset_of(Pixel p, Strides s) {
+  return p.image * s.image + p.y * s.row + p.x * s.pixel;
 }
 
 struct Layer {
@@ -85,34 +91,37 @@ struct Layer {
   __device__ bool writes_planes() const { return abs(to.pixel) < abs(to.channel); }
 
   __device__ Place corner(int64 pixel) const {
-    if (pixel >= pixels) return {0, NOWHERE, 0};
+    if (pixel >= pixels) return Place::at(0, NOWHERE, 0);
     const Pixel p = pixel_at(pixel, y.outputs, x.outputs);
     const int top = p.y * y.stride - y.before, left = p.x * x.stride - x.before;
-    return {p.image * from.image + top * from.row + left * from.pixel, top, left};
+    return Place::at(offset_of({p.image, top, left}, from), top, left);
   }
 
   __device__ Place step(unsigned k) const {
     const unsigned tap = k / inputs, ty = tap / x.taps;
-    if (ty >= y.taps) return {0, 0, NOWHERE};
-    const int down = ty * y.dilation, across = (tap - ty * x.taps) * x.dilation;
-    return {down * from.row + across * from.pixel + (k - tap * inputs) * from.channel, down, across};
+    if (ty >= y.taps) return Place::at(0, 0, NOWHERE);
+    return step(ty, tap - ty * x.taps, k - tap * inputs);
+  }
+
+  __device__ Place step(int ty, int tx, int channel) const {
+    const int down = ty * y.dilation, across = tx * x.dilation;
+    return Place::at(down * from.row + across * from.pixel + channel * from.channel, down, across);
   }
 
   // A coordinate in the padding before the image is negative, and so huge when unsigned.
-  __device__ bool is_inside(Place corner, int down, int across) const {
-    return (unsigned(corner.y) + down < y.size) & (unsigned(corner.x) + across < x.size);
+  __device__ bool is_inside(Place corner, Place step) const {
+    return (unsigned(corner.y) + step.y < y.size) & (unsigned(corner.x) + step.x < x.size);
   }
 
   template <class T> __device__ T cell(Place corner, Place step) const {
-    return is_inside(corner, step.y, step.x) ? convert<T>(in[corner.offset + step.offset]) : T{};
+    return is_inside(corner, step) ? convert<T>(in[corner.offset() + step.offset()]) : T{};
   }
 
-  // Where a pixel's first channel goes, or null past the last pixel.
-  __device__ OUTPUT* target(int64 pixel) const {
-    if (pixel >= pixels) return nullptr;
-    const Pixel p = pixel_at(pixel, y.outputs, x.outputs);
-    return out + p.image * to.image + p.y * to.row + p.x * to.pixel;
-  }
+  // The offset in `out` of a pixel's first channel.
+  __device__ int64 target(int64 pixel) const { return offset_of(pixel_at(pixel, y.outputs, x.outputs), to); }
+
+  // How many of this block's `tile` pixels exist.
+  __device__ int pixels_in(int tile) const { return min(pixels - int64(blockIdx.x) * tile, int64(tile)); }
 
   __device__ Ending ending(int channel) const {
     if (channel >= outputs) return {};

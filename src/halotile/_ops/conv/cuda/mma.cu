@@ -40,10 +40,22 @@ __device__ __forceinline__ unsigned swizzled(unsigned row, unsigned chunk) {
   return row * ROW_BYTES + (chunk ^ row / 2 % 4) * 16;
 }
 
-// With `bytes` 0 it reads nothing, and writes zeros.
-__device__ __forceinline__ void copy_chunk(unsigned to, const WEIGHT* from, unsigned bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
-               "l"(__cvta_generic_to_global(from)), "r"(bytes) : "memory");
+// Holds a value in its register, where the compiler would work it out again for each K tile.
+__device__ __forceinline__ unsigned pinned(unsigned value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// A loop whose index is a constant, so that it can become an offset within an instruction.
+template <int I> struct Index { static constexpr int value = I; };
+template <int N, class Body> __device__ __forceinline__ void unrolled(Body body) {
+  if constexpr (N > 0) unrolled<N - 1>(body), body(Index<N - 1>{});
+}
+
+// To a shared address, ROWS further on, from a global one. With `bytes` 0 it only writes zeros.
+template <int ROWS> __device__ __forceinline__ void copy_chunk(unsigned to, uint64 from, unsigned bytes) {
+  asm volatile("cp.async.cg.shared.global [%0 + %1], [%2], 16, %3;"
+               :: "r"(to), "n"(ROWS * ROW_BYTES), "l"(from), "r"(bytes) : "memory");
 }
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -53,9 +65,10 @@ template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
 }
 
 // Four 8×8 matrices. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
-__device__ __forceinline__ void load_matrices(unsigned (&to)[4], unsigned row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
+template <int ROWS> __device__ __forceinline__ void load_matrices(unsigned (&to)[4], unsigned row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(row), "n"(ROWS * ROW_BYTES) : "memory");
 }
 
 #define MMA(type)                                                                              \
@@ -75,7 +88,7 @@ struct Copier {
   static constexpr int ROWS = TILE_PIXELS / SWEEP;
   const Layer& layer;
   Place corners[ROWS];
-  const WEIGHT *cells[ROWS], *weights;
+  uint64 cells[ROWS], weights;  // addresses in global memory
   unsigned bytes[ROWS], to;
   int channel, ty = 0, tx = 0;
 
@@ -84,8 +97,8 @@ struct Copier {
 #pragma unroll
     for (int i = 0; i < ROWS; i++) corners[i] = table[row + i * SWEEP];
     channel = chunk * CHUNK;
-    weights = layer.weights + int64(blockIdx.y * TILE_CHANNELS + row) * layer.depth + channel;
-    to = swizzled(row, chunk);
+    weights = __cvta_generic_to_global(layer.weights + int64(blockIdx.y * TILE_CHANNELS + row) * layer.depth + channel);
+    to = pinned(swizzled(row, chunk));
     find_tap();
   }
 
@@ -93,26 +106,26 @@ struct Copier {
 #pragma unroll 1
     for (; channel >= layer.inputs; channel -= layer.inputs)
       if (++tx == layer.x.taps) tx = 0, ty++;
-    const int down = ty * layer.y.dilation, across = tx * layer.x.dilation;
-    const WEIGHT* tap = layer.in + down * layer.from.row + across * layer.from.pixel + channel;
+    const Place step = layer.step(ty, tx, 0);
+    const uint64 first = __cvta_generic_to_global(layer.in + channel);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
-      const bool inside = (ty < layer.y.taps) & layer.is_inside(corners[i], down, across);
-      cells[i] = inside ? tap + corners[i].offset : layer.in + channel;
+      const bool inside = (ty < layer.y.taps) & layer.is_inside(corners[i], step);
+      cells[i] = first + (inside ? corners[i].offset() + step.offset() : 0) * sizeof(WEIGHT);
       bytes[i] = inside ? 16 : 0;
     }
   }
 
   __device__ void copy(unsigned stage) {
-#pragma unroll
-    for (int i = 0; i < ROWS; i++) {
-      copy_chunk(stage + to + i * SWEEP * ROW_BYTES, cells[i], bytes[i]);
-      cells[i] += DEEP;
-    }
-#pragma unroll
-    for (int i = 0; i < TILE_CHANNELS / SWEEP; i++)
-      copy_chunk(stage + to + (TILE_PIXELS + i * SWEEP) * ROW_BYTES, weights + int64(i * SWEEP) * layer.depth, 16);
-    weights += DEEP;
+    unrolled<ROWS>([&](auto i) {
+      copy_chunk<i.value * SWEEP>(stage + to, cells[i.value], bytes[i.value]);
+      cells[i.value] += ROW_BYTES;
+    });
+    unrolled<TILE_CHANNELS / SWEEP>([&](auto i) {
+      const uint64 row = weights + i.value * SWEEP * sizeof(WEIGHT) * layer.depth;
+      copy_chunk<TILE_PIXELS + i.value * SWEEP>(stage + to, row, 16);
+    });
+    weights += ROW_BYTES;
     if ((channel += DEEP) >= layer.inputs) find_tap();
   }
 };
@@ -120,7 +133,7 @@ struct Copier {
 // Of each 16×8 product, a lane holds columns 2·(lane % 4) and the next, in rows lane / 4 and 8 below.
 __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sums)[DOWN][ACROSS][4], int top, int left) {
   struct Tables {
-    OUTPUT* targets[TILE_PIXELS];
+    int64 targets[TILE_PIXELS];
     Ending endings[TILE_CHANNELS];
   }& tables = *shared_memory<Tables>();
   const int t = threadIdx.x, lane = t % WARP, first_channel = blockIdx.y * TILE_CHANNELS;
@@ -134,7 +147,7 @@ __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sum
                         reinterpret_cast<uint64>(layer.out) % sizeof(Pair) == 0;
   OUTPUT* targets[2 * DOWN];
 #pragma unroll
-  for (int i = 0; i < 2 * DOWN; i++) targets[i] = tables.targets[top + 8 * i + lane / 4];
+  for (int i = 0; i < 2 * DOWN; i++) targets[i] = layer.out + tables.targets[top + 8 * i + lane / 4];
 #pragma unroll
   for (int j = 0; j < ACROSS; j++) {
     const int n = left + 8 * j + lane % 4 * 2, channel = first_channel + n;
@@ -142,7 +155,7 @@ __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sum
     const Ending first = tables.endings[n], second = tables.endings[n + 1];
 #pragma unroll
     for (int i = 0; i < 2 * DOWN; i++) {
-      if (!targets[i]) continue;
+      if (top + 8 * i + lane / 4 >= layer.pixels_in(TILE_PIXELS)) break;
       const Pair pair = {first(sums[i / 2][j][i % 2 * 2]), second(sums[i / 2][j][i % 2 * 2 + 1])};
       OUTPUT* target = targets[i] + channel * to.channel;
       if (in_pairs) {
@@ -155,7 +168,7 @@ __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sum
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) conv_mma(LAYER_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_mma(LAYER_PARAMETERS) {
   const Layer layer = LAYER;
   const unsigned t = threadIdx.x, lane = t % WARP, warp = t / WARP;
   const unsigned stages = __cvta_generic_to_shared(shared_memory<char>());
@@ -178,8 +191,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) conv_mma(LAYER_PARAMETERS)
   unsigned cell_rows[2], weight_rows[2];
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    cell_rows[half] = swizzled(top + lane % 16, 2 * half + lane / 16);
-    weight_rows[half] = swizzled(TILE_PIXELS + left + lane / 16 * 8 + lane % 8, 2 * half + lane / 8 % 2);
+    cell_rows[half] = pinned(swizzled(top + lane % 16, 2 * half + lane / 16));
+    weight_rows[half] = pinned(swizzled(TILE_PIXELS + left + lane / 16 * 8 + lane % 8, 2 * half + lane / 8 % 2));
   }
 
   float sums[DOWN][ACROSS][4] = {};
@@ -195,10 +208,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) conv_mma(LAYER_PARAMETERS)
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       unsigned a[DOWN][4], b[ACROSS / 2][4];
-#pragma unroll
-      for (int i = 0; i < DOWN; i++) load_matrices(a[i], reading + cell_rows[half] + i * 16 * ROW_BYTES);
-#pragma unroll
-      for (int j = 0; j < ACROSS / 2; j++) load_matrices(b[j], reading + weight_rows[half] + j * 16 * ROW_BYTES);
+      unrolled<DOWN>([&](auto i) { load_matrices<16 * i.value>(a[i.value], reading + cell_rows[half]); });
+      unrolled<ACROSS / 2>([&](auto j) { load_matrices<16 * j.value>(b[j.value], reading + weight_rows[half]); });
 #pragma unroll
       for (int i = 0; i < DOWN; i++)
 #pragma unroll

@@ -25,12 +25,8 @@ extern "C" __global__ void conv_narrow_groups(LAYER_PARAMETERS, int groups) {
 #pragma unroll 1
   for (int ty = 0; ty < y_taps; ty++)
 #pragma unroll 1
-    for (int tx = 0; tx < x_taps; tx++) {
-      Place step = {0, ty * y_dilation, tx * x_dilation};
-      step.offset = step.y * from_row + step.x * from_pixel;
+    for (int tx = 0; tx < x_taps; tx++)
 #pragma unroll 1
-      for (int c = 0; c < inputs; c++, step.offset += from_channel)
-        sum += layer.cell<Sum>(corner, step) * *weight++;
-    }
-  layer.target(pixel)[n * to_channel] = layer.ending(n)(sum);
+      for (int c = 0; c < inputs; c++) sum += layer.cell<Sum>(corner, layer.step(ty, tx, c)) * *weight++;
+  layer.out[layer.target(pixel) + n * to_channel] = layer.ending(n)(sum);
 }

@@ -23,7 +23,8 @@ _WMMA = Tiling(64, 64, 16)
 _WMMA_SHARED = 2 * 64 * 24 * 2 + 64 * (POINTER_BYTES + 8)  # sizeof(Tiles) in fragments.cuh
 _EXPANDED = 8  # as in im2col.cu
 _MMA_DEPTH = 32
-_MMA_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))  # (pixels, channels)
+# (pixels, channels). The last spends most of its instructions on copies, so only tuning picks it.
+_MMA_TILES = ((128, 128), (128, 64), (64, 128), (64, 64))
 _MMA_CYCLES = 8  # for which one 16×8×16 product holds a scheduler's tensor core, roughly
 _CONVERSIONS = ("from_planes", "from_pixels")
 
@@ -46,7 +47,7 @@ def mma(problem: ConvProblem, gpu: Gpu, tile: Any = None, stages: Any = 3) -> Sc
     if gpu.capability < 80:
         raise Unsuitable(f"it needs sm_80 or later, and the GPU is {gpu.arch}: use 'wmma'")
     if tile is None:
-        offers = (mma(problem, gpu, each, stages) for each in _MMA_TILES)
+        offers = (mma(problem, gpu, each, stages) for each in _MMA_TILES[:-1])
         return min(offers, key=lambda offer: offer.seconds)
     pixels, channels = tile = arguments.one_of(tile, "tile", _MMA_TILES)
     stages = arguments.integer(stages, "stages", 2)

@@ -19,7 +19,7 @@ struct Shared {
 #endif
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) conv_wmma(LAYER_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) conv_wmma(LAYER_PARAMETERS) {
   const Layer layer = LAYER;
   Shared& shared = *shared_memory<Shared>();
   const unsigned t = threadIdx.x, column = t % SIDE;

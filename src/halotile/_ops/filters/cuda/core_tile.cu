@@ -6,7 +6,7 @@
 //   shared       block · sizeof(Cell) bytes
 #include "stencil.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) core_tile(STENCIL_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) core_tile(STENCIL_PARAMETERS) {
   const Stencil s = STENCIL;
   const int3 t = thread_in_block(), block = block_size();
   Cell* core = shared_memory<Cell>();

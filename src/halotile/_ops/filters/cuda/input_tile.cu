@@ -5,7 +5,7 @@
 //   shared       block · sizeof(Cell) bytes
 #include "stencil.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) input_tile(STENCIL_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) input_tile(STENCIL_PARAMETERS) {
   const Stencil s = STENCIL;
   const int3 t = thread_in_block(), block = block_size();
   Cell* own = shared_memory<Cell>() + (t.z * block.y + t.y) * block.x + t.x;

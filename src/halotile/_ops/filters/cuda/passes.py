@@ -10,7 +10,7 @@ import numpy as np
 from halotile._core.elements import Array, cast, int64, uint8
 from halotile._core.plan import Method, Plan
 from halotile._core.resident import DeviceArray
-from halotile._cuda.launch import in_three, power_above
+from halotile._cuda.launch import in_three, power_above, round_up
 from halotile._ops.filters.cuda import plans
 from halotile._ops.filters.cuda.axes import OUTER_AXES, UNUSED
 from halotile._ops.filters.cuda.plans import Pass
@@ -68,7 +68,8 @@ def _masks(
                 divisor = weights.total
             values = cast(np.array([*outside, divisor]), problem.sums)
             outside = outside * taps.sum()  # what this pass makes of cells beyond the next's axis
-        yield _Mask(call.dense(taps, problem.sums, keep=True), values)
+        room = round_up(taps.size, 4)  # the last 16-byte load may pass the last tap
+        yield _Mask(call.arranged(taps.ravel(), problem.sums, (1,), room, keep=True), values)
 
 
 def _ghosts(each: Pass) -> Array:

@@ -100,15 +100,22 @@ struct Outer { int64 size, in_stride, out_stride; };
 struct Stencil {
   const INPUT* in;
   OUTPUT* out;
-  const Sum* weights;  // [z][y][x]
+  const Sum* weights;  // [z][y][x], in a whole number of 16-byte loads
   Cell outside;
   Sum divisor;  // with SKIP, the sum of all the weights
   Axis x, y, z;
 
   __device__ Cell load(int px, int py, int pz) const {
     const int64 cx = x.cell(px), cy = AXES > 1 ? y.cell(py) : 0, cz = AXES > 2 ? z.cell(pz) : 0;
-    if ((cx | cy | cz) < 0) return outside;
-    return cell_of(in[cx * x.in_stride + cy * y.in_stride + cz * z.in_stride]);
+    return (cx | cy | cz) < 0 ? outside : cell_of(in[offset(cx, cy, cz)]);
+  }
+
+  __device__ int64 offset(int64 cx, int64 cy, int64 cz) const {
+    return cx * x.in_stride + (AXES > 1 ? cy * y.in_stride : 0) + (AXES > 2 ? cz * z.in_stride : 0);
+  }
+
+  __device__ bool is_inside(int px, int py, int pz) const {
+    return x.is_inside(px) && (AXES < 2 || y.is_inside(py)) && (AXES < 3 || z.is_inside(pz));
   }
 
   __device__ bool has_output(int i, int j, int k) const {
@@ -122,7 +129,8 @@ struct Stencil {
 
   // Calls visit(weight, tx, ty, tz) for each tap, in the order of the sum.
   template <class Visit> __device__ __forceinline__ void for_each_tap(Visit visit) const {
-    const Sum* weight = weights;
+    // Aligned, so that an unrolled mask is fetched 16 bytes at a time.
+    auto weight = static_cast<const Sum*>(__builtin_assume_aligned(weights, 16));
 #pragma unroll(MASK_Z ? MASK_Z : 1)
     for (int tz = 0; tz < z.taps; tz++)
 #pragma unroll(MASK_Y ? MASK_Y : MASK_X == 1 ? 4 : 1)

@@ -6,6 +6,6 @@
 //   shared  threads · sizeof(SUM) bytes
 #include "staged.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024) matvec_ilp2(PRODUCT_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(1024, 1) matvec_ilp2(PRODUCT_PARAMETERS) {
   multiply_staged<2>(SHARE);
 }

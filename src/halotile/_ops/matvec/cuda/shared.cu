@@ -5,6 +5,6 @@
 //   shared  threads · sizeof(SUM) bytes
 #include "staged.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024) matvec_shared(PRODUCT_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(1024, 1) matvec_shared(PRODUCT_PARAMETERS) {
   multiply_staged<1>(SHARE);
 }

@@ -5,7 +5,7 @@
 //   grid    (ceil(rows / threads), spans, vectors)
 #include "product.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024) matvec_shuffle(PRODUCT_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(1024, 1) matvec_shuffle(PRODUCT_PARAMETERS) {
   const Share s = SHARE;
   const int lane = threadIdx.x % WARP;
   const int64 row = int64(blockIdx.x) * blockDim.x + threadIdx.x;

@@ -36,7 +36,7 @@ __device__ __forceinline__ Sum dot(const MATRIX* cells, int64 stride, const Sum*
   return sum;
 }
 
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
     matvec_warp_per_row(PRODUCT_PARAMETERS, int lanes) {
   const Share s = SHARE;
   Sum* tile = shared_memory<Sum>();
