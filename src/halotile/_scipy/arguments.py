@@ -45,8 +45,9 @@ def axes_of(axes: Any, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     if not (np.isscalar(axes) or np.iterable(axes)):
         raise ValueError(f"axes must be an integer, iterable of integers, or None, not {axes!r}")
+    listed: Any = [axes] if np.isscalar(axes) else axes
     found = []
-    for axis in map(operator.index, [axes] if np.isscalar(axes) else axes):  # type: ignore[arg-type]
+    for axis in map(operator.index, listed):
         if not -ndim <= axis < ndim:
             raise ValueError(f"specified axis: {axis} is out of range for {ndim} dimensions")
         found.append(axis % ndim)

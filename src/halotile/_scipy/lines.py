@@ -77,7 +77,7 @@ def gaussian_filter(
     x = np.asarray(input)
     out, axes = output_for(output, x), axes_of(axes, x.ndim)
     settings = zip(axes, *(each(v, len(axes)) for v in (sigma, order, mode, radius)), strict=True)
-    lines = [_gaussian(a, s, *rest, truncate) for a, s, *rest in settings if s > 1e-15]  # type: ignore[call-arg]
+    lines = [_gaussian(a, s, n, edge, r, truncate) for a, s, n, edge, r in settings if s > 1e-15]
     return filtered(x, lines, out, cval)
 
 

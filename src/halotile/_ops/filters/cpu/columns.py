@@ -20,7 +20,7 @@ from halotile._ops.filters.cpu.records import TAPS
 from halotile._ops.filters.problem import Problem
 
 # The brightest part of a block may be this many times its dimmest, by the size of the sums' type.
-_CONTRAST = {4: 32.0, 8: 1024.0}
+_CONTRAST = {4: 128.0, 8: 1024.0}
 _UNNOTICED = 2.0**-8  # an error that rounding to an integer hides
 _CEILING, _HARMLESS, _FAINT, _LIMITS = range(4)  # these follow the direct pass's taps
 
@@ -38,7 +38,7 @@ def values_for(kernel: Array, length: int, problem: Problem) -> Array:
         gain = np.abs(kernel).sum()
         ceiling = float(limits.max) / (4 * length * np.maximum(gain, 1))
         harmless = run * _UNNOTICED / (4 * float(limits.eps) * gain) if rounds else 0
-        faint = 2 * gain / _CONTRAST[problem.sums.size] if ceiling > 0 else np.inf
+        faint = 8 * gain / _CONTRAST[problem.sums.size] if ceiling > 0 else np.inf
         spectrum = np.fft.ifft(kernel, length).T[butterflies.frequencies(length)]
     pairs = np.ascontiguousarray(spectrum).view(np.float64).ravel()
     return np.concatenate([(ceiling, harmless, faint), butterflies.twiddles(length), pairs])

@@ -36,8 +36,8 @@ def weigh_in_order(k: Kernel, sums: Element, address: Value) -> None:
     across: Value = (1 - down) * io.now.channels
     paired = sign.differs(0)
     lead = paired.select(taps >> 1, taps - 1)
-    with k.loop(io.now.rows) as row:
-        for start, vectors in io.strips(ONE_ROW_STRIPS):
+    for start, vectors in io.strips(ONE_ROW_STRIPS):
+        with k.loop(io.now.rows) as row:  # innermost: the next row's window is nearly this one's
 
             def under(tap: Int, start: Value = start) -> Pointer:
                 return io.source(row + down * tap) + (start + across * tap)

@@ -38,19 +38,31 @@ class Tiling(NamedTuple):
 
 def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
     """The tiling, its estimated seconds, and the bytes that a thread needs."""
+    others = math.prod(n for a, n in enumerate(problem.shape) if a not in problem.axes)
+    most = max(2 * _POINTS, math.prod(2.7 * taps for taps in problem.taps))
 
     def seconds(lengths: Sequence[int]) -> float:
         spans, points = zip(problem.spans, lengths, strict=True), math.prod(lengths)
         tiles = math.prod(-(-span.outputs // (n - span.taps + 1)) for span, n in spans)
-        others = math.prod(n for a, n in enumerate(problem.shape) if a not in problem.axes)
-        each = (
-            points * (14 + 3 * max(0, math.log2(points / _POINTS)) + math.log2(points) / 2) * 1e-9
-        )
-        return (tiles * others * (1 + problem.skips) + 0.5) * each + tiles * 1e-4
+        nanoseconds = 14 + math.log2(points) / 2 + 3 * max(0, math.log2(points / _POINTS))
+        return (
+            tiles * others * (1 + problem.skips) + 0.5
+        ) * points * nanoseconds / 1e9 + tiles / 1e4
 
-    most = max(2 * _POINTS, math.prod(2.7 * taps for taps in problem.taps))
-    choices = itertools.product(*map(_lengths, problem.spans))
-    lengths = min(choices, key=lambda each: (math.prod(each) > most, seconds(each)))
+    # Lengthen the axis that gains most, for as long as one gains and the tile stays small.
+    lengths = tuple(
+        _quick(min(2 * span.taps, max(span.padded, span.taps))) for span in problem.spans
+    )
+    while True:
+        longer = (
+            (*lengths[:axis], _quick(length * eighths // 8 + 1), *lengths[axis + 1 :])
+            for axis, length in enumerate(lengths)
+            for eighths in (8, 15)
+        )
+        best = min([lengths, *(each for each in longer if math.prod(each) <= most)], key=seconds)
+        if best == lengths:
+            break
+        lengths = best
     tile, room = list(problem.shape), max(1, _POINTS // math.prod(lengths))
     for axis in reversed(range(len(tile))):
         if axis not in problem.axes:
@@ -62,11 +74,9 @@ def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
     return Tiling(tuple(tile), lengths), seconds(lengths), scratch
 
 
-def _lengths(span: Span) -> list[int]:
-    """Quick lengths, from the kernel's up to one that takes the whole axis or many kernels."""
-    quick = sorted(odd << shift for odd in (1, 3, 5) for shift in range(24))
-    enough = next(n for n in quick if n >= max(min(span.padded, 64 * span.taps), span.taps))
-    return [n for n in quick if span.taps <= n <= enough]
+def _quick(least: int) -> int:
+    """The next length that is a power of two, or three or five times one."""
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
 
 
 def run(plan: Plan, x: Array, weights: Weights, out: Array) -> None:
