@@ -52,18 +52,26 @@ def lead(k: Kernel, _: None, board_address: Value, call_address: Value) -> None:
 def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
     """Help with each call that is posted, until none has come for a while."""
     board = k.pointer(board_address, int64)
-    seen, idle = k.variable(-1), k.variable(0)
+    seen, idle, helped = k.variable(-1), k.variable(0), k.variable(0)
     with k.forever():
         posted = (board + CALLS_POSTED).atomic_load()
         with k.when(posted.differs(seen)):
             seen.set(posted)
+            helped.set(0)
             (board + INSIDE).atomic("add", 1)  # first, so that the call cannot end unnoticed
             address = (board + OPEN_CALL).atomic_load()
             call = k.pointer(address, int64)
             with k.when(address.differs(0)), k.when(seat < call[SEATS]):
                 _work(k, board, call, seat)
                 idle.set(0)
+                helped.set(1)
             (board + INSIDE).atomic("add", -1)
+        # A worker that ends its share early must still be awake when the next call comes.
+        with (
+            k.when(idle.equals(_IDLE_PAUSES // 2)),
+            k.when(helped * (board + TAKEN).atomic_load() > 0),
+        ):
+            idle.set(0)
         idle.add(1)
         k.leave(idle > _IDLE_PAUSES)
         _wait(k, board, idle)

@@ -9,7 +9,7 @@ from halotile._ops.conv.cpu.frame import ceil_div
 from halotile._ops.conv.cpu.multiply import Panels
 from halotile._ops.conv.problem import ConvProblem
 
-L3_BYTES, MEMORY_BYTES = 20, 6  # per cycle and core
+L3_BYTES, MEMORY_BYTES = 20, 8  # per cycle and core
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
 
 

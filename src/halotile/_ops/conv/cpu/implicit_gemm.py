@@ -113,9 +113,15 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
     def cycles(tiling: Tiling) -> tuple[bool, float]:
         cells = Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
-        reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES / 4)
+        reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES)
         products = vectors * costs.per_weight(p, tiling.pixels, p.weights * size, cpu)
-        task = products + reading + 20 * tiling.pixels + 500
+        task = (
+            products
+            + reading
+            + tiles.restarts(p, tiling) * (p.inputs + tiling.channels)
+            + 20 * tiling.pixels
+            + 500
+        )
         scratch = _scratch(p, tiling, panels, block, cpu).end
         return scratch > room, scratch if scratch > room else tiles.span(p, tiling, task, cpu)
 

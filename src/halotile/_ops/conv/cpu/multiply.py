@@ -15,7 +15,7 @@ from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._ops.conv.cpu.endings import Ending, Finisher
-from halotile._ops.conv.cpu.frame import call_with, ceil_div, received
+from halotile._ops.conv.cpu.frame import call_with, ceil_div, operands, received
 from halotile._ops.conv.problem import ConvProblem
 
 _UNROLL = 4  # input channels per turn of the inner loop
@@ -126,8 +126,18 @@ def multiply_panel(k: Kernel, tile: _Tile, call: Value, words: Value) -> None:
     pace = (tile.vectors * k.target.vector_bytes * _UNROLL + tiles - 1) // tiles
     for height, first, end in ((tall, 0, split), (tall - 1, split, a.pixels)):
         with k.loop(first, end, height) as pixel:
+            if tile.ending and tile.ending.residual:
+                _prefetch_residual(k, tile, a, pixel, height)
             sums = _multiply_tile(k, tile, a, pixel, height, ahead, pace)
             _put_away(k, tile, a, pixel, sums)
+
+
+def _prefetch_residual(k: Kernel, tile: _Tile, a: Pass, pixel: Value, height: int) -> None:
+    """It is needed all at once when the sums are done, so a miss then would stall the core."""
+    with k.when(k.index(a.ending) > 0), k.loop(pixel, pixel + height) as m:
+        row = operands(k).residual + (a.offset + a.rows[2 * m + 1])
+        for offset in range(0, tile.vectors * k.target.vector_bytes, CACHE_LINE):
+            row.prefetch(offset)
 
 
 def _multiply_tile(

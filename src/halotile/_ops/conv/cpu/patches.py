@@ -188,9 +188,12 @@ def _each_pixel(k: Kernel, source: _Row, to: _Row, pixels: Value) -> Iterator[tu
 
 
 def _copy_runs(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Value) -> None:
-    lanes = k.target.lanes(to.start.element)
-    for cell, place in _each_pixel(k, source, to, pixels):
-        for c, count in k.strips(channels, lanes):
+    lanes, size = k.target.lanes(to.start.element), to.start.element.size
+    tight = source.pitch.equals(channels * source.start.element.size) & to.pitch.equals(
+        channels * size
+    )
+    for cell, place in _each_pixel(k, source, to, tight.select(1, pixels)):
+        for c, count in k.strips(tight.select(pixels * channels, channels), lanes):
             place.store(c, cell.load(c, lanes, count).to(place.element))
 
 

@@ -131,6 +131,12 @@ def shapes(p: ConvProblem, most: int, cpu: Cpu) -> Iterator[tuple[int, int, int]
     yield 1, 1, min(width, 8)  # whatever the kernel's size, this patch is small
 
 
+def restarts(p: ConvProblem, tiling: Tiling) -> float:
+    """Cycles per channel that a box loses in NCHW, where each short row is a new stream."""
+    runs = tiling.images * (tiling.rows if tiling.columns < p.x.outputs else 1)
+    return 40 * runs if p.layout == "NCHW" else 0
+
+
 def span(p: ConvProblem, tiling: Tiling, task: float, cpu: Cpu) -> float:
     """How long the busiest thread works, if a whole box takes `task`."""
     sizes = (p.batch, p.y.outputs, p.x.outputs, p.outputs)
