@@ -100,6 +100,11 @@ def test_the_chart_shows_each_ratio_to_the_fastest_peer_and_the_roof():
     assert roofline.lines[0].get_xydata()[1].tolist() == [5, 100]
 
 
+def test_the_chart_names_a_lone_peer():
+    bars, _ = drawn(None, only={"halotile": 1, "ncnn": 2})
+    assert bars.get_title("left") == "conv: speed over ncnn"
+
+
 def test_the_chart_says_what_was_not_measured():
     notes = [axes.texts[0].get_text() for axes in drawn(None, alone={"halotile": 1})]
     assert notes == ["No other library was timed.", "The machine's limits were not measured."]

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from halotile import Algorithm, emulator
 from halotile._cuda import gpu
 from halotile._ops.conv import reference
 from halotile._ops.matvec.algorithms import OPERATION as MATVEC
-from halotile._planning import measures
+from halotile._planning import calls, measures, tuner
 
 RANDOM = np.random.default_rng(0)
 MATRIX, VECTOR = RANDOM.random((33, 70), np.float32), RANDOM.random(70, np.float32)
@@ -176,6 +177,13 @@ def test_a_named_algorithm_is_timed_alone_and_leaves_auto_as_it_was(times, file)
     assert not file.exists()
 
 
+def test_a_candidate_that_would_take_minutes_is_not_run():
+    call = calls.bind(halotile.gaussian_blur, (np.zeros((4000, 4000), np.float32), 100), {})
+    names = {each.name for each in tuner._candidates(call.operation, call.plan(), call.algorithm)}
+    assert "separable" in names
+    assert "direct" not in names
+
+
 def test_the_emulator_ranks_by_counters_and_decides_for_no_gpu():
     matrix, vector = ints((64, 256)), ints(256)
     trials = halotile.tune(halotile.matvec, matrix, vector, device="emulator")
@@ -192,6 +200,22 @@ def test_the_emulator_ranks_by_counters_and_decides_for_no_gpu():
     twin = gpu.ASSUMED._replace(device="cuda:0")
     assert "tuned" not in MATVEC.plan(plan._plan.problem, twin, Algorithm("auto")).reason
     assert "tuned" not in halotile.explain(halotile.matvec, matrix, vector, device="cuda").reason
+
+
+def test_a_gpu_is_timed_by_events_and_keeps_its_own_winner(file):
+    program = """
+        from support import stand_in
+
+        stand_in.install()
+        product = halotile.matvec, np.ones((8, 8), "float32"), np.arange(8, dtype="float32")
+        print({round(trial.seconds, 9) for trial in halotile.tune(*product, device="cuda:0")})
+        for device in ("cuda:0", "cuda:1", "emulator", "cpu"):
+            print("tuned" in halotile.explain(*product, device=device).reason)
+    """
+    printed = processes.run(program, PYTHONPATH=Path(processes.__file__).parent.parent).split()
+    assert printed == ["{0.001}", "True", "False", "False", "False"]  # its launches take 1 ms
+    (entry,) = json.loads(file.read_text())["entries"]
+    assert entry["machine"] == "Stand-in sm_86, sm_86, 4 multiprocessors"
 
 
 def test_tuning_never_narrows_an_operand():

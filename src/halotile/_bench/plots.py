@@ -45,11 +45,13 @@ def figure(whole: dict[str, Any]) -> style.Figure:
     picture = style.Figure(11.5, sum(heights) + 1.1 * len(drawn) + 0.3)
     grid = picture.add_gridspec(len(drawn), 2, height_ratios=heights, width_ratios=(6, 5))
     for row, (report, points) in enumerate(drawn):
-        _ratios(picture.add_subplot(grid[row, 0]), report, [p for p in points if p.peer])
+        rival = _rival(report)
+        title = f"{report['suite']}: speed over {rival}"
+        _ratios(picture.add_subplot(grid[row, 0]), title, [p for p in points if p.peer])
         roofline = picture.add_subplot(grid[row, 1], anchor="N")
         if len(points) > 1.6 * _LEAST_ROWS:
             roofline.set_box_aspect(1)
-        _roofline(roofline, points, whole["limits"])
+        _roofline(roofline, points, rival, whole["limits"])
     machine = whole["machine"]
     picture.supxlabel(
         f"halotile {machine['version']} on {machine['cpu']}, {machine['target']}, "
@@ -76,8 +78,14 @@ def _points(report: dict[str, Any]) -> list[_Point]:
     return points
 
 
-def _ratios(axes: Axes, report: dict[str, Any], points: Sequence[_Point]) -> None:
-    title = f"{report['suite']}: speed over the fastest other library"
+def _rival(report: dict[str, Any]) -> str:
+    """A suite's headline, or --with, may leave just one library to compare with."""
+    entered = {name for row in report["cases"] for name in row["results"]}
+    names = [name for name in suite.load(report["suite"]).comparisons[0].against if name in entered]
+    return names[0] if len(names) == 1 else "the fastest other library"
+
+
+def _ratios(axes: Axes, title: str, points: Sequence[_Point]) -> None:
     if not points:
         style.entitle(axes, title, "No other library was timed.")
         axes.set_axis_off()
@@ -112,7 +120,9 @@ def _ratios(axes: Axes, report: dict[str, Any], points: Sequence[_Point]) -> Non
     axes.tick_params(axis="y", labelcolor=style.INK)
 
 
-def _roofline(axes: Axes, points: Sequence[_Point], limits: dict[str, float] | None) -> None:
+def _roofline(
+    axes: Axes, points: Sequence[_Point], rival: str, limits: dict[str, float] | None
+) -> None:
     across = [point.flops / point.bytes for point in points]
     ours = [point.flops / point.seconds / 1e9 for point in points]
     theirs = [rate / p.ratio if p.peer else math.nan for rate, p in zip(ours, points, strict=True)]
@@ -121,7 +131,7 @@ def _roofline(axes: Axes, points: Sequence[_Point], limits: dict[str, float] | N
     dots: dict[str, Any] = {"s": 36, "edgecolors": "white", "linewidths": 0.7}
     axes.scatter(across, ours, color=style.BLUE, label="halotile", zorder=4, **dots)
     if any(point.peer for point in points):
-        label = "fastest other library"
+        label = rival.removeprefix("the ")
         axes.scatter(across, theirs, color=style.GREY, label=label, zorder=3, **dots)
     note = "The machine's limits were not measured."
     if limits:
