@@ -3,7 +3,7 @@
     pip install 'halotile[dask]' distributed zarr
     python examples/blur_zarr.py
 
-It writes the volume and the result to a temporary folder, 6.4 GB in all, and removes them.
+It writes the volume and the result to a temporary folder, 6.5 GB in all, and removes them.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import zarr
@@ -24,6 +25,7 @@ import halotile.dask
 SIGMA = 2.0
 RADIUS = 8  # four times SIGMA
 CHUNK = 128  # cells along each axis: 8 MiB of float32
+LEAST_MEMORY = 400_000_000  # bytes; a worker's libraries and one task take over half of this
 
 
 def new_store(path: Path, shape: tuple[int, ...]) -> zarr.Array:
@@ -62,12 +64,16 @@ def error_at_a_corner(volume: zarr.Array, result: zarr.Array) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--workers", type=int, default=2, help="processes, of one thread each")
-    parser.add_argument("--memory", type=parse_bytes, default="400MB", help="each one's limit")
+    parser.add_argument("--memory", type=parse_bytes, default=LEAST_MEMORY, help="each one's limit")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave both arrays there")
     args = parser.parse_args()
+    if args.workers < 1 or args.memory < LEAST_MEMORY:
+        parser.error(f"it takes a worker or more, each with {LEAST_MEMORY / 1e6:.0f}MB or more")
     memory = args.workers * args.memory
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
+        # Under so low a limit, the libraries alone could keep a paused worker from ever resuming.
+        dask.config.set({"distributed.worker.memory.pause": False}),
         tempfile.TemporaryDirectory(dir=".") as scratch,  # /tmp may be held in memory
         LocalCluster(n_workers=args.workers, memory_limit=args.memory, **options) as cluster,
         Client(cluster) as client,

@@ -66,6 +66,15 @@ def test_a_worker_gives_bfloat16_the_type_that_the_client_knows(client):
     assert (result.dtype, result.tolist()) == (ml_dtypes.bfloat16, [3, *[4] * 10, 3])
 
 
+def test_another_process_gives_the_same_names(client):
+    def names():
+        x = da.ones((4, 4, 4), chunks=2)
+        results = hd.box_blur(x, 3), hd.conv2d(x, np.ones((1, 4, 3, 3))), hd.matvec(x[0], x)
+        return [result.name for result in results]
+
+    assert client.submit(names).result(PATIENCE) == names()
+
+
 def heavy():
     """Calls whose every task would be shared among threads, if it were run in memory."""
     x = da.ones((4, 512, 512), dtype=np.float32, chunks=(4, 256, 512))
@@ -112,4 +121,3 @@ def test_a_worker_is_lost_midway(client):
         time.sleep(0.02)
     Event("go on", client).set()
     assert_close(client.compute(result).result(PATIENCE), reference.box_blur(x, 4))
-    client.wait_for_workers(2, PATIENCE)

@@ -1,7 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.checks import assert_close, small_integers
 from support.chunked import chunks_of, computed, with_unknown_sizes
@@ -14,7 +14,6 @@ pytestmark = pytest.mark.usefixtures("faces")
 pairs = lambda values: st.tuples(values, values)  # noqa: E731
 
 
-@settings(max_examples=60)
 @given(st.data())
 def test_any_chunks_give_the_result_in_memory(data):
     layout, groups = (

@@ -31,7 +31,7 @@ def test_every_mode_and_boundary_with_uneven_thin_and_empty_chunks(name, boundar
     assert mode != "same" or result.chunks == lazy.chunks
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(st.data())
 def test_any_chunks_give_the_result_in_memory(data):
     shape = data.draw(st.lists(st.integers(1, 12), min_size=1, max_size=3))

@@ -1,7 +1,5 @@
 import inspect
 import pickle
-import subprocess
-import sys
 
 import dask.array as da
 import numpy as np
@@ -127,18 +125,6 @@ def test_names_repeat_for_the_same_call_and_differ_for_any_other():
     assert first == names()
     # The transposed kernel and the swapped axes ask for one and the same sum.
     assert len(set(first)) == len(first) - 1
-
-
-def test_another_process_gives_the_same_names():
-    calls = "[hd.box_blur(x, 3), hd.conv2d(x, x[None].compute()), hd.matvec(x[0], x)]"
-    script = (
-        "import dask.array as da, halotile.dask as hd; x = da.ones((4, 4, 4), chunks=2); "
-        f"print([each.name for each in {calls}])"
-    )
-    there = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    x = da.ones((4, 4, 4), chunks=2)
-    here = [hd.box_blur(x, 3), hd.conv2d(x, x[None].compute()), hd.matvec(x[0], x)]
-    assert there.stdout.strip() == str([each.name for each in here])
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 import threading
 
-from distributed import Event, secede
-
 
 def helper_threads():
     """How many threads halotile has started in this process."""
@@ -12,5 +10,7 @@ def helper_threads():
 
 def wait_for(event, seconds):
     """A task that ends when `event` is set, and lets its worker run others meanwhile."""
+    from distributed import Event, secede
+
     secede()
     assert Event(event).wait(seconds)
