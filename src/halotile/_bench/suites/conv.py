@@ -110,11 +110,20 @@ SUITE = Suite(
     [
         Comparison("halotile, against the fastest other library", "halotile", _PEERS, ("layer",)),
         Comparison("dense 3×3, against PyTorch", "halotile", ["PyTorch"], ("3x3",)),
+        Comparison("dense 3×3, against its F.conv2d", "halotile", ["PyTorch eager"], ("3x3",)),
         Comparison("NCHW, against PyTorch's NCHW", "halotile NCHW", ["PyTorch NCHW"], ("layer",)),
         Comparison("one conv2d call, against PyTorch's", "conv2d", ["PyTorch NCHW"], ("layer",)),
         Comparison("auto, against the best named algorithm", "halotile", _NAMED, ("layer",)),
         Comparison("implicit_gemm, against PyTorch", "implicit_gemm", ["PyTorch"], ("gemm",)),
-        Comparison("the same in NCHW", "implicit_gemm NCHW", ["PyTorch NCHW"], ("gemm",)),
+        Comparison(
+            "implicit_gemm, against its F.conv2d", "implicit_gemm", ["PyTorch eager"], ("gemm",)
+        ),
+        Comparison(
+            "implicit_gemm in NCHW, against its NCHW",
+            "implicit_gemm NCHW",
+            ["PyTorch NCHW"],
+            ("gemm",),
+        ),
         Comparison(
             "implicit_gemm, against im2col", "implicit_gemm", ["im2col"], ("gemm", "window")
         ),

@@ -144,6 +144,7 @@ def _torch(name: str, *layouts: str, packed: bool = False, shown: bool = False) 
 
 ENTRANTS = (
     _torch("PyTorch", "NHWC", "NCHW", packed=True, shown=True),
+    _torch("PyTorch eager", "NHWC", "NCHW"),
     _torch("PyTorch NCHW", "NCHW"),
     Entrant("ONNX Runtime", _onnx_runtime, ("onnxruntime", "onnx")),
     Entrant("OpenVINO", _openvino, ("openvino", "onnx")),

@@ -41,17 +41,18 @@ def im2col(p: ConvProblem, cpu: Cpu) -> float:
     return (products + 2 * p.im2col_bytes / _bandwidth(p.im2col_bytes, cpu)) / CLOCK
 
 
-def per_weight(p: ConvProblem, rows: int, size: int, cpu: Cpu) -> float:
+def per_weight(p: ConvProblem, rows: int, all_rows: int, size: int, cpu: Cpu) -> float:
     """Cycles for one vector out of `size` bytes of weights, fetched while others multiply rows."""
-    bandwidth = MEMORY_BYTES if p.evicted else _bandwidth(size, cpu)
-    arithmetic, fetching = max(rows, 5) / 2, cpu.target.vector_bytes / bandwidth
+    cold = rows / max(all_rows, 1) if p.evicted else 0  # the share of fetches that are the first
+    fetching = cpu.target.vector_bytes * (cold / MEMORY_BYTES + (1 - cold) / _bandwidth(size, cpu))
+    arithmetic = max(rows, 5) / 2
     return max(arithmetic, fetching) + min(arithmetic, fetching) / 3
 
 
 def _multiplying(p: ConvProblem, cpu: Cpu, panels: Panels, rows: int, vectors: int) -> float:
     one_wide = panels.width == cpu.target.lanes(p.sum_type)  # then loads are the limit
     size = p.groups * vectors * cpu.target.vector_bytes
-    return p.groups * vectors * per_weight(p, rows, size, cpu) * (1.4 if one_wide else 1)
+    return p.groups * vectors * per_weight(p, rows, rows, size, cpu) * (1.4 if one_wide else 1)
 
 
 def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:

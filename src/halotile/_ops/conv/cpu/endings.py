@@ -48,6 +48,11 @@ class Finisher:
         bias, slope = self._terms(channel, 1, None)
         self._end(sums + bias, slope, offset, count)
 
+    def prefetch(self, offset: Value) -> None:
+        self._arrays.result.prefetch(offset, write=True)
+        if self._ending.residual:
+            self._arrays.residual.prefetch(offset)
+
     def _terms(self, first: Int, lanes: int, count: Int | None) -> list[Value]:
         both = (self._arrays.bias, self._arrays.slope)
         return [array.cast(self._ending.sums).load(first, lanes, count) for array in both]

@@ -1,19 +1,30 @@
 """The baseline: copy every window into a column buffer, and let BLAS multiply it."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from halotile._core import arrays
 from halotile._core.elements import Array, cast
 from halotile._core.machine import Cpu
-from halotile._core.plan import Method, Plan, Schedule
+from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._ops.conv.cpu import costs
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.reference import activate
 from halotile._ops.conv.weights import Runner, Weights
 
+_IDLE_PADDING = 1 << 24  # cells of zeros, beyond the buffer's own, that a padded copy may hold
+
 
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
+    padded = math.prod(axis.before + axis.size + axis.after for axis in (p.y, p.x))
+    idle = (padded - p.y.size * p.x.size - p.y.outputs * p.x.outputs * p.taps) * p.groups * p.inputs
+    if idle > _IDLE_PADDING:
+        raise Unsuitable(
+            f"it pads a copy of the image, here with {idle:,} cells that no window reads, "
+            f"and the limit is {_IDLE_PADDING:,}"
+        )
     one_image = 0 if _is_its_own_buffer(p) else p.im2col_bytes // max(p.batch, 1)
     return Schedule({}, costs.im2col(p, cpu), one_image)
 

@@ -114,7 +114,7 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
         cells = Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
         reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES)
-        products = vectors * costs.per_weight(p, tiling.pixels, p.weights * size, cpu)
+        products = vectors * costs.per_weight(p, tiling.pixels, p.pixels, p.weights * size, cpu)
         task = (
             products
             + reading

@@ -88,8 +88,11 @@ def _blocks(p: ConvProblem, m: int, panels: Panels, cpu: Cpu) -> Blocks:
     def cycles(blocks: Blocks) -> tuple[bool, float]:
         scratch = _scratch(p, m, blocks, cpu).end
         inputs, outputs = ceil_div(p.inputs, lanes), ceil_div(blocks.channels, lanes)
-        products = p.inputs * outputs * costs.per_weight(p, blocks.tiles, weights, cpu)
-        task = products + blocks.tiles * (inputs + outputs) * (4 if scratch < cpu.l2 * 0.6 else 6)
+        products = p.inputs * outputs * costs.per_weight(p, blocks.tiles, count, weights, cpu)
+        planes = (m + 2) ** 2 * blocks.tiles * max(inputs, outputs) * cpu.target.vector_bytes
+        # Weights that fit stay in L2 beside the planes, and larger ones stream through part of it.
+        cached = planes + (weights if weights < 0.7 * cpu.l2 else cpu.l2 / 4) < 0.8 * cpu.l2
+        task = products + blocks.tiles * (inputs + outputs) * (4 if cached else 6)
         tasks = p.groups * ceil_div(count, blocks.tiles) * ceil_div(p.outputs, blocks.channels)
         too_big = scratch > _MOST_SCRATCH
         return too_big, scratch if too_big else tiles.busiest(tasks, 0.05, cpu) * task

@@ -49,7 +49,10 @@ def transform_input(
     half = k.stack(spec.element, n * n * lanes)
     for c in _vectors(k, channels, lanes):
         with k.loop(n) as j:
-            cells = _load(k.pointer(source + j * pixel, spec.element) + c, row, n)
+            column = k.pointer(source + j * pixel, spec.element) + c
+            for r in range(n):  # the next tile's; the CPU cannot follow so many streams itself
+                column.plus_bytes(spec.m * pixel + r * row).prefetch()
+            cells = _load(column, row, n)
             _store(half + j * lanes, n * k.target.vector_bytes, toom_cook.to_points(matrix, cells))
         with k.loop(n) as i:
             values = toom_cook.to_points(
@@ -91,9 +94,12 @@ def transform_output(
             for probe, total in zip(probes, sums, strict=True):
                 probe.add_product(total, 0)
             if spec.ending:
-                end = Finisher(k, spec.ending).channels(channel + c, lanes)
+                finisher = Finisher(k, spec.ending)
+                end = finisher.channels(channel + c, lanes)
                 for column, total in enumerate(sums):
-                    end(total, to + i * row + column * pixel + c * spec.ending.result.size)
+                    offset = to + i * row + column * pixel + c * spec.ending.result.size
+                    finisher.prefetch(offset + spec.m * pixel)
+                    end(total, offset)
             else:
                 _store(k.pointer(to + i * row, spec.element) + c, pixel, sums)
     with k.when(sum(probes[1:], probes[0].get()).is_nan().any()):
