@@ -80,7 +80,7 @@ def _cycles(part: Part, target: Target, rows: int) -> float:
         return 1 + boxes.levels_of(across)[1] * unaligned
     if part.writer is columns.weigh_by_fft:  # every step transforms two whole blocks
         points = -(-rows // (2 * (part.group - height + 1))) * 2 * part.group / rows
-        return points * (18 + 4 * math.log2(part.group) + across * (1.2 if target.fma else 1.7))
+        return points * (26 + 4 * math.log2(part.group) + across * (1.2 if target.fma else 1.7))
     if part.writer is ordered.settle:
         return 2 * _MOVE_CYCLES
     if not isinstance(part.spec, Taps):

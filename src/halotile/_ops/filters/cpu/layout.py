@@ -110,8 +110,9 @@ def share_out(
     cells = math.prod(problem.out_shape) or 1
     tasks = max(1, round(cells / math.prod(extents)))
     wanted = min(_TASKS_PER_THREAD * cpu.threads if cpu.threads > 1 else 1, seconds / shortest)
-    # Each band loads its halo again, so a thread gets fewer bands where the halo is tall.
-    bands = min(wanted / tasks, max(extents.y / (4 * spans.y.taps), 2 * cpu.threads / tasks))
+    # Each band loads its halo again, in every plane, so there are fewer where the halo is large.
+    least_rows = spans.y.taps * (4 if spans.z.taps == 1 else 24)
+    bands = min(wanted / tasks, max(extents.y / least_rows, 2 * cpu.threads / tasks))
     bands = max(bands, seconds / longest / tasks, 1)
     rows = min(extents.y, -(-extents.y // (math.ceil(bands) * step)) * step)
     extents = _narrowed(spans, extents._replace(y=min(step, rows)), seconds / cells, seconds)

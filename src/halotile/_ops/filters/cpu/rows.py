@@ -12,6 +12,8 @@ from halotile._ops.filters.boundary import OUTSIDE
 from halotile._ops.filters.cpu.records import FILL, FILL_PRESENT, TOTAL, Sweep
 from halotile._ops.filters.cpu.rounding import saturated, truncated
 
+_FILLED, _MIRRORED, _NARROW, _WIDE = range(4)  # the kinds of ghost cells at one end of a row
+
 
 class Load(NamedTuple):
     x: Element
@@ -66,12 +68,19 @@ def load_by_rows(
 def _load_ghosts(
     k: Kernel, spec: Load, source: Pointer, cells: Pointer, target: Pointer, count: Value, n: Value
 ) -> None:
-    g = k.numbers(Sweep)
-    kind = cells[0].equals(OUTSIDE).select(0, (n < k.target.lanes(spec.sums)).select(1, 2))
-    for case in k.cases(kind, (0, 1, 2)):
-        if case == 0:  # if one is outside, all are
+    g, width = k.numbers(Sweep), k.target.lanes(spec.sums)
+    first, second, last = (cells[i] for i in (0, (count - 1).min(1), count - 1))
+    mirrored = (first - second).equals(1) & (first - last).equals(count - 1)
+    backwards = mirrored & n.equals(1) & g.x.stride.equals(spec.x.size)
+    kind = backwards.select(_MIRRORED, (n < width).select(_NARROW, _WIDE))
+    for case in k.cases(first.equals(OUTSIDE).select(_FILLED, kind), range(4)):
+        if case == _FILLED:  # if one is outside, all are
             _fill_run(k, spec, target, count * n)
-        elif case == 1:
+        elif case == _MIRRORED:
+            for i, lanes in _cover(k, spec.sums, count):
+                run = source.load(first - i - (lanes - 1), lanes)
+                _put(k, spec, target + i, run.shuffle(range(lanes)[::-1]) if lanes > 1 else run)
+        elif case == _NARROW:
             with k.loop(n) as channel, k.loop(count) as i:
                 cell = source.plus_bytes(channel * g.c.stride).plus_bytes(cells[i] * g.x.stride)
                 _put(k, spec, target + channel + i * n, cell[0])
