@@ -15,7 +15,9 @@ from typing import Any
 
 from halotile._core import cache
 
-HEADERS_FOLDER = "cuda-headers"  # in the cache; line information names files under it
+_HEADERS_FOLDER = "cuda-headers"  # in the cache
+_PACKAGED_HEADERS = "nvidia/cu13/include"  # among the installed packages
+_BUNDLES_HEADERS = (13, 5)  # from this version on, NVRTC is asked for its own
 _FORMAT = "1"
 _INSTALL = "pip install 'halotile[cuda]'"
 
@@ -79,9 +81,12 @@ def version() -> str:
         metadata.version("cuda-bindings")
         return metadata.version("nvidia-cuda-nvrtc")
     except metadata.PackageNotFoundError as error:
-        raise RuntimeError(
-            f"compiling CUDA needs the cuda extra, and {error.name} is missing: {_INSTALL}"
-        ) from None
+        raise _missing(error.name) from None
+
+
+def is_toolkit_header(file: str) -> bool:
+    """Whether a file that line information names is one of NVIDIA's."""
+    return _HEADERS_FOLDER in file or _PACKAGED_HEADERS in re.sub(r"\\+", "/", file)
 
 
 def macro_text(macro: str, value: object) -> str:
@@ -99,21 +104,44 @@ def macro_text(macro: str, value: object) -> str:
 def _build(
     source: str, name: str, headers: dict[str, str], flags: list[str], expressions: Sequence[str]
 ) -> bytes:
+    if tuple(map(int, version().split(".")[:2])) < _BUNDLES_HEADERS:
+        # These versions take a generic lambda in a kernel for host code.
+        lambdas = {"--device-as-default-execution-space"}.difference(flags)
+        return _run(source, name, headers, [*flags, *lambdas, *_packaged_headers()], expressions)
+
     def attempt(folder: object) -> bytes:
         bundled = f"--use-bundled-headers={folder}"
         return _run(source, name, headers, [*flags, bundled], expressions)
 
-    kept = cache.folder().absolute() / f"{HEADERS_FOLDER}-{version()}"
+    kept = cache.folder().absolute() / f"{_HEADERS_FOLDER}-{version()}"
     try:
         return attempt(kept)
     except CompileError as error:
-        if not re.search(f"{HEADERS_FOLDER}|cannot open|undefined|error: failed to", str(error)):
+        if not re.search(f"{_HEADERS_FOLDER}|cannot open|undefined|error: failed to", str(error)):
             raise
     # The cache may be read-only, or its copy of the headers damaged. A fresh copy tells.
-    with tempfile.TemporaryDirectory(prefix=f"{HEADERS_FOLDER}-") as fresh:
+    with tempfile.TemporaryDirectory(prefix=f"{_HEADERS_FOLDER}-") as fresh:
         result = attempt(fresh)
     shutil.rmtree(kept, ignore_errors=True)
     return result
+
+
+def _packaged_headers() -> list[str]:
+    """Options that find the headers of the toolkit's packages, at the version PyTorch pins."""
+    from importlib import metadata
+
+    try:
+        packages = [metadata.distribution(f"nvidia-cuda-{p}") for p in ("runtime", "crt", "cccl")]
+    except metadata.PackageNotFoundError as error:
+        raise _missing(error.name) from None
+    folders = dict.fromkeys(str(each.locate_file(_PACKAGED_HEADERS)) for each in packages)
+    return [f"-I{folder}{inner}" for folder in folders for inner in ("", "/cccl")]
+
+
+def _missing(package: str) -> RuntimeError:
+    return RuntimeError(
+        f"compiling CUDA needs the cuda extra, and {package} is missing: {_INSTALL}"
+    )
 
 
 def _run(

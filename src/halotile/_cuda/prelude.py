@@ -18,8 +18,19 @@ _TYPES = {
     **dict.fromkeys(("uintptr_t", "uintmax_t"), "unsigned long long"),
     "ssize_t": "ptrdiff_t",
 }
-_FLOAT_LIMITS = ("MAX", "MIN", "EPSILON", "TRUE_MIN", "MANT_DIG", "DIG", "MAX_EXP", "MIN_EXP")
+_FLOAT_LIMITS = {  # of float and of double; CUDA 13.0's <cfloat> is empty
+    "MAX": ("0x1.fffffep127f", "0x1.fffffffffffffp1023"),
+    "MIN": ("0x1p-126f", "0x1p-1022"),
+    "EPSILON": ("0x1p-23f", "0x1p-52"),
+    "TRUE_MIN": ("0x1p-149f", "0x1p-1074"),
+    "MANT_DIG": ("24", "53"),
+    "DIG": ("6", "15"),
+    "MAX_EXP": ("128", "1024"),
+    "MIN_EXP": ("(-125)", "(-1021)"),
+}
 _MACROS = {
+    **{f"FLT_{name}": single for name, (single, _) in _FLOAT_LIMITS.items()},
+    **{f"DBL_{name}": double for name, (_, double) in _FLOAT_LIMITS.items()},
     "INFINITY": "__builtin_bit_cast(float, 0x7F800000)",
     "HUGE_VALF": "__builtin_bit_cast(float, 0x7F800000)",
     "HUGE_VAL": "__builtin_bit_cast(double, 0x7FF0000000000000LL)",
@@ -96,5 +107,6 @@ def _standard(names: Set[str]) -> Iterator[str]:
         elif _GLOBAL.fullmatch(name):
             yield f"namespace std {{ using ::{name}; }}"
         elif header := next((h for form, h in _LIBRARY.items() if re.fullmatch(form, name)), None):
-            yield f"#include <cuda/std/{header}>"
+            yield f"#if __has_include(<cuda/std/{header}>)\n#include <cuda/std/{header}>\n#else"
+            yield f"#include <cuda/std/__{header}_>\n#endif"  # CUDA 13.0's name for <algorithm>
             yield f"namespace std {{ using ::cuda::std::{name}; }}"

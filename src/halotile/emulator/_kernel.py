@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from halotile._core.arguments import integer
-from halotile._cuda.nvrtc import HEADERS_FOLDER, Resources
+from halotile._cuda.nvrtc import Resources, is_toolkit_header
 from halotile.emulator import _bypass, _flow, _limits
 from halotile.emulator._arguments import bind
 from halotile.emulator._blocks import Block
@@ -163,7 +163,7 @@ class Kernel:
         if instruction not in self._lines:
             files, position = self._layout.unit.files, instruction.position
             while (
-                position and position.inlined_at and HEADERS_FOLDER in files.get(position.file, "")
+                position and position.inlined_at and is_toolkit_header(files.get(position.file, ""))
             ):
                 position = position.inlined_at
             file, number = "PTX", instruction.line
