@@ -189,7 +189,6 @@ def _dense(
     x, out = _element(x_type), _element(out_type).native
     axes = tuple(a for a, span in enumerate(spans) if span.taps > 1) or (len(spans) - 1,)
     taps = np.frombuffer(kernel, sums).reshape([spans[axis].taps for axis in axes])
-    check_radius(max(taps.shape) // 2, f"a kernel of shape {taps.shape}")
     # A zero weight changes nothing unless it meets NaN or Inf, and looking for it takes time.
     hides = skip_zeros and not taps.all() and (x.kind == "float" or not math.isfinite(cval))
     problem = Problem(

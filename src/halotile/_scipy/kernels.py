@@ -6,6 +6,7 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._ops.filters.boundary import Span
+from halotile._ops.filters.problem import check_kernel
 from halotile._scipy import engine
 from halotile._scipy.arguments import axes_of, boundary_of, centre_of, each, fill_of, output_for
 
@@ -47,6 +48,7 @@ def _filtered(
     if kernel.ndim != len(axes) or not kernel.size:
         rank = kernel.ndim if kernel.size else sum(taps > 0 for taps in kernel.shape)
         raise RuntimeError(f"weights.ndim ({rank}) must match len(axes) ({len(axes)})")
+    check_kernel(kernel.shape)
     origins = each(origin, len(axes))
     if len(axes) < x.ndim:  # whatever the order of `axes`, SciPy keeps that of the kernel's
         kernel = np.expand_dims(kernel, [axis for axis in range(x.ndim) if axis not in axes])

@@ -16,6 +16,8 @@ from halotile._scipy import engine
 from halotile._scipy.arguments import axes_of, boundary_of, centre_of, each, fill_of, output_for
 from halotile._scipy.engine import Line
 
+MAX_ORDER = 256  # of a Gaussian's derivative, whose taps take order³ steps to make
+
 
 def correlate1d(
     input: Any,
@@ -134,6 +136,7 @@ def _along_axis(
 ) -> Array:
     x, kernel = np.asarray(input), np.asarray(weights)
     is_complex = x.dtype.kind == "c" or kernel.dtype.kind == "c"
+    check_radius(kernel.size // 2, f"a filter of {kernel.size:,} weights")
     out = output_for(output, x, is_complex)
 
     def real(x: Array, taps: Array, out: Array, cval: float) -> None:
@@ -172,6 +175,8 @@ def _bell(sigma: Any, order: int, radius: int) -> bytes:
     """A Gaussian times the polynomial that makes it a derivative, rounded as SciPy's is."""
     if order < 0:
         raise ValueError(f"order must be non-negative, not {order}")
+    if order > MAX_ORDER:
+        raise ValueError(f"order must be at most {MAX_ORDER}, not {order:,}")
     check_radius(radius, f"a Gaussian with sigma={sigma}")
     variance, distance = sigma * sigma, np.arange(-radius, radius + 1)
     taps = np.exp(-0.5 / variance * distance**2)

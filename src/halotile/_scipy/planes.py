@@ -7,6 +7,7 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._ops.filters.boundary import MODES, Span, padded_window, span_for
+from halotile._ops.filters.problem import check_kernel
 from halotile._scipy import engine
 
 _BOUNDARIES = {
@@ -73,6 +74,7 @@ def _correlated(
     shape = [span.outputs for span in spans]
     if not kernel.size:
         return np.zeros(shape, dtype)
+    check_kernel(kernel.shape)
     if dtype.char in "gG":
         return _in_long_double(x, kernel, spans, fill)
     out, real = np.empty(shape, dtype), functools.partial(_real, spans=spans)

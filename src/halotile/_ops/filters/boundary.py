@@ -93,8 +93,10 @@ def padded_window(
     shape = [len(maps[axis]) if axis in maps else n for axis, n in enumerate(view.shape)]
     if not view.size:
         return np.full(shape, fill, convert(view).dtype)
-    picks = (maps[axis] if axis in maps else np.arange(n) for axis, n in enumerate(shape))
-    tile = convert(view[np.ix_(*picks)])
+    # NumPy takes fewer index arrays than it does axes, so axes of one cell go without.
+    idle = tuple(axis for axis, n in enumerate(shape) if n == 1 and axis not in maps)
+    picks = (maps[a] if a in maps else np.arange(n) for a, n in enumerate(shape) if a not in idle)
+    tile = convert(np.expand_dims(view.squeeze(idle)[np.ix_(*picks)], idle))
     for axis, cells in maps.items():
         tile[(slice(None),) * axis + (cells == OUTSIDE,)] = fill
     return tile

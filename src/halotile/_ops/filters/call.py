@@ -15,7 +15,7 @@ from halotile._ops.devices import machine_for, require
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.problem import (
-    MAX_DENSE_TAPS,
+    check_kernel,
     check_options,
     check_radius,
     filtered_axes,
@@ -170,9 +170,7 @@ def _kernel(
             f"kernel has shape {shape}, but needs one axis for each of the {len(axes)} filtered "
             "axes of x: name those with axes=, such as axes=(0, 1) for an RGB image"
         )
-    if not 0 < math.prod(shape) <= MAX_DENSE_TAPS:
-        raise ValueError(f"kernel has shape {shape}, but must hold 1 to {MAX_DENSE_TAPS:,} taps")
-    check_radius(max(shape) // 2, f"a kernel of shape {shape}")
+    check_kernel(shape)
     kernel = np.ndarray(shape, dtype, taps) if isinstance(taps, bytes) else taps
     kernel = elements.cast(kernel, elements.float64).transpose(np.argsort(axes))
     sums = elements.sum_type(x, out or x)

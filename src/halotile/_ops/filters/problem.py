@@ -14,7 +14,7 @@ MAX_AXES = 3
 MAX_RADIUS = 100_000  # cells on either side of the centre, along one axis
 MAX_DENSE_TAPS = 1 << 26  # in a kernel that is held tap by tap
 # Taps, along an axis and in all, past which a sum in float32 would err by more than 1e-5.
-_LONG_LINE, _LONG_KERNEL = 4096, 1 << 14
+LONG_LINE, LONG_KERNEL = 4096, 1 << 14
 
 # "separable" kernels are the outer product of one factor per axis. A "box" is one with equal taps.
 Form: TypeAlias = Literal["dense", "separable", "box"]
@@ -96,6 +96,13 @@ def check_radius(radius: float, name: str) -> None:
         )
 
 
+def check_kernel(shape: tuple[int, ...]) -> None:
+    """For a kernel that is given tap by tap, before it is converted or copied."""
+    if not 0 < math.prod(shape) <= MAX_DENSE_TAPS:
+        raise ValueError(f"kernel has shape {shape}, but must hold 1 to {MAX_DENSE_TAPS:,} taps")
+    check_radius(max(shape, default=0) // 2, f"a kernel of shape {shape}")
+
+
 def check_options(mode: Any, boundary: Any, nan_policy: Any) -> None:
     arguments.one_of(mode, "mode", MODES)
     arguments.one_of(boundary, "boundary", BOUNDARIES)
@@ -130,6 +137,6 @@ def problem_for(
             )
         spans.append(span_for(shape[axis], count, mode, boundary, (count - flipped) // 2))
     out = out or result_type(x)
-    long_sums = max(taps) > _LONG_LINE or (form == "dense" and math.prod(taps) > _LONG_KERNEL)
+    long_sums = max(taps) > LONG_LINE or (form == "dense" and math.prod(taps) > LONG_KERNEL)
     sums = float64 if long_sums else sum_type(x, out)
     return Problem(shape, axes, tuple(spans), form, x, sums, out, nan_policy == "omit")
