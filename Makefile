@@ -1,9 +1,15 @@
-# `make demo` and `make test` set up all that they need, in .venv.
+# Each target sets up all that it needs in .venv, and none needs root.
+# For another Python, remove .venv and name it: make test PYTHON=python3.13
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+FOR_TESTS := HALOTILE_CACHE_DIR=build/test-cache OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint bench
+SEED ?= 0
+FIRST ?= 0
+COUNT ?= 10000
+
+.PHONY: demo test lint bench fuzz qemu qemu-nehalem qemu-aarch64
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +25,25 @@ lint: .venv/has-dev
 
 bench: .venv/has-dev
 	$(BIN)/halotile bench
+
+fuzz: .venv/has-dev
+	$(FOR_TESTS) PYTHONPATH=tests $(BIN)/python -m fuzz --seed $(SEED) --first $(FIRST) --count $(COUNT)
+
+# Other CPUs, emulated. It needs Debian on x86-64, with the package qemu-user.
+qemu: .venv/has-dev
+	$(MAKE) --jobs 2 --no-print-directory qemu-aarch64 qemu-nehalem
+
+# The oldest CPU that NumPy's wheels run on. It has neither AVX nor float16 conversions.
+qemu-nehalem: .venv/has-dev
+	$(FOR_TESTS) PYTHONPATH=tests qemu-x86_64 -cpu Nehalem $(BIN)/python -m platforms.sample sse2
+
+qemu-aarch64: build/aarch64/has-python
+	$(FOR_TESTS) PYTHONPATH=src:tests:build/aarch64/site qemu-aarch64 -cpu cortex-a72 \
+		-L build/aarch64 build/aarch64/usr/bin/python3 -m platforms.sample neon
+
+build/aarch64/has-python: tests/platforms/fetch_aarch64.sh | .venv/has-pip
+	$< $(BIN)/python build/aarch64
+	touch $@
 
 .venv/has-pip:
 	$(PYTHON) -m venv .venv

@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+
+_TESTS = str(Path(__file__).parent.parent)
 
 # Gives every program `check()`: a product on all threads, through kernels that are compiled or
 # fetched on first use.
@@ -23,6 +26,7 @@ def start(program, **environment):
         [sys.executable, "-c", _PRELUDE + textwrap.dedent(program)],
         env={
             **os.environ,
+            "PYTHONPATH": os.pathsep.join(filter(None, [_TESTS, os.environ.get("PYTHONPATH")])),
             "HALOTILE_NUM_THREADS": "3",
             "OPENBLAS_NUM_THREADS": "1",
             **{name: str(value) for name, value in environment.items()},
@@ -39,7 +43,7 @@ def finish(process):
         out, errors = process.communicate(timeout=400)
     finally:
         process.kill()
-    assert (process.returncode, errors) == (0, "")
+    assert (process.returncode, errors) == (0, ""), errors
     return out.strip()
 
 

@@ -44,7 +44,8 @@ def memory_bytes() -> int:
 def cache_bytes() -> tuple[int, int, int]:
     """The sizes of the first-, second- and third-level data caches."""
     sizes = {}
-    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+    for number in range(8):
+        index = Path(f"/sys/devices/system/cpu/cpu0/cache/index{number}")
         size = _text(index / "size").removesuffix("K")
         if _text(index / "type") != "Instruction" and size.isdigit():
             sizes[_text(index / "level")] = int(size) << 10
