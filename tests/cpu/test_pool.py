@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from halotile._core.machine import this_cpu
 from halotile._core.threads import using_threads
 from halotile._cpu import pool
 from halotile._cpu.compiler import compiled
-from halotile._cpu.pool import Job, run_python
+from halotile._cpu.pool import Job, checkpoint, run_python
 
 WORDS = 512
 
@@ -105,3 +106,20 @@ def test_an_error_in_a_python_task_stops_the_rest_and_reaches_the_caller(error):
     with using_threads(3), pytest.raises(error):
         run_python(task, 10**15)
     assert threading.active_count() == before
+
+
+def test_a_helper_leaves_a_long_python_task_at_a_checkpoint_once_the_caller_is_interrupted():
+    caller, both, finished = threading.current_thread(), threading.Barrier(2, timeout=60), []
+
+    def task(number):
+        both.wait()
+        if threading.current_thread() is caller:
+            raise KeyboardInterrupt
+        for _ in range(3000):
+            checkpoint()
+            time.sleep(0.01)
+        finished.append(number)
+
+    with using_threads(2), pytest.raises(KeyboardInterrupt):
+        run_python(task, 2)
+    assert not finished

@@ -11,7 +11,7 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -90,7 +90,11 @@ def run_python(task: Callable[[int], None], tasks: int) -> None:
         except BaseException as error:
             errors.append(error)
 
-    helpers = [threading.Thread(target=work) for _ in range(min(tasks, get_num_threads()) - 1)]
+    def assist() -> None:
+        _local.errors = errors
+        work()
+
+    helpers = [threading.Thread(target=assist) for _ in range(min(tasks, get_num_threads()) - 1)]
     started = [helper for helper in helpers if _try_to_start(helper)]
     work()
     for helper in started:
@@ -101,6 +105,12 @@ def run_python(task: Callable[[int], None], tasks: int) -> None:
                 errors.append(interrupt)
     if errors:
         raise errors[0]
+
+
+def checkpoint() -> None:
+    """End a long task of `run_python` if the call has failed. Only its caller sees Ctrl-C."""
+    if _local.errors:
+        raise InterruptedError
 
 
 class _Pool:
@@ -174,6 +184,7 @@ class _Local(threading.local):
 
     scratch: tuple[int, int, Any] = (0, 0, None)
     team: Team | None = None
+    errors: Sequence[BaseException] = ()  # of the `run_python` call that this thread helps
 
 
 _pool: _Pool | None = None

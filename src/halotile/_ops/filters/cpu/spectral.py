@@ -15,7 +15,7 @@ import numpy as np
 from halotile._core.elements import Array, cast, float64
 from halotile._core.plan import Plan
 from halotile._core.threads import using_threads
-from halotile._cpu.pool import run_python
+from halotile._cpu.pool import checkpoint, run_python
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.boundary import Span, padded_window
 from halotile._ops.filters.cpu import direct, separable
@@ -25,6 +25,7 @@ from halotile._ops.filters.weights import Weights
 
 _POINTS = 1 << 16  # in a tile, unless the kernel needs more: the transforms then stay in cache
 _PATCH = 4096  # outputs that are summed directly together
+_PATCH_TAPS = 1 << 32  # or fewer, so that their taps take a fraction of a second
 # How many times dimmer than its tile a window may be, by the size of the type of the sums.
 _CONTRAST = {4: 2.0**24, 8: 2.0**8}
 
@@ -120,6 +121,7 @@ def _tile(
         doubt = doubt | doubts[1] | (faint & ~_empty(plan, layers[1]))
     for patch in _patches(problem, doubt):
         for cells, total in zip(layers, sums, strict=True):
+            checkpoint()
             part = cells[_with_halo(problem, patch)]
             inner = _inner(problem, part.shape)._replace(form="dense")
             runner_of(direct.METHOD, inner, plan.machine)(part, weights, total[patch])
@@ -131,9 +133,12 @@ def _transformed(plan: Plan, cells: Array, spectrum: Array) -> tuple[Array, Arra
     problem: Problem = plan.problem
     lengths, axes, local = plan.schedule.tiling.lengths, problem.axes, _means(plan, np.abs(cells))
     finite = cells if np.isfinite(local).all() else np.where(np.isfinite(cells), cells, 0)
+    checkpoint()
     frequencies = np.fft.rfftn(finite, lengths, axes)
     frequencies *= spectrum
+    checkpoint()
     sums = np.fft.irfftn(frequencies, lengths, axes)[tuple(map(slice, local.shape))]
+    checkpoint()
     typical = math.sqrt(np.square(finite).mean())
     doubt = (local > 0) & (local < typical / _CONTRAST[problem.sums.size])
     doubt |= np.isinf(local) | ~np.isfinite(sums)
@@ -167,7 +172,8 @@ def _with_halo(problem: Problem, outputs: tuple[slice, ...]) -> tuple[slice, ...
 def _patches(problem: Problem, doubt: Array) -> Iterator[tuple[slice, ...]]:
     if not doubt.any():
         return
-    side = round(_PATCH ** (1 / len(problem.axes)))
+    outputs = min(_PATCH, _PATCH_TAPS / math.prod(problem.taps))
+    side = round(outputs ** (1 / len(problem.axes)))
     steps = [side if axis in problem.axes else n for axis, n in enumerate(doubt.shape)]
     cuts = (
         [slice(i, min(i + step, n)) for i in range(0, n, step)]
