@@ -158,3 +158,11 @@ def test_a_very_long_sum_keeps_the_accuracy_of_float32():
         result = function(x, window, boundary="wrap", algorithm=algorithm)
         assert result.dtype == np.float32
         assert_close(result, function(x.astype(float), window, boundary="wrap"), 1e-6)
+
+
+@pytest.mark.parametrize("hole", [1, np.nan])
+def test_a_large_fft_keeps_that_accuracy_also_where_it_sums_directly(hole):
+    x, kernel = np.ones((270, 300), np.float32), np.full((255, 255), 0.1)
+    x[0, 0], kernel[0, 0] = hole, 0.2  # equal terms, whose rounding errors do not cancel
+    result = halotile.correlate(x, kernel, mode="valid", algorithm=Algorithm("fft", length=512))
+    np.testing.assert_allclose(result.ravel()[1:], kernel.sum(), rtol=1e-5)

@@ -84,3 +84,12 @@ def test_no_inner_loop_spills_a_vector(target):
         loops = multiplying_loops(writer, spec, target)
         assert loops, spec
         assert not any(map(spills, loops)), (writer, spec)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 4])
+def test_a_volume_with_few_tiles_has_as_many_for_each_thread(threads):
+    with halotile._core.threads.using_threads(threads):
+        plan = api.describe_gaussian_blur(image(192, 192, 192), 2)
+    cpu = plan.machine._replace(l2=1 << 20)
+    tile = plan.method.schedule(plan.problem, cpu).tiling.tile
+    assert math.prod(-(-192 // n) for n in tile) % threads == 0

@@ -160,6 +160,29 @@ def test_an_integer_result_rounds_half_to_even_and_saturates(dtype):
         np.testing.assert_array_equal(result, reference.rounded(cells, dtype), strict=True)
 
 
+def test_every_mean_of_up_to_256_bytes_is_rounded_half_to_even():
+    for count in range(2, 258):
+        # Each window holds one more than the last, from all zeros to all 255s.
+        x = np.repeat(np.arange(256, dtype=np.uint8), count)
+        result = halotile.box_blur(x, count, boundary="nearest", dtype=np.uint8)
+        means = np.arange(255 * count + 1) / count
+        np.testing.assert_array_equal(result[count // 2 :][: len(means)], np.rint(means))
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "separable"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float32])
+def test_a_box_of_bytes_gives_the_bits_of_a_box_of_floats(algorithm, dtype):
+    x = np.random.default_rng(0).integers(0, 256, (21, 45, 3), np.uint8)
+    edges = [(b, 0) for b in BOUNDARIES[:-1]] + [("constant", c) for c in (255, 256, -1, 0.5)]
+    for size in [(2, 3, 1), (16, 16, 1), (13, 2, 2)]:
+        for boundary, cval in edges:
+            options = {"boundary": boundary, "cval": cval, "dtype": dtype, "algorithm": algorithm}
+            np.testing.assert_array_equal(
+                halotile.box_blur(guarded(x), size, **options),
+                halotile.box_blur(x.astype(np.float32), size, **options),
+            )
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS.values(), ids=ALGORITHMS)
 def test_the_bits_do_not_depend_on_threads_or_strides(algorithm):
     rng = np.random.default_rng(0)

@@ -15,8 +15,8 @@ LEAST_TAPS = 2 * RADIX  # a narrower box is quicker tap by tap
 MOST_LEVELS = 8  # RADIX ** 7 is more than the widest box
 
 
-def scale_of(taps: int) -> float:
-    return 2.0 ** -(taps - 1).bit_length()
+def scale_of(taps: int, sums: Element) -> float:
+    return 2.0 ** -(taps - 1).bit_length() if sums.kind == "float" else 1
 
 
 def group_of(taps: int) -> int:

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from halotile._core.elements import Array, element_of
+from halotile._core.elements import Array, element_of, float32
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._ops.filters.boundary import Span
-from halotile._ops.filters.cpu import boxes, costs, layout
-from halotile._ops.filters.cpu.program import Packed, Part, Program, runner_of
+from halotile._ops.filters.cpu import boxes, costs, layout, whole
+from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner, runner_of
 from halotile._ops.filters.cpu.taps import Taps, weigh
-from halotile._ops.filters.problem import Problem
+from halotile._ops.filters.problem import LONG_KERNEL, Problem
 from halotile._ops.filters.weights import Weights, require_dense
 
 _ONE = Weights("dense", 0, dense=np.ones(1))
@@ -26,13 +26,18 @@ def schedule(
 ) -> Schedule:
     require_dense(problem.taps)
     rows, vectors = costs.register_tile(cpu.target, not problem.rules.exact, rows, vectors)
+    problem = whole.narrowed(problem)
     part = part_of(problem, rows, vectors)
     step = rows * (1 + min(part.shape[1] // 64, 3) + (part.shape[1] == 1))
     knobs = {"rows": rows, "vectors": vectors, "width": width}
     return costs.schedule_of(problem, cpu, [part], step, knobs)
 
 
-def build(plan: Plan) -> Program:
+def build(plan: Plan) -> Runner:
+    return whole.runner(plan, _program)
+
+
+def _program(plan: Plan) -> Program:
     problem: Problem = plan.problem
     part = part_of(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"])
 
@@ -49,7 +54,7 @@ def taps_of(plan: Plan, weights: Weights) -> tuple[Array, float]:
     roles = plan.schedule.tiling.roles
     z, y, x, _ = (span.taps for span in layout.spans_of(problem, roles))
     if problem.form == "box":
-        scale = boxes.scale_of(z * y * x)
+        scale = boxes.scale_of(z * y * x, problem.sums)
         return np.full((z, x, y), scale), 1 if problem.skips else scale * z * y * x
     order = [problem.axes.index(a) for a in (*roles.z, *roles.x, *roles.y) if a in problem.axes]
     order += [index for index in range(len(problem.axes)) if index not in order]
@@ -68,7 +73,8 @@ def part_of(problem: Problem, rows: int, vectors: int) -> Part:
     z, y, x, _ = layout.spans_of(problem, layout.roles_of(problem))
     shape, rules = (z.taps, y.taps, x.taps), problem.rules
     tile = (rows, vectors, min(y.taps, rows)) if y.taps > 1 else (1, 1, 1)
-    spec = Taps(problem.sums, *tile, True, not rules.exact, rules.skip_zeros)
+    split = problem.sums == float32 and math.prod(shape) > LONG_KERNEL
+    spec = Taps(problem.sums, *tile, True, not rules.exact, rules.skip_zeros, split)
     divides = problem.form == "box" and not problem.skips
     return Part(weigh, spec, math.prod(shape), shape=shape, divides=divides)
 

@@ -1,16 +1,18 @@
 """`fft`: for large kernels. It transforms every filtered axis, or the columns alone."""
 
 import contextlib
+import dataclasses
 import functools
 
 import numpy as np
 
 from halotile._core import arguments
+from halotile._core.elements import sum_type
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._ops.filters.cpu import columns, costs, direct, layout, spectral
 from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner
-from halotile._ops.filters.problem import Problem
+from halotile._ops.filters.problem import LONG_LINE, Problem
 from halotile._ops.filters.weights import Weights, require_dense
 
 _LENGTHS = (32, 64, 128, 256, 512)  # longer columns leave the caches
@@ -29,7 +31,7 @@ def schedule(problem: Problem, cpu: Cpu, length: int | None = None) -> Schedule:
         raise Unsuitable(
             f"columns of length {length} need a flat kernel of 2 to {3 * length // 4} rows"
         )
-    step = 2 * (length - y.taps + 1)
+    problem, step = _narrowed(problem), 2 * (length - y.taps + 1)
     return costs.schedule_of(problem, cpu, [_part(problem, cpu, length)], step, {"length": length})
 
 
@@ -46,9 +48,9 @@ def variants(problem: Problem, cpu: Cpu) -> list[dict[str, int]]:
 
 
 def build(plan: Plan) -> Runner:
-    problem: Problem = plan.problem
     if not (length := plan.schedule.knobs["length"]):
         return functools.partial(spectral.run, plan)
+    problem = _narrowed(plan.problem)
     part = _part(problem, plan.machine, length)
 
     def pack(weights: Weights) -> list[Packed]:
@@ -56,7 +58,14 @@ def build(plan: Plan) -> Runner:
         values = columns.values_for(taps[0] / divisor, length, problem)
         return [Packed(np.concatenate([taps.ravel(), values]), divisor)]
 
-    return Program(plan, [part], pack)
+    return Program(dataclasses.replace(plan, problem=problem), [part], pack)
+
+
+def _narrowed(problem: Problem) -> Problem:
+    """No sum here is longer than a row of the kernel, so many rows alone need no float64."""
+    if max(problem.taps) > LONG_LINE:
+        return problem
+    return problem._replace(sums=sum_type(problem.x, problem.out))
 
 
 def _part(problem: Problem, cpu: Cpu, length: int) -> Part:

@@ -117,6 +117,8 @@ def share_out(
     rows = min(extents.y, -(-extents.y // (math.ceil(bands) * step)) * step)
     extents = _narrowed(spans, extents._replace(y=min(step, rows)), seconds / cells, seconds)
     extents = extents._replace(y=rows)
+    if problem.form != "box":  # a box groups its planes from the first of each tile
+        extents = _levelled(spans, extents, cpu.threads)
     tile = [1] * len(problem.shape)
     for axes, extent in zip(roles, extents, strict=True):
         _spread(tile, axes, extent, problem.out_shape)
@@ -136,6 +138,14 @@ def _narrowed(spans: Four[Span], step: Four[int], per_cell: float, seconds: floa
         step = step._replace(x=min(step.x, _evenly(spans.x.outputs, least, unit)))
     parts = int(per_cell * math.prod(step) / (10 * longest))
     return step._replace(z=-(-step.z // max(parts, 1)))
+
+
+def _levelled(spans: Four[Span], extents: Four[int], threads: int) -> Four[int]:
+    """Take fewer planes at a time, if that gives tasks to threads that would idle at the end."""
+    deep, *others = (-(-max(s.outputs, 1) // n) for s, n in zip(spans, extents, strict=True))
+    places = -(-deep * math.prod(others) // threads) * threads
+    deep = min(places // math.prod(others), 2 * deep)
+    return extents._replace(z=min(extents.z, -(-max(spans.z.outputs, 1) // deep)))
 
 
 def _evenly(size: int, most: int, unit: int) -> int:

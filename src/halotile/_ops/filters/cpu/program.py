@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from halotile._core.arrays import CACHE_LINE
-from halotile._core.elements import Array
+from halotile._core.elements import Array, uint16
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan
 from halotile._cpu.compiler import Writer, compiled
@@ -17,6 +17,7 @@ from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.cpu import ordered, rows
 from halotile._ops.filters.cpu.layout import Four, Tiling, pitch_of, spans_of
 from halotile._ops.filters.cpu.records import STAGES, TAPS, Axis, Scratch, Stage, Sweep
+from halotile._ops.filters.cpu.rounding import reciprocal_of
 from halotile._ops.filters.cpu.sweep import sweep
 from halotile._ops.filters.problem import Problem
 from halotile._ops.filters.weights import Weights
@@ -79,7 +80,9 @@ class Program:
     def _values(self, weights: Weights) -> Array:
         problem: Problem = self._plan.problem
         fill = (0, 0) if problem.spans[0].boundary == "renormalize" else (weights.cval, 1)
-        pieces: list[Any] = [(*fill, weights.total if problem.skips else 1)]
+        pieces: list[Any] = [fill, (weights.total if problem.skips else 1, 0)]
+        if problem.sums == uint16:  # a box, which the store divides
+            pieces[1] = (count := math.prod(problem.taps), reciprocal_of(count))
         for taps, divisor, symmetry in self._pack(weights):
             pieces += [(symmetry, divisor), taps]
         with np.errstate(over="ignore"):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 # A call's weights begin with these numbers, in the type of the sums.
-FILL, FILL_PRESENT, TOTAL, STAGES = range(4)
+FILL, FILL_PRESENT, TOTAL, RECIPROCAL, STAGES = range(5)
 # Those of each stage begin with these, and its taps follow.
 SYMMETRY, DIVISOR, TAPS = range(3)
 

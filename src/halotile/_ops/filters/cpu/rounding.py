@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from halotile._core.elements import Element, bool_, int32, int64, uint32, uint64
+from halotile._core.elements import Element, bool_, int16, int32, int64, uint16, uint32, uint64
 from halotile._cpu.values import Value
 
 
@@ -23,6 +23,19 @@ def saturated(value: Value, to: Element) -> Value:
     whole = (abs(above) < whole_from).select(above + shift - shift, above)
     fits = whole < high + 1
     return fits.select(fits.select(whole, 0).to(to), high)
+
+
+def reciprocal_of(count: int) -> int:
+    """1 / count in units of 2⁻¹⁶, for a count of 2 or more."""
+    return round(2**16 / count)
+
+
+def mean(total: Value, count: Value, reciprocal: Value) -> Value:
+    """total / count in uint16, rounded half to even."""
+    # The product errs by under a half, so the result is `near` or the next number.
+    near = (total.to(uint32) * total.like(reciprocal).to(uint32) >> 16).to(uint16)
+    twice_rest = ((total - near * count) * 2 + (near & 1)).reinterpret(int16)
+    return (twice_rest > count.reinterpret(int16)).select(near + 1, near)
 
 
 def truncated(value: Value, to: Element) -> Value:

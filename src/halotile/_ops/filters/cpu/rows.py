@@ -6,11 +6,11 @@ Whatever the array is like, the passes between see aligned rows of the type of t
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from halotile._core.elements import Element, int64, uint8
+from halotile._core.elements import Element, float32, int64, uint8, uint16
 from halotile._cpu.language import Kernel, Pointer, Value
 from halotile._ops.filters.boundary import OUTSIDE
-from halotile._ops.filters.cpu.records import FILL, FILL_PRESENT, TOTAL, Sweep
-from halotile._ops.filters.cpu.rounding import saturated, truncated
+from halotile._ops.filters.cpu.records import FILL, FILL_PRESENT, RECIPROCAL, TOTAL, Sweep
+from halotile._ops.filters.cpu.rounding import mean, saturated, truncated
 
 _FILLED, _MIRRORED, _NARROW, _WIDE = range(4)  # the kinds of ghost cells at one end of a row
 
@@ -124,7 +124,8 @@ def store(
 ) -> None:
     """Finish `rows` rows of sums, of `width` columns of `n` channels, and write them to `out`."""
     g = k.numbers(Sweep)
-    total, layer, stride = _constants(k, spec.sums)[TOTAL], g.scratch.layer, g.c.out_stride
+    constants = _constants(k, spec.sums)
+    total, layer, stride = constants[TOTAL], g.scratch.layer, g.c.out_stride
     run = g.x.out_stride.equals(n * stride).select(width, 1)
     with k.loop(rows) as row, k.loop(0, width, run) as column:
         sums = k.pointer(start + row * g.scratch.pitch, spec.sums) + column * n
@@ -134,7 +135,15 @@ def store(
             if spec.skips:  # in this order a window that lacks nothing is divided by 1
                 value /= sums.plus_bytes(layer).load(i, lanes) / total
             here = cells + i if lanes > 1 else cells.plus_bytes(i * stride)
-            here.store(0, (truncated if spec.truncate else saturated)(value, spec.out))
+            here.store(0, _result(spec, value, total, constants[RECIPROCAL]))
+
+
+def _result(spec: Store, value: Value, total: Value, reciprocal: Value) -> Value:
+    if spec.sums != uint16:
+        return (truncated if spec.truncate else saturated)(value, spec.out)
+    if spec.out == uint8:  # whole sums of `total` bytes, not yet divided
+        return mean(value, total, reciprocal).to(uint8)
+    return saturated(value.to(float32) / total.to(float32), spec.out)
 
 
 def _cover(

@@ -8,7 +8,7 @@ import numpy as np
 
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
-from halotile._ops.filters.cpu import boxes, costs, layout, ordered, staged
+from halotile._ops.filters.cpu import boxes, costs, layout, ordered, staged, whole
 from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner
 from halotile._ops.filters.cpu.taps import Taps, weigh
 from halotile._ops.filters.problem import Problem
@@ -29,14 +29,15 @@ def schedule(
     if problem.form == "dense":
         raise Unsuitable("the kernel is not the outer product of one vector for each axis")
     rows, vectors = costs.register_tile(cpu.target, True, rows, vectors)
-    parts = [part for _, part in _parts(problem, rows, vectors)]
+    narrow = whole.narrowed(problem)
+    parts = [part for _, part in _parts(narrow, rows, vectors)]
     height = layout.spans_of(problem, layout.roles_of(problem)).y.taps
     if problem.form == "box" and height >= boxes.LEAST_TAPS:
         step = boxes.group_of(height)  # so that every band groups its rows alike
     else:
         step = rows * (1 + height // 32)
     knobs = {"rows": rows, "vectors": vectors, "width": width, "fused": True}
-    together = costs.schedule_of(problem, cpu, parts, step, knobs)
+    together = costs.schedule_of(narrow, cpu, parts, step, knobs)
     must_fuse = len(problem.axes) == 1 or problem.rules.exact
     if must_fuse or fused or (fused is None and together.scratch_bytes <= _FUSED_SCRATCH):
         return together
@@ -53,6 +54,10 @@ def schedule(
 def build(plan: Plan) -> Runner:
     if not plan.schedule.knobs["fused"]:
         return functools.partial(staged.run, plan)
+    return whole.runner(plan, _program)
+
+
+def _program(plan: Plan) -> Program:
     problem: Problem = plan.problem
     parts = list(_parts(problem, plan.schedule.knobs["rows"], plan.schedule.knobs["vectors"]))
 
@@ -67,7 +72,7 @@ def build(plan: Plan) -> Runner:
                 yield Packed(taps[:0])
                 divisor = 1
             elif problem.form == "box":
-                scale = boxes.scale_of(len(taps))
+                scale = boxes.scale_of(len(taps), problem.sums)
                 divisor *= scale * len(taps)
                 yield Packed(np.full(part.weights, scale), divisor)
             else:

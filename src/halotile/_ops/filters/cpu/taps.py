@@ -27,6 +27,7 @@ class Taps(NamedTuple):
     wide: bool  # whether the kernel may have more than one column or plane
     fused: bool = True
     skip_zeros: bool = False
+    split: bool = False  # sum each row of taps apart, which keeps a large kernel's error small
 
 
 def weigh(k: Kernel, spec: Taps, address: Value) -> None:
@@ -51,7 +52,11 @@ def _tile(io: Rows, spec: Taps, row: Value, start: Value, rows: int, vectors: in
         def slide(line: Int, served: range) -> None:
             """Input row `line` lies under tap `line - r` of each output row `r` that it serves."""
             cells = io.source(row + line).plus_bytes(io.now.plane * plane) + start
-            _across(io, spec, cells, weights + line, {r: sums[r] for r in served})
+            parts = {r: io.zeros(vectors) if spec.split else sums[r] for r in served}
+            _across(io, spec, cells, weights + line, parts)
+            for r in served if spec.split else ():
+                for total, part in zip(sums[r], parts[r], strict=True):
+                    total.add(part)
 
         if spec.tall < rows:
             for line in range(spec.tall + rows - 1):
