@@ -90,7 +90,9 @@ def _run_cuda(args: argparse.Namespace) -> int:
     cases = [case for case in gpu.cases(machine, args.only or ()) if _is_wanted(case, args)]
     if not cases:
         raise ValueError("no case of cuda matches --only")
-    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as progress:
+    errors = Console(stderr=True)
+    quiet = not errors.is_terminal
+    with Progress(console=errors, transient=True, auto_refresh=False, disable=quiet) as progress:
         bar = progress.add_task("", total=1 + len(cases))
         report = gpu.run(
             machine,

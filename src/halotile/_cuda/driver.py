@@ -23,6 +23,7 @@ _LEGACY_STREAM = 1  # the handle of the default stream. Libraries also call it 0
 _TIMED_SECONDS = 2e-3  # a launch is repeated for this long, to dwarf the host's share
 _MOST_REPEATS = 100
 
+_kernels: dict[tuple[Kernel, str, bool], Any] = {}  # never unloaded, as a launch may be queued
 _timings: ContextVar[list[float] | None] = ContextVar("timings", default=None)
 
 
@@ -139,13 +140,14 @@ def _current(ordinal: int) -> Iterator[Any]:
         _call("cuCtxSetCurrent", before)
 
 
-@functools.lru_cache(maxsize=None)  # noqa: UP033  # a kernel may still be queued: never unload it
 def _load(kernel: Kernel, gpu: Gpu, large: bool) -> Any:
+    if (key := (kernel, gpu.device, large)) in _kernels:
+        return _kernels[key]
     loaded = _core().ObjectCode.from_cubin(compiled(kernel, gpu.arch).cubin).get_kernel(kernel.name)
     if large:
         most = _bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _call("cuKernelSetAttribute", most, gpu.shared_limit, loaded.handle, gpu.ordinal)
-    return loaded
+    return _kernels.setdefault(key, loaded)
 
 
 class _Kept:

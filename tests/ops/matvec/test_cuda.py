@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -108,6 +110,14 @@ def test_four_million_equal_terms_are_split_and_stay_accurate(device, name):
     options = {"algorithm": Algorithm(name, block=32) if name != "auto" else name, "device": device}
     assert describe_matvec(matrix, x, **options).schedule.launches[0].grid[1] > 100
     assert_close(halotile.matvec(matrix, x, **options), reference.matvec(matrix, x), 1e-5)
+
+
+@on_each_device
+def test_eight_threads_call_at_once(device):
+    matrix, x = small_integers((99, 300)), small_integers(300, seed=1)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda n: halotile.matvec(matrix, n * x, device=device), range(16)))
+    assert np.array_equal(results, np.outer(range(16), matrix @ x))
 
 
 def test_a_wide_matrix_uses_no_atomic_whose_order_could_vary():

@@ -2,8 +2,8 @@
 // Of layer.cuh's -D values it takes INPUT and WEIGHT. Each kernel reads one layout in order.
 #include "layer.cuh"
 
-#define IMAGE_PARAMETERS                                                                      \
-  const INPUT* __restrict__ in, WEIGHT* __restrict__ out, int64 pixels, int height, int width, \
+#define IMAGE_PARAMETERS                                                                       \
+  const INPUT *__restrict__ in, WEIGHT *__restrict__ out, int64 pixels, int height, int width, \
       int channels, int padded, STRIDES_PARAMETERS(from)
 
 // Lanes run along the pixels, and each gathers eight channels for one 16-byte store.

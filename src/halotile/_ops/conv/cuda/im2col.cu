@@ -19,7 +19,8 @@ extern "C" __global__ void im2col_expand(LAYER_PARAMETERS, WEIGHT* __restrict__ 
     const Place step = layer.step(k);
 #pragma unroll
     for (int i = 0; i < EXPANDED; i++)
-      if (first + i < pixels) columns[(first + i) * depth + k] = layer.cell<WEIGHT>(corners[i], step);
+      if (first + i < pixels)
+        columns[(first + i) * depth + k] = layer.cell<WEIGHT>(corners[i], step);
   }
 }
 

@@ -70,7 +70,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Sum) == 4 ? 2 : 1)
     for (int i = 0; i < WEIGHT_LOADS; i++) {
       const int n = t / DEEP + i * WARP;
       const bool exists = n < TILE_CHANNELS && first_channel + n < layer.outputs;
-      taps[i] = exists ? layer.weights[int64(first_channel + n) * depth + tile * DEEP + t % DEEP] : 0;
+      taps[i] =
+          exists ? layer.weights[int64(first_channel + n) * depth + tile * DEEP + t % DEEP] : 0;
     }
   };
 
@@ -84,7 +85,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Sum) == 4 ? 2 : 1)
     for (int i = 0; i < CELL_LOADS; i++) shared.cells[side][own_k][own_pixel + i * WARP] = cells[i];
 #pragma unroll
     for (int i = 0; i < WEIGHT_LOADS; i++)
-      if (const int n = t / DEEP + i * WARP; n < TILE_CHANNELS) shared.weights[side][t % DEEP][n] = taps[i];
+      if (const int n = t / DEEP + i * WARP; n < TILE_CHANNELS)
+        shared.weights[side][t % DEEP][n] = taps[i];
     __syncthreads();
 
     if (tile + 1 < tiles) fetch(tile + 1);
@@ -101,7 +103,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Sum) == 4 ? 2 : 1)
 #pragma unroll
       for (int i = 0; i < PIXELS; i++)
 #pragma unroll
-        for (int j = 0; j < CHANNELS; j++) sums[i][j] += a[i / RUN].at[i % RUN] * b[j / RUN].at[j % RUN];
+        for (int j = 0; j < CHANNELS; j++)
+          sums[i][j] += a[i / RUN].at[i % RUN] * b[j / RUN].at[j % RUN];
     }
   }
 

@@ -33,14 +33,20 @@ using Sum = SUM;
 
 enum class Activation { none, relu, relu6, silu, leaky_relu };
 
-struct Axis { int size, outputs, taps, stride, dilation, before; };
-struct Strides { int64 image, row, pixel, channel; };
+struct Axis {
+  int size, outputs, taps, stride, dilation, before;
+};
+struct Strides {
+  int64 image, row, pixel, channel;
+};
 
 // A place in the input, or a step from one: a pixel's is its window's corner, and a k's is its tap.
 struct alignas(16) Place {
   int low, high, y, x;  // four words of one type, which the compiler then moves together
 
-  __device__ static Place at(int64 offset, int y, int x) { return {int(offset), int(offset >> 32), y, x}; }
+  __device__ static Place at(int64 offset, int y, int x) {
+    return {int(offset), int(offset >> 32), y, x};
+  }
   __device__ int64 offset() const { return __double_as_longlong(__hiloint2double(high, low)); }
 };
 
@@ -56,7 +62,8 @@ struct alignas(2 * sizeof(Sum)) Ending {
     sum += bias;
     if constexpr (kind == Activation::relu) sum = sum < 0 ? 0 : sum;
     if constexpr (kind == Activation::relu6) sum = sum < 0 ? 0 : sum > 6 ? 6 : sum;
-    if constexpr (kind == Activation::silu) sum = same<Sum, float> ? __fdividef(sum, 1 + expf(-sum)) : sum / (1 + exp(-sum));
+    if constexpr (kind == Activation::silu)
+      sum = same<Sum, float> ? __fdividef(sum, 1 + expf(-sum)) : sum / (1 + exp(-sum));
     if constexpr (kind == Activation::leaky_relu) sum = sum < 0 ? sum * slope : sum;
     return convert<OUTPUT>(sum);
   }
@@ -118,10 +125,14 @@ struct Layer {
   }
 
   // The offset in `out` of a pixel's first channel.
-  __device__ int64 target(int64 pixel) const { return offset_of(pixel_at(pixel, y.outputs, x.outputs), to); }
+  __device__ int64 target(int64 pixel) const {
+    return offset_of(pixel_at(pixel, y.outputs, x.outputs), to);
+  }
 
   // How many of this block's `tile` pixels exist.
-  __device__ int pixels_in(int tile) const { return min(pixels - int64(blockIdx.x) * tile, int64(tile)); }
+  __device__ int pixels_in(int tile) const {
+    return min(pixels - int64(blockIdx.x) * tile, int64(tile));
+  }
 
   __device__ Ending ending(int channel) const {
     if (channel >= outputs) return {};
@@ -146,13 +157,17 @@ struct Layer {
   int a##_size, int a##_outputs, int a##_taps, int a##_stride, int a##_dilation, int a##_before
 #define STRIDES_PARAMETERS(s) int64 s##_image, int64 s##_row, int64 s##_pixel, int64 s##_channel
 #define LAYER_PARAMETERS                                                                          \
-  const INPUT* __restrict__ in, const WEIGHT* __restrict__ weights, const Sum* __restrict__ bias, \
-      const Sum* __restrict__ slope, OUTPUT* __restrict__ out, int64 pixels, int inputs,          \
+  const INPUT *__restrict__ in, const WEIGHT *__restrict__ weights, const Sum *__restrict__ bias, \
+      const Sum *__restrict__ slope, OUTPUT *__restrict__ out, int64 pixels, int inputs,          \
       int outputs, int depth, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x), STRIDES_PARAMETERS(from),   \
       STRIDES_PARAMETERS(to)
 
-#define AXIS(a) Axis{a##_size, a##_outputs, a##_taps, a##_stride, a##_dilation, a##_before}
-#define STRIDES(s) Strides{s##_image, s##_row, s##_pixel, s##_channel}
-#define LAYER                                                                           \
-  Layer{in, weights, bias, slope, out, pixels, inputs, outputs, depth, AXIS(y), AXIS(x), \
-        STRIDES(from), STRIDES(to)}
+#define AXIS(a) \
+  Axis { a##_size, a##_outputs, a##_taps, a##_stride, a##_dilation, a##_before }
+#define STRIDES(s) \
+  Strides { s##_image, s##_row, s##_pixel, s##_channel }
+#define LAYER                                                                        \
+  Layer {                                                                            \
+    in, weights, bias, slope, out, pixels, inputs, outputs, depth, AXIS(y), AXIS(x), \
+        STRIDES(from), STRIDES(to)                                                   \
+  }

@@ -87,8 +87,11 @@ def runner(
 
     def run(x: Operand, weights: Weights, out: Operand, residual: None) -> None:
         with call_on(plan.machine, x, weights.plain, weights.bias, weights.slope, out) as call:
-            taps = weights.packed((device, packing), lambda w: _packed(call, w, packing))
-            terms = weights.packed((device, sums), lambda w: _terms(call, w, sums))
+            if weights.filters.kept:
+                taps = weights.packed((device, packing), lambda w: _packed(call, w, packing))
+                terms = weights.packed((device, sums), lambda w: _terms(call, w, sums))
+            else:  # their memory goes when the call ends
+                taps, terms = _packed(call, weights, packing), _terms(call, weights, sums)
             source, target = call.strided(x), call.result(out, any_strides=True)
             operands = Operands(source.transpose(order), taps, *terms, target.transpose(order))
             launch_all(call, operands, plan.schedule.launches)

@@ -32,7 +32,8 @@ constexpr int THREADS = 128;
 constexpr int DEEP = 32, CHUNK = 8;  // elements in a row of a K tile, and in one copy
 constexpr int ROW_BYTES = 2 * DEEP, STAGE_BYTES = (TILE_PIXELS + TILE_CHANNELS) * ROW_BYTES;
 constexpr int SWEEP = THREADS * CHUNK / DEEP;  // rows that the block copies with one instruction
-constexpr int DOWN = TILE_PIXELS / 2 / 16, ACROSS = TILE_CHANNELS / 2 / 8;  // a warp's 16×8 products
+// A warp's quarter of the tile, in products of 16×8.
+constexpr int DOWN = TILE_PIXELS / 2 / 16, ACROSS = TILE_CHANNELS / 2 / 8;
 
 // Where a chunk lies in a tile. Two rows span the banks, so each pair of rows gets another order
 // of its chunks. Then the eight rows of an ldmatrix, and the two of a copy, meet every bank once.
@@ -47,18 +48,24 @@ __device__ __forceinline__ unsigned pinned(unsigned value) {
 }
 
 // A loop whose index is a constant, so that it can become an offset within an instruction.
-template <int I> struct Index { static constexpr int value = I; };
+template <int I> struct Index {
+  static constexpr int value = I;
+};
 template <int N, class Body> __device__ __forceinline__ void unrolled(Body body) {
   if constexpr (N > 0) unrolled<N - 1>(body), body(Index<N - 1>{});
 }
 
 // To a shared address, ROWS further on, from a global one. With `bytes` 0 it only writes zeros.
-template <int ROWS> __device__ __forceinline__ void copy_chunk(unsigned to, uint64 from, unsigned bytes) {
-  asm volatile("cp.async.cg.shared.global [%0 + %1], [%2], 16, %3;"
-               :: "r"(to), "n"(ROWS * ROW_BYTES), "l"(from), "r"(bytes) : "memory");
+template <int ROWS>
+__device__ __forceinline__ void copy_chunk(unsigned to, uint64 from, unsigned bytes) {
+  asm volatile("cp.async.cg.shared.global [%0 + %1], [%2], 16, %3;" ::"r"(to),
+               "n"(ROWS * ROW_BYTES), "l"(from), "r"(bytes)
+               : "memory");
 }
 
-__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
 
 template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
@@ -68,16 +75,19 @@ template <int PENDING> __device__ __forceinline__ void wait_for_copies() {
 template <int ROWS> __device__ __forceinline__ void load_matrices(unsigned (&to)[4], unsigned row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4 + %5];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(row), "n"(ROWS * ROW_BYTES) : "memory");
+               : "r"(row), "n"(ROWS * ROW_BYTES)
+               : "memory");
 }
 
-#define MMA(type)                                                                              \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                  \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                        \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                             \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#define MMA(type)                                                                \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+               ".f32 "                                                           \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-__device__ __forceinline__ void multiply(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+__device__ __forceinline__ void multiply(float (&sums)[4], const unsigned (&a)[4], unsigned b0,
+                                         unsigned b1) {
   if constexpr (same<WEIGHT, float16>) MMA("f16");
   else MMA("bf16");
 }
@@ -97,7 +107,8 @@ struct Copier {
 #pragma unroll
     for (int i = 0; i < ROWS; i++) corners[i] = table[row + i * SWEEP];
     channel = chunk * CHUNK;
-    weights = __cvta_generic_to_global(layer.weights + int64(blockIdx.y * TILE_CHANNELS + row) * layer.depth + channel);
+    weights = __cvta_generic_to_global(
+        layer.weights + int64(blockIdx.y * TILE_CHANNELS + row) * layer.depth + channel);
     to = pinned(swizzled(row, chunk));
     find_tap();
   }
@@ -130,8 +141,9 @@ struct Copier {
   }
 };
 
-// Of each 16×8 product, a lane holds columns 2·(lane % 4) and the next, in rows lane / 4 and 8 below.
-__device__ __forceinline__ void store_sums(const Layer& layer, const float (&sums)[DOWN][ACROSS][4], int top, int left) {
+// A lane holds columns 2·(lane % 4) and the next of each product, in rows lane / 4 and 8 below.
+__device__ __forceinline__ void store_sums(const Layer& layer, const float (&sums)[DOWN][ACROSS][4],
+                                           int top, int left) {
   struct Tables {
     int64 targets[TILE_PIXELS];
     Ending endings[TILE_CHANNELS];
@@ -143,11 +155,13 @@ __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sum
 
   using Pair = Pack<OUTPUT, 2>;
   const Strides& to = layer.to;
-  const bool in_pairs = to.channel == 1 && (to.image | to.row | to.pixel | layer.outputs) % 2 == 0 &&
+  const bool in_pairs = to.channel == 1 &&
+                        (to.image | to.row | to.pixel | layer.outputs) % 2 == 0 &&
                         reinterpret_cast<uint64>(layer.out) % sizeof(Pair) == 0;
   OUTPUT* targets[2 * DOWN];
 #pragma unroll
-  for (int i = 0; i < 2 * DOWN; i++) targets[i] = layer.out + tables.targets[top + 8 * i + lane / 4];
+  for (int i = 0; i < 2 * DOWN; i++)
+    targets[i] = layer.out + tables.targets[top + 8 * i + lane / 4];
 #pragma unroll
   for (int j = 0; j < ACROSS; j++) {
     const int n = left + 8 * j + lane % 4 * 2, channel = first_channel + n;
@@ -192,7 +206,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_mma(LAYER_PARAMETE
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     cell_rows[half] = pinned(swizzled(top + lane % 16, 2 * half + lane / 16));
-    weight_rows[half] = pinned(swizzled(TILE_PIXELS + left + lane / 16 * 8 + lane % 8, 2 * half + lane / 8 % 2));
+    weight_rows[half] =
+        pinned(swizzled(TILE_PIXELS + left + lane / 16 * 8 + lane % 8, 2 * half + lane / 8 % 2));
   }
 
   float sums[DOWN][ACROSS][4] = {};
@@ -208,12 +223,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_mma(LAYER_PARAMETE
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       unsigned a[DOWN][4], b[ACROSS / 2][4];
-      unrolled<DOWN>([&](auto i) { load_matrices<16 * i.value>(a[i.value], reading + cell_rows[half]); });
-      unrolled<ACROSS / 2>([&](auto j) { load_matrices<16 * j.value>(b[j.value], reading + weight_rows[half]); });
+      unrolled<DOWN>(
+          [&](auto i) { load_matrices<16 * i.value>(a[i.value], reading + cell_rows[half]); });
+      unrolled<ACROSS / 2>(
+          [&](auto j) { load_matrices<16 * j.value>(b[j.value], reading + weight_rows[half]); });
 #pragma unroll
       for (int i = 0; i < DOWN; i++)
 #pragma unroll
-        for (int j = 0; j < ACROSS; j++) multiply(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+        for (int j = 0; j < ACROSS; j++)
+          multiply(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
     }
     writing = reading;
     reading = reading == stages + (STAGES - 1) * STAGE_BYTES ? stages : reading + STAGE_BYTES;

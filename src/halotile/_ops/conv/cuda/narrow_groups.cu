@@ -27,6 +27,7 @@ extern "C" __global__ void conv_narrow_groups(LAYER_PARAMETERS, int groups) {
 #pragma unroll 1
     for (int tx = 0; tx < x_taps; tx++)
 #pragma unroll 1
-      for (int c = 0; c < inputs; c++) sum += layer.cell<Sum>(corner, layer.step(ty, tx, c)) * *weight++;
+      for (int c = 0; c < inputs; c++)
+        sum += layer.cell<Sum>(corner, layer.step(ty, tx, c)) * *weight++;
   layer.out[layer.target(pixel) + n * to_channel] = layer.ending(n)(sum);
 }

@@ -21,22 +21,25 @@
 #endif
 
 constexpr int OUTPUTS = PER_X * PER_Y * PER_Z;
-constexpr int IN_FLIGHT = OUTPUTS < 4 ? OUTPUTS + 1 : 5;  // loads of a thread; the last is for the halo
+constexpr int IN_FLIGHT = OUTPUTS < 4 ? OUTPUTS + 1 : 5;  // loads: the last is for the halo
 
 // The block's threads stride over the tile, and each starts N loads before it waits for one.
-template <int N, class Load>
-__device__ __forceinline__ void fill(Cell* tile, unsigned width, unsigned height, unsigned depth, Load load) {
+template <int N, class Load> __device__ __forceinline__ void fill(Cell* tile, unsigned width,
+                                                                  unsigned height, unsigned depth,
+                                                                  Load load) {
   const int3 t = thread_in_block(), block = block_size();
   const unsigned cells = width * height * depth, threads = block.x * block.y * block.z;
   // A tile has under 2^16 cells, and for those a rounded-up reciprocal divides exactly.
   const uint64 per_row = 0xffffffffu / width + 1ull, per_plane = 0xffffffffu / height + 1ull;
 #pragma unroll 1
-  for (unsigned first = (t.z * block.y + t.y) * block.x + t.x; first < cells; first += N * threads) {
+  for (unsigned first = (t.z * block.y + t.y) * block.x + t.x; first < cells;
+       first += N * threads) {
     Cell loaded[N];
 #pragma unroll
     for (int i = 0; i < N; i++)
       if (const unsigned c = first + i * threads; c < cells) {
-        const unsigned row = AXES > 1 ? c * per_row >> 32 : 0, plane = AXES > 2 ? row * per_plane >> 32 : 0;
+        const unsigned row = AXES > 1 ? c * per_row >> 32 : 0,
+                       plane = AXES > 2 ? row * per_plane >> 32 : 0;
         loaded[i] = load(c - row * width, row - plane * height, plane);
       }
 #pragma unroll
@@ -61,8 +64,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) output_tile(STENCIL_PAR
 
   // Most tiles hold no ghost cell, and need no test of any.
   if (s.is_inside(0, 0, 0) && s.is_inside(width - 1, height - 1, depth - 1)) {
-    const INPUT* first = s.in + s.offset(s.x.first - x_before, s.y.first - y_before, s.z.first - z_before);
-    fill<IN_FLIGHT>(tile, width, height, depth, [&](int px, int py, int pz) { return cell_of(first[s.offset(px, py, pz)]); });
+    const INPUT* first =
+        s.in + s.offset(s.x.first - x_before, s.y.first - y_before, s.z.first - z_before);
+    fill<IN_FLIGHT>(tile, width, height, depth,
+                    [&](int px, int py, int pz) { return cell_of(first[s.offset(px, py, pz)]); });
   } else {
     fill<1>(tile, width, height, depth, [&](int px, int py, int pz) { return s.load(px, py, pz); });
   }

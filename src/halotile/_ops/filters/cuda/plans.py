@@ -16,7 +16,9 @@ from halotile._ops.filters.problem import Problem
 
 _UNROLLED_WIDTH = 7
 _UNROLLED_TAPS = 49  # a larger mask gains little from unrolling, and would compile for each size
-_FEW_THREADS = 256  # a block no larger may use all 255 registers in each thread
+_BOUNDS = (256, 512, 1024)  # threads in a block, which may then have 255, 128 or 64 registers each
+# Of the 256 KB of registers, what sums may take, and sums with a row of cells, before ptxas spills.
+_HELD, _HELD_UNROLLED = 32 << 10, 56 << 10
 _BLOCKS: dict[int, list[Sizes]] = {
     1: [(128,), (256,), (512,), (1024,)],
     2: [(16, 16), (32, 8), (32, 16), (32, 32), (64, 4)],
@@ -65,10 +67,11 @@ def blocks(problem: Problem, gpu: Gpu, name: str) -> Iterator[dict[str, Any]]:
         settings[1:] = [{**each, "per_thread": row} for each in settings[1:] for row in rows]
     for knobs in settings:
         try:
-            _schedule(getattr(strategies, name), problem, gpu, **knobs)
+            passes = _schedule(getattr(strategies, name), problem, gpu, **knobs).tiling.passes
         except Unsuitable:
             continue
-        yield knobs
+        if not knobs or all(_held(problem, each.tiles, 0) <= _HELD for each in passes):
+            yield knobs
 
 
 def cell_bytes(problem: Problem) -> int:
@@ -127,18 +130,28 @@ def _spans(problem: Problem, filtered: tuple[int, ...], keep_all: bool) -> dict[
     }
 
 
+def _bound(tiles: Tiles) -> int:
+    return next(bound for bound in _BOUNDS if math.prod(tiles.block) <= bound)
+
+
+def _held(problem: Problem, tiles: Tiles, cells: int) -> int:
+    """The bytes of a block's registers that its sums take, with so many cells in each thread."""
+    return _bound(tiles) * (math.prod(tiles.per_thread) + cells) * cell_bytes(problem)
+
+
 def _kernel(strategy: Strategy, problem: Problem, tiles: Tiles, first: bool, last: bool) -> Kernel:
     mask = in_three(tiles.mask)
     small = max(mask) <= _UNROLLED_WIDTH and math.prod(mask) <= _UNROLLED_TAPS
     # `core_tile` tests each tap, and a blur's width changes with every sigma.
     unrolled = small and problem.form == "dense" and strategy is not strategies.core_tile
+    unrolled = unrolled and _held(problem, tiles, max(mask)) <= _HELD_UNROLLED
     defines: dict[str, object] = {
         "INPUT": problem.x.native if first else "Cell",
         "OUTPUT": problem.out if last else "Cell",
         "SUM": problem.sums,
         "AXES": len(tiles.mask),
         "SKIP": problem.skips + (problem.omit_nan and first),
-        "THREADS": _FEW_THREADS if math.prod(tiles.block) <= _FEW_THREADS else launch.MAX_THREADS,
+        "THREADS": _bound(tiles),
     }
     defines |= {
         f"MASK_{a}": w if unrolled or w == 1 else 0 for a, w in zip("XYZ", mask, strict=True)

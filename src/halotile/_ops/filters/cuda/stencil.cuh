@@ -95,7 +95,9 @@ struct Axis {
 };
 
 // An axis of the array that the tiles do not have.
-struct Outer { int64 size, in_stride, out_stride; };
+struct Outer {
+  int64 size, in_stride, out_stride;
+};
 
 struct Stencil {
   const INPUT* in;
@@ -150,27 +152,29 @@ __device__ __forceinline__ int3 block_size() {
 }
 
 // cuda.core passes no structs, so each field is a parameter. Strides count elements.
-#define AXIS_PARAMETERS(a) \
-  int64 a##_size, int64 a##_outputs, int64 a##_in, int64 a##_out, int a##_taps, int a##_before, int a##_tile
+#define AXIS_PARAMETERS(a)                                                                      \
+  int64 a##_size, int64 a##_outputs, int64 a##_in, int64 a##_out, int a##_taps, int a##_before, \
+      int a##_tile
 #define OUTER_PARAMETERS(a) int64 a##_size, int64 a##_in, int64 a##_out
-#define STENCIL_PARAMETERS                                                                        \
-  const INPUT* __restrict__ in, OUTPUT* __restrict__ out, const Sum* __restrict__ weights,        \
-      const int64* __restrict__ ghosts, Sum outside_value, Sum outside_weight, Sum divisor,       \
-      AXIS_PARAMETERS(x), AXIS_PARAMETERS(y), AXIS_PARAMETERS(z), OUTER_PARAMETERS(a),            \
+#define STENCIL_PARAMETERS                                                                  \
+  const INPUT *__restrict__ in, OUTPUT *__restrict__ out, const Sum *__restrict__ weights,  \
+      const int64 *__restrict__ ghosts, Sum outside_value, Sum outside_weight, Sum divisor, \
+      AXIS_PARAMETERS(x), AXIS_PARAMETERS(y), AXIS_PARAMETERS(z), OUTER_PARAMETERS(a),      \
       OUTER_PARAMETERS(b), OUTER_PARAMETERS(c), OUTER_PARAMETERS(d), int64 first_y, int64 first_z
 
 #define AXIS_VALUES(a) a##_size, a##_outputs, a##_in, a##_out, a##_taps, a##_before, a##_tile
 #define OUTER_VALUES(a) a##_size, a##_in, a##_out
-#define STENCIL                                                                                  \
-  stencil_of(in, out, weights, ghosts, outside_value, outside_weight, divisor, AXIS_VALUES(x),   \
-             AXIS_VALUES(y), AXIS_VALUES(z), OUTER_VALUES(a), OUTER_VALUES(b), OUTER_VALUES(c),  \
+#define STENCIL                                                                                 \
+  stencil_of(in, out, weights, ghosts, outside_value, outside_weight, divisor, AXIS_VALUES(x),  \
+             AXIS_VALUES(y), AXIS_VALUES(z), OUTER_VALUES(a), OUTER_VALUES(b), OUTER_VALUES(c), \
              OUTER_VALUES(d), first_y, first_z)
 
 // The stencil as this block sees it.
 __device__ __forceinline__ Stencil stencil_of(STENCIL_PARAMETERS) {
   // The outer axes run fastest along the grid's z, so that an image's channels meet in the cache.
   int64 rest = first_z + blockIdx.z;
-  const Outer outers[] = {{OUTER_VALUES(a)}, {OUTER_VALUES(b)}, {OUTER_VALUES(c)}, {OUTER_VALUES(d)}};
+  const Outer outers[] = {
+      {OUTER_VALUES(a)}, {OUTER_VALUES(b)}, {OUTER_VALUES(c)}, {OUTER_VALUES(d)}};
 #pragma unroll
   for (const Outer& outer : outers) {
     if (outer.size == 1) break;
@@ -179,8 +183,15 @@ __device__ __forceinline__ Stencil stencil_of(STENCIL_PARAMETERS) {
   }
   const int64* y_ghosts = ghosts + (x_outputs + x_taps - 1 - x_size);
   const int64* z_ghosts = y_ghosts + (y_outputs + y_taps - 1 - y_size);
-  return {in, out, weights, Cell::of(outside_value, outside_weight), divisor,
-          {x_size, x_outputs, x_in, x_out, MASK_X ? MASK_X : x_taps, x_before, ghosts, int64(blockIdx.x) * x_tile},
-          {y_size, y_outputs, y_in, y_out, MASK_Y ? MASK_Y : y_taps, y_before, y_ghosts, (first_y + blockIdx.y) * y_tile},
-          {z_size, z_outputs, z_in, z_out, MASK_Z ? MASK_Z : z_taps, z_before, z_ghosts, rest * z_tile}};
+  return {in,
+          out,
+          weights,
+          Cell::of(outside_value, outside_weight),
+          divisor,
+          {x_size, x_outputs, x_in, x_out, MASK_X ? MASK_X : x_taps, x_before, ghosts,
+           int64(blockIdx.x) * x_tile},
+          {y_size, y_outputs, y_in, y_out, MASK_Y ? MASK_Y : y_taps, y_before, y_ghosts,
+           (first_y + blockIdx.y) * y_tile},
+          {z_size, z_outputs, z_in, z_out, MASK_Z ? MASK_Z : z_taps, z_before, z_ghosts,
+           rest * z_tile}};
 }

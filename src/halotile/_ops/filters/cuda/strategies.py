@@ -13,6 +13,7 @@ Sizes: TypeAlias = tuple[int, ...]
 MOST_PER_THREAD = 32  # sums that a thread holds in registers
 _THREADS = 256
 _PER_THREAD = 4  # enough to share most reads of a small mask, and to keep blocks many
+_MOST_OUTPUTS = 2048  # by default; the largest blocks have few registers for each thread
 
 
 class Tiles(NamedTuple):
@@ -59,7 +60,9 @@ def output_tile(
     block = block or _usual_block(mask, outputs)
     ones = (1,) * len(mask)
     if per_thread is None:
-        tile = _grown(block, mask, outputs, _PER_THREAD * math.prod(block), most=None)
+        tile = _grown(
+            block, mask, outputs, min(_PER_THREAD * math.prod(block), _MOST_OUTPUTS), most=None
+        )
         fits = math.prod(_with_halo(tile, mask)) <= room
         per_thread = tuple(n // b for n, b in zip(tile, block, strict=True)) if fits else ones
     if math.prod(per_thread) > MOST_PER_THREAD:

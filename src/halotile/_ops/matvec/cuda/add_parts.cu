@@ -10,7 +10,8 @@
 extern "C" __global__ void add_parts(const Sum* __restrict__ parts, RESULT* __restrict__ out,
                                      int64 rows, int spans, int64 first_vector) {
   double* own = shared_memory<double>() + threadIdx.y * blockDim.x + threadIdx.x;
-  const int64 row = int64(blockIdx.x) * blockDim.x + threadIdx.x, vector = first_vector + blockIdx.z;
+  const int64 row = int64(blockIdx.x) * blockDim.x + threadIdx.x,
+              vector = first_vector + blockIdx.z;
 
   double total = 0;  // there may be thousands of parts, and little else to do
   if (row < rows)

@@ -13,7 +13,6 @@ from halotile._cuda.launch import Launch, ceil_div, power_above, round_up
 from halotile._ops.matvec.problem import MatvecProblem, Tiling
 from halotile._ops.transfers import Operand, call_on
 
-PACK = 16  # bytes in the widest load
 _BLOCK = 128  # small, so that a matrix of few rows still makes many blocks
 _X_TILE = 2048  # as in warp_per_row.cu
 _UNSPLIT = 1024  # columns; up to here a second launch costs more than it gains
@@ -30,6 +29,7 @@ class Shape(NamedTuple):
     lanes: int  # threads that share a row
     tile: int  # values of x that are staged at a time
     shared: int  # sums in shared memory
+    along_rows: bool = False  # whether neighbouring lanes read along a row
 
 
 def shared(problem: MatvecProblem, gpu: Gpu, block: Any = _BLOCK) -> Schedule:
@@ -51,7 +51,7 @@ def warp_per_row(problem: MatvecProblem, gpu: Gpu, block: Any = None) -> Schedul
     if block is None:  # eight warps share each staging of x, if there are rows for so many
         block = min(8 * WARP, round_up(max(problem.rows, 1) * lanes, WARP))
     staged = min(problem.cols, _X_TILE)
-    shape = Shape(1, lanes, _X_TILE, staged + staged * problem.sums.size // 128)
+    shape = Shape(1, lanes, _X_TILE, staged + staged * problem.sums.size // 128, along_rows=True)
     return _schedule("warp_per_row", problem, gpu, _threads(block, WARP), shape)
 
 
@@ -93,7 +93,7 @@ def _threads(block: Any, multiple: int) -> int:
 
 
 def _lanes(problem: MatvecProblem) -> int:
-    return min(WARP, power_above(ceil_div(problem.cols * problem.matrix.size, PACK)))
+    return min(WARP, power_above(ceil_div(problem.cols, _pack(problem.matrix))))
 
 
 def _pitched(problem: MatvecProblem) -> tuple[int, int]:
@@ -124,7 +124,8 @@ def _schedule(name: str, problem: MatvecProblem, gpu: Gpu, threads: int, shape: 
     if spans > 1:
         scratch = problem.batch * spans * problem.rows * problem.sums.size
         launches += _add_parts(problem, gpu, spans)
-    tiling = Tiling(rows, span, 1, (shape.rows_per_thread, _in_one_load(problem.matrix, shape)))
+    held = shape.rows_per_thread, _pack(problem.matrix) if shape.along_rows else 1
+    tiling = Tiling(rows, span, 1, held)
     return Schedule({"block": threads}, _seconds(problem, gpu, shape), scratch, tiling, launches)
 
 
@@ -136,7 +137,7 @@ def _span(problem: MatvecProblem, gpu: Gpu, shape: Shape, warps: int) -> int:
     wanted = ceil_div(gpu.processors * _WARPS_PER_PROCESSOR, max(warps, 1))
     span = min(max(ceil_div(problem.cols, wanted), _LEAST_TERMS * shape.lanes), most)
     span = max(span, ceil_div(problem.cols, launch.MAX_GRID[1]))
-    return min(round_up(span, WARP * PACK // 4), problem.cols)  # each span starts on a sector
+    return min(round_up(span, _LEAST_TERMS), problem.cols)  # so each starts on a sector
 
 
 def _add_parts(problem: MatvecProblem, gpu: Gpu, spans: int) -> tuple[Launch, ...]:
@@ -147,16 +148,16 @@ def _add_parts(problem: MatvecProblem, gpu: Gpu, spans: int) -> tuple[Launch, ..
     return launch.cover(gpu, kernel, grid, (rows, slices, 1), 8 * rows * slices)
 
 
-def _in_one_load(matrix: Element, shape: Shape) -> int:
-    return PACK // matrix.size if shape.tile == _X_TILE else 1
+def _pack(matrix: Element) -> int:
+    """The elements in one load of `warp_per_row`."""
+    return min(16 // matrix.size, 8)
 
 
 def _seconds(problem: MatvecProblem, gpu: Gpu, shape: Shape) -> float:
     """Splitting lets every algorithm fill the GPU alike, so traffic decides, and then effort."""
     cells = problem.batch * problem.rows * problem.cols
-    along_rows = shape.tile == _X_TILE
     # A load across the storage order takes a sector for each element.
-    sectors = cells * (problem.matrix.size / SECTOR if along_rows == problem.row_major else 1)
+    sectors = cells * (problem.matrix.size / SECTOR if shape.along_rows == problem.row_major else 1)
     # Each cell takes a load, a step of its pointer and a multiply-add. A second row shares the
     # fetch of x, but is wasted in a block that has too few rows.
     per_cell = 3 + (1 if shape.shared else 2) / shape.rows_per_thread

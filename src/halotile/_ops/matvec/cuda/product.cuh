@@ -35,8 +35,8 @@ struct Share {
   int cols;
 };
 
-#define PRODUCT_PARAMETERS                                                                     \
-  const MATRIX* __restrict__ matrix, const VECTOR* __restrict__ x, RESULT* __restrict__ out,   \
+#define PRODUCT_PARAMETERS                                                                   \
+  const MATRIX *__restrict__ matrix, const VECTOR *__restrict__ x, RESULT *__restrict__ out, \
       int64 rows, int64 cols, int64 row_stride, int64 col_stride, int span, int64 first_vector
 #define SHARE share_of(matrix, x, out, rows, cols, row_stride, col_stride, span, first_vector)
 

@@ -7,16 +7,15 @@
 #include "product.cuh"
 
 constexpr int TILE = 2048;  // values of x in shared memory, where all the block's rows use them
-constexpr int PACK = 16 / sizeof(MATRIX);
+constexpr int PACK = sizeof(MATRIX) > 1 ? 16 / sizeof(MATRIX) : 8;  // 16 widened bytes would spill
 constexpr int IN_FLIGHT = 4;  // loads of each lane, to hide the memory's latency
 
 // Lanes read x at a stride of PACK. A gap after each pass over the banks keeps them apart.
 __device__ __forceinline__ unsigned skewed(unsigned c) { return c + c / (128 / sizeof(Sum)); }
 
 // One lane's share of a tile: N columns at `first`, and at every `step` from there to `end`.
-template <int N>
-__device__ __forceinline__ Sum dot(const MATRIX* cells, int64 stride, const Sum* tile, int first,
-                                   int end, int step) {
+template <int N> __device__ __forceinline__ Sum dot(const MATRIX* cells, int64 stride,
+                                                    const Sum* tile, int first, int end, int step) {
   Sum sum = 0;
 #pragma unroll 1
   for (; first < end; first += IN_FLIGHT * step) {
