@@ -35,7 +35,8 @@ qemu: .venv/has-dev
 
 # The oldest CPU that NumPy's wheels run on. It has neither AVX nor float16 conversions.
 qemu-nehalem: .venv/has-dev
-	$(FOR_TESTS) PYTHONPATH=tests qemu-x86_64 -cpu Nehalem $(BIN)/python -m platforms.sample sse2
+	$(FOR_TESTS) OPENBLAS_CORETYPE=Nehalem PYTHONPATH=tests \
+		qemu-x86_64 -cpu Nehalem $(BIN)/python -m platforms.sample sse2
 
 qemu-aarch64: build/aarch64/has-python
 	$(FOR_TESTS) PYTHONPATH=src:tests:build/aarch64/site qemu-aarch64 -cpu cortex-a72 \

@@ -95,9 +95,12 @@ def run(dice, setting, trial, note):
         assert before == [operand.tobytes() for operand in trial.operands], "an input changed"
         _compare(result, trial)
         if setting.device == "cpu" and setting.algorithm != "im2col" and dice.chance(0.2):
+            first = result.astype(np.float64)
+            # An FFT's blocks may follow the strides. No other algorithm's bits depend on them.
+            by_fft = trial.describe(*trial.operands, **options).method.name == "fft"
             with using_threads(threads % 3 + 1):
-                again = trial.function(*trial.operands, **options)
-            same = np.array_equal(result.astype("f8"), again.astype("f8"), equal_nan=True)
+                again = trial.function(*trial.operands, **options, out=out if by_fft else None)
+            same = np.array_equal(first, again.astype(np.float64), equal_nan=True)
             assert same, "the bits depend on the threads or on out"
 
 
