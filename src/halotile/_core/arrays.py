@@ -1,9 +1,11 @@
 """Arrays in and arrays out: the rules that every operation shares.
 
-x_array = as_array(x, "x")
-target = destination(out, shape, element, x_array)
-...                                        # the kernel fills `target`
-return deliver(target, out, like=x)
+An operation uses them in this order:
+
+    array = as_array(x, "x")
+    result = destination(out, shape, element, array)
+    ...                                        # the kernel fills `result`
+    return deliver(result, out, like=x)
 """
 
 import ctypes

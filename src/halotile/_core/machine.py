@@ -42,6 +42,14 @@ class Isa(NamedTuple):
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
 
 class Cpu(NamedTuple):
     """All that a plan may know of the machine."""

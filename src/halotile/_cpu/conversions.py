@@ -76,7 +76,7 @@ def _to_bfloat16(value: Value) -> Value:
 def _half_type(value: Value) -> Any:
     """LLVM's half with the lanes of `value`, or None if the CPU cannot convert it."""
     isa = value.k.isa
-    if not (isa.has("f16c") or isa.triple.startswith(("aarch64", "arm64"))):
+    if not (isa.has("f16c") or isa.is_arm):
         return None
     return ir.HalfType() if value.lanes == 1 else ir.VectorType(ir.HalfType(), value.lanes)
 
@@ -99,10 +99,9 @@ def _from_float16(value: Value) -> Value:
 def _to_float16(value: Value) -> Value:
     k = value.k
     if (half := _half_type(value)) is not None:
-        node = k.builder.fptrunc(value.node, half)
-        return Value(
-            k, k.builder.bitcast(node, llvm_type(uint16, value.lanes)), float16, value.lanes
-        )
+        narrow = k.builder.fptrunc(value.node, half)
+        node = k.builder.bitcast(narrow, llvm_type(uint16, value.lanes))
+        return Value(k, node, float16, value.lanes)
     magnitude = abs(value)
     bits = magnitude.reinterpret(int32)
     normal = ((bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13).min(0x7C00)

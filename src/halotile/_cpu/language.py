@@ -17,17 +17,16 @@ A Python `for` over a range unrolls, and `with k.loop(...)` is a loop at run tim
 from __future__ import annotations
 
 import contextlib
-import functools
-import typing
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
 
 from halotile._core.arrays import CACHE_LINE, DATA_OFFSET
-from halotile._core.elements import Element, float64, int32, int64, uint8
+from halotile._core.elements import Element, int32, int64, uint8
 from halotile._core.machine import Isa, Target
 from halotile._cpu.pointers import Pointer
+from halotile._cpu.records import Fields
 from halotile._cpu.values import Int, Operand, Value, Variable, llvm_type
 
 __all__ = ["Int", "Kernel", "Operand", "Pointer", "Value", "Variable"]
@@ -67,6 +66,7 @@ class Kernel:
 
     @property
     def call(self) -> Pointer:
+        """A routine that reads the job's arrays or numbers takes this as its first parameter."""
         return self.pointer(self.parameters[0], int64)
 
     @property
@@ -89,11 +89,11 @@ class Kernel:
 
     def numbers(self, record: type) -> Any:
         """The job's numbers, by the field names of their NamedTuple, as int64 or float64."""
-        return _Numbers(self.call + (HEADER_WORDS + MAX_ARRAYS), record)
+        return Fields(self.call + (HEADER_WORDS + MAX_ARRAYS), record)
 
     def record(self, address: Value, record: type) -> Any:
         """Like `numbers`, for words elsewhere that do not change while this function runs."""
-        return _Numbers(self.pointer(address, int64), record)
+        return Fields(self.pointer(address, int64), record)
 
     # Values and memory.
 
@@ -141,11 +141,11 @@ class Kernel:
 
         It emits no instruction, and does nothing for vectors wider than the CPU's own.
         """
-        x86, nodes = self.isa.triple.startswith("x86"), [vector.node for vector in vectors]
+        nodes = [vector.node for vector in vectors]
         widest = 64 if self.isa.has("avx512f") else 32 if self.isa.has("avx2") else 16
-        if self.target.vector_bytes <= widest and (x86 or self.isa.has("neon")):
+        if self.target.vector_bytes <= widest and (self.isa.is_x86 or self.isa.has("neon")):
             signature = ir.FunctionType(ir.VoidType(), [node.type for node in nodes])
-            constraints = ("v," if x86 else "w,") * len(nodes) + "~{memory}"
+            constraints = ("v," if self.isa.is_x86 else "w,") * len(nodes) + "~{memory}"
             self.builder.asm(signature, "", constraints, nodes, True)
 
     # Control flow.
@@ -242,45 +242,14 @@ class Kernel:
 
     def pause(self) -> None:
         """Tell the core that this thread is only waiting."""
-        if self.isa.triple.startswith("x86"):
+        if self.isa.is_x86:
             self.call_llvm("llvm.x86.sse2.pause", ir.VoidType(), [])
-        elif self.isa.triple.startswith(("aarch64", "arm64")):
+        elif self.isa.is_arm:
             self.call_llvm("llvm.aarch64.isb", ir.VoidType(), [ir.IntType(32)(15)])
 
     def fence(self) -> None:
         """Make streamed stores visible to other threads."""
-        if self.isa.triple.startswith("x86"):
+        if self.isa.is_x86:
             self.call_llvm("llvm.x86.sse.sfence", ir.VoidType(), [])
         else:
             self.builder.fence("seq_cst")
-
-
-class _Numbers:
-    """Reads a field where it is used, so that it holds no register meanwhile."""
-
-    def __init__(self, words: Pointer, record: type) -> None:
-        self._words, self._fields = words, fields_of(record)
-
-    def __getattr__(self, name: str) -> Any:
-        offset = 0
-        for field, kind in self._fields.items():
-            if field != name:
-                offset += _words_in(kind)
-            elif issubclass(kind, tuple):
-                return _Numbers(self._words + offset, kind)
-            else:
-                value = self._words.cast(float64 if kind is float else int64)[offset]
-                value.node.set_metadata("invariant.load", value.k.module.add_metadata([]))
-                return value
-        raise AttributeError(name)
-
-
-@functools.cache
-def fields_of(record: type) -> dict[str, type]:
-    return typing.get_type_hints(record)
-
-
-def _words_in(kind: type) -> int:
-    if not issubclass(kind, tuple):
-        return 1
-    return sum(map(_words_in, fields_of(kind).values()))

@@ -11,20 +11,22 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from halotile._core.arrays import CACHE_LINE, address
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile._core.machine import this_cpu
 from halotile._core.threads import get_num_threads
-from halotile._cpu import runtime
+from halotile._cpu import records, runtime
 from halotile._cpu.compiler import compiled
-from halotile._cpu.language import HEADER_WORDS, MAX_ARRAYS, fields_of
+from halotile._cpu.language import HEADER_WORDS, MAX_ARRAYS
 
-SECONDS_PER_THREAD = 6e-6  # less work than this does not repay fetching another thread
+_SECONDS_PER_THREAD = 6e-6  # less work than this does not repay fetching another thread
 _SLICE_SECONDS = 0.1  # how long a caller stays out of Python, and so deaf to Ctrl-C
 _PAGE = 4096
 _Leader = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)  # (board, call)
@@ -36,6 +38,11 @@ _PACKERS = [
     struct.Struct(f"{HEADER_WORDS + count}Q{8 * (MAX_ARRAYS - count)}x").pack
     for count in range(MAX_ARRAYS + 1)
 ]
+
+
+def useful_threads(seconds: float, most: int) -> int:
+    """How many threads, of up to `most`, a job gets that would take one thread so long."""
+    return max(1, min(most, int(seconds / _SECONDS_PER_THREAD)))
 
 
 class Job:
@@ -56,22 +63,22 @@ class Job:
         scratch_bytes: int = 0,
     ) -> None:
         self._kernel, self._tasks = kernel, tasks
-        self._numbers = b"".join(_words(numbers))
-        self._stride = -(-scratch_bytes // _PAGE) * _PAGE + 2 * CACHE_LINE
-        self._most_seats = max(1, min(tasks, int(seconds / SECONDS_PER_THREAD)))
+        self._numbers = records.packed(numbers)
+        self._stride = round_up(scratch_bytes, _PAGE) + 2 * CACHE_LINE
+        self._most_seats = useful_threads(seconds, tasks)
         self._slice = max(1, int(tasks * _SLICE_SECONDS / max(seconds, 1e-9)))
 
     def __call__(self, *arrays: Array | None) -> None:
         pool = _local.team or _pool or _start()
         seats = min(self._most_seats, get_num_threads()) if self._most_seats > 1 else 1
         scratch = _local.scratch  # the name also keeps it alive if a signal handler replaces it
-        if scratch[1] < seats * self._stride:
-            scratch = _local.scratch = _new_scratch(seats * self._stride)
+        if scratch.size < seats * self._stride:
+            scratch = _local.scratch = _Memory.of(seats * self._stride)
         pack, first = _PACKERS[len(arrays)], 0
         while first < self._tasks:
             end = min(first + self._slice * seats, self._tasks)
             header = pack(
-                self._kernel, first, end, seats, scratch[0], self._stride, *map(id, arrays)
+                self._kernel, first, end, seats, scratch.start, self._stride, *map(id, arrays)
             )
             if seats > 1:
                 pool.wake(seats - 1)
@@ -113,14 +120,27 @@ def checkpoint() -> None:
         raise InterruptedError
 
 
+@dataclass(frozen=True, slots=True)
+class _Memory:
+    start: int  # an address, on a page boundary
+    size: int
+    owner: Array
+
+    @staticmethod
+    def of(size: int) -> "_Memory":
+        owner = np.empty(size + _PAGE, np.uint8)
+        return _Memory(round_up(address(owner), _PAGE), size, owner)
+
+
 class _Pool:
     def __init__(self) -> None:
         target = this_cpu().target
         words = ctypes.c_uint64
         self.lead = _Leader(compiled(runtime.lead, None, target))
         self._serve = ctypes.CFUNCTYPE(None, words, words)(compiled(runtime.serve, None, target))
-        self.board, _, self._memory = _new_scratch(8 * runtime.BOARD_WORDS)
-        self._memory[:] = 0
+        self._memory = _Memory.of(8 * runtime.BOARD_WORDS)
+        self.board = self._memory.start
+        self._memory.owner[:] = 0
         words.from_address(self.board + 8 * runtime.YIELD_FUNCTION).value = _yield_function()
         self._bells: list[threading.Lock] = []  # a worker sleeps until its bell is released
         self._hiring = threading.RLock()
@@ -157,15 +177,14 @@ class Team:
     def __init__(self, library: ctypes.CDLL) -> None:
         """Raises AttributeError if `library` is not linked to OpenMP."""
         target = this_cpu().target
-        functions = (library.GOMP_parallel, library.omp_get_thread_num)
+        start_team, thread_number = library.GOMP_parallel, library.omp_get_thread_num
         self.lead = _Leader(compiled(runtime.lead_team, None, target))
-        self.board, _, self._memory = _new_scratch(8 * runtime.BOARD_WORDS)
+        self._memory = _Memory.of(8 * runtime.BOARD_WORDS)
+        self.board = self._memory.start
         self._words = (ctypes.c_uint64 * runtime.BOARD_WORDS).from_address(self.board)
         self._words[runtime.JOIN_FUNCTION] = compiled(runtime.join_team, None, target)
-        for word, function in zip(
-            (runtime.START_TEAM, runtime.THREAD_NUMBER), functions, strict=True
-        ):
-            self._words[word] = _address_of(function)
+        self._words[runtime.START_TEAM] = _address_of(start_team)
+        self._words[runtime.THREAD_NUMBER] = _address_of(thread_number)
 
     def wake(self, workers: int) -> None:
         """OpenMP does that."""
@@ -182,7 +201,7 @@ class Team:
 class _Local(threading.local):
     """Each caller owns the scratch of every seat in its calls, and keeps it for the next."""
 
-    scratch: tuple[int, int, Any] = (0, 0, None)
+    scratch = _Memory(0, 0, np.empty(0, np.uint8))
     team: Team | None = None
     errors: Sequence[BaseException] = ()  # of the `run_python` call that this thread helps
 
@@ -208,12 +227,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
 
 
-def _new_scratch(size: int) -> tuple[int, int, Array]:
-    """An aligned address, the bytes behind it, and their owner."""
-    memory = np.empty(size + _PAGE, np.uint8)
-    return address(memory) + -address(memory) % _PAGE, size, memory
-
-
 def _try_to_start(thread: threading.Thread) -> bool:
     try:
         thread.start()
@@ -232,11 +245,3 @@ def _yield_function() -> int:
 
 def _address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def _words(numbers: tuple[Any, ...]) -> Iterator[bytes]:
-    for kind, number in zip(fields_of(type(numbers)).values(), numbers, strict=True):
-        if isinstance(number, tuple):
-            yield from _words(number)
-        else:
-            yield struct.pack("d" if kind is float else "q", number)

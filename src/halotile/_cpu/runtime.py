@@ -7,10 +7,10 @@ When that run is used up it takes from the others', so a late or absent worker c
 
 from halotile._core.elements import int64
 from halotile._core.threads import MAX_THREADS
-from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._cpu.language import HEADER_WORDS, Int, Kernel, Pointer, Value
 
 # The words of a call's header.
-KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH, SCRATCH_STRIDE = range(6)
+KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH, SCRATCH_STRIDE = range(HEADER_WORDS)
 
 # The words of a board. Those that different threads write lie 128 bytes apart.
 _APART = 16

@@ -128,9 +128,8 @@ class Value:
         builder = self.k.builder
         real = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
         emit = {"float": real, "int": builder.icmp_signed}.get(a.element.kind)
-        return Value(
-            self.k, (emit or builder.icmp_unsigned)(symbol, a.node, b.node), bool_, a.lanes
-        )
+        node = (emit or builder.icmp_unsigned)(symbol, a.node, b.node)
+        return Value(self.k, node, bool_, a.lanes)
 
     def __lt__(self, other: Operand) -> Value:
         return self._compare("<", other)

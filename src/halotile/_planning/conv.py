@@ -35,7 +35,7 @@ def _direct(plan: Plan) -> View:
     elif isinstance(tiling, Tiling):
         pixels, channels, box = tiling.pixels, tiling.channels, (tiling.rows, tiling.columns)
         step = p.taps * plan.schedule.knobs.get("block", p.inputs)
-        run = tiling.columns if _is_pointwise(p) and tiling.rows == 1 else 0
+        run = tiling.columns if p.pointwise and tiling.rows == 1 else 0
         images = [tiling.images] * (tiling.images > 1)
         text = f"{crossed([*images, *([run] if run else box)])} pixels"
     else:
@@ -46,8 +46,8 @@ def _direct(plan: Plan) -> View:
         (pixels, step, channels),
         ("pixel", "term", "channel"),
         ("windows", "weights", "result"),
-        built or _is_pointwise(p),
-        _groups(p),
+        built=built or p.pointwise,
+        note=_groups(p),
     )
     facts = [
         Fact("tile", _tile("pixels", pixels, channels), f"{text} × {counted(channels, 'channel')}"),
@@ -58,21 +58,21 @@ def _direct(plan: Plan) -> View:
 
 def _winograd(plan: Plan) -> View:
     p, blocks, m = plan.problem, plan.schedule.tiling, plan.schedule.knobs["tile"]
-    count = p.batch * winograd.tiles_along(p.y, m) * winograd.tiles_along(p.x, m)
+    count = winograd.tile_count(p, m)
     points = (m + 2) ** 2
     product = Product(
         (count, p.inputs, p.outputs),
         (blocks.tiles, p.inputs, blocks.channels),
         ("tile", "channel", "channel"),
         ("transformed tiles", "transformed weights", "sums"),
-        False,
-        f"One of {points} products, one for each point of a tile. {_groups(p)}",
+        built=False,
+        note=f"One of {points} products, one for each point of a tile. {_groups(p)}",
     )
     text = (
         f"{counted(blocks.tiles, 'tile')} of {m}×{m} pixels × {counted(blocks.channels, 'channel')}"
     )
     facts = [
-        Fact("tile", _tile("winograd_tiles", *blocks[:2]), text),
+        Fact("tile", _tile("winograd_tiles", blocks.tiles, blocks.channels), text),
         _matrices(product, p.groups * points),
     ]
     interleaved = p.y.dilation * p.x.dilation
@@ -89,10 +89,6 @@ def _matrices(product: Product, count: int) -> Fact:
     m, k, n = product.sizes
     text = f"M = {m:,}, N = {n:,}, K = {k:,}" + f", {count:,} times" * (count > 1)
     return Fact("matrix_view", {"m": m, "n": n, "k": k, "products": count}, text)
-
-
-def _is_pointwise(p: ConvProblem) -> bool:
-    return all(a.taps == a.stride == 1 and a.outputs == a.size for a in (p.y, p.x))
 
 
 def _groups(p: ConvProblem) -> str:
@@ -113,6 +109,6 @@ def _column_buffer(plan: Plan) -> Fact:
         size = size // p.sum_type.size * 2  # tensor cores read it in the weights' type
     built = plan.method.name == "im2col"
     text = f"{in_bytes(size)}, {'written and read back' if built else 'avoided'}"
-    if _is_pointwise(p) and not (built and plan.schedule.scratch_bytes):
+    if p.pointwise and not (built and plan.schedule.scratch_bytes):
         size, text = 0, "none is needed, as each window is one pixel"
     return Fact("im2col_buffer", {"bytes": size, "avoided": not built}, text)

@@ -14,7 +14,7 @@ RELU = Ending(float32, float32, "relu", residual=False)
 @pytest.mark.parametrize("target", ISAS)
 def test_no_multiply_tile_spills(target):
     for vectors in range(1, TARGETS[target].registers // 8 + 2):
-        tile = multiply._Tile(float32, vectors, False, RELU)
+        tile = multiply.RegisterTile(float32, vectors, False, RELU)
         loops = multiplying_loops(multiply.multiply_panel, tile, target)
         assert loops
         assert not [line for loop in loops for line in spills(loop)]

@@ -44,8 +44,8 @@ def restore(state: dict[str, Any]) -> tuple[Weights, Options, Algorithm, str | N
         )
     weight, bias, slope = (_loaded(state[name]) for name in ("weight", "bias", "slope"))
     activation = state["activation"] if slope is None else (state["activation"], slope)
-    geometry = (state[name] for name in ("stride", "padding", "dilation", "groups", "layout"))
-    options, _ = parse(*geometry, activation)  # type: ignore[call-arg]
+    geometry = {name: state[name] for name in ("stride", "padding", "dilation", "groups", "layout")}
+    options, _ = parse(**geometry, activation=activation)
     weights = Weights(weight, bias, slope, options.groups, kept=True)
     weights.filters = weights.filters._replace(widens=state["weight_widens"])
     return weights, options, Algorithm(state["algorithm"], **state["knobs"]), state["device"]

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from halotile._core.elements import Element, result_type, sum_type
+from halotile._core.integers import ceil_div
 from halotile._ops.conv.options import Options, Pair
 
 
@@ -83,6 +84,11 @@ class ConvProblem(NamedTuple):
         return self.groups * self.outputs * self.inputs * self.taps
 
     @property
+    def pointwise(self) -> bool:
+        """Whether each output reads the pixel under it, and no other."""
+        return all(a.taps == a.stride == 1 and a.before == a.after == 0 for a in (self.y, self.x))
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         return self._shape(self.y.size, self.x.size, self.groups * self.inputs)
 
@@ -145,17 +151,24 @@ def problem_of(
             f"image has only {padded}: pad it more, or use a smaller kernel"
         )
     result = result_type(element, filters.element if filters.widens else None)
-    unset = Strides(0, 0, 0, 0)
     problem = ConvProblem(
-        *(batch, y, x, options.groups, inputs, outputs // options.groups, layout),
-        *(options.activation, element, filters.element, result, sum_type(element, result)),
-        *(
-            _strides(shape, strides, element, layout),
-            unset,
-            filters.kept,
-            filters.evicted,
-            residual,
-        ),
+        batch,
+        y,
+        x,
+        groups=options.groups,
+        inputs=inputs,
+        outputs=outputs // options.groups,
+        layout=layout,
+        activation=options.activation,
+        input_type=element,
+        weight_type=filters.element,
+        result_type=result,
+        sum_type=sum_type(element, result),
+        input_strides=_strides(shape, strides, element, layout),
+        result_strides=Strides(0, 0, 0, 0),  # until its shape is known, below
+        prepared=filters.kept,
+        evicted=filters.evicted,
+        residual=residual,
     )
     return problem._replace(result_strides=_strides(problem.result_shape, None, result, layout))
 
@@ -163,7 +176,7 @@ def problem_of(
 def _axis(size: int, taps: int, stride: int, dilation: int, padding: Pair | None) -> Axis:
     axis = Axis(size, taps, stride, dilation)
     if padding is None:
-        missing = max(0, axis.span(-(-size // stride)) - size)
+        missing = max(0, axis.span(ceil_div(size, stride)) - size)
         padding = missing // 2, missing - missing // 2
     return axis._replace(before=padding[0], after=padding[1])
 

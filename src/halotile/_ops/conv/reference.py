@@ -24,7 +24,8 @@ def conv2d(
 ) -> Array:
     options, slope = parse(stride, padding, dilation, groups, layout, activation)
     x, weight = _float64(x), _float64(weight)
-    p = problem_of(x.shape, None, float64, Filters(weight.shape, float64, True, False), options)
+    filters = Filters(weight.shape, float64, widens=True, kept=False)
+    p = problem_of(x.shape, None, float64, filters, options)
     images = x.reshape(p.input_shape)
     images = images if layout == "NHWC" else images.transpose(0, 2, 3, 1)
     padded = np.pad(images, [(0, 0), (p.y.before, p.y.after), (p.x.before, p.x.after), (0, 0)])

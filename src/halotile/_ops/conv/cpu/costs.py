@@ -4,13 +4,14 @@ It counts cycles, of which each does two vector multiply-adds. It looks at shape
 strides, so that an array and its clean copy get the same algorithm, and so the same bits.
 """
 
+from halotile._core.integers import ceil_div
 from halotile._core.machine import CLOCK, Cpu
-from halotile._ops.conv.cpu.frame import ceil_div
 from halotile._ops.conv.cpu.multiply import Panels
 from halotile._ops.conv.problem import ConvProblem
 
 L3_BYTES, MEMORY_BYTES = 20, 8  # per cycle and core
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
+_WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
 
 def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
@@ -25,8 +26,8 @@ def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, m: int, tiles: int) -> fl
     planes = (m + 2) ** 2
     products = _multiplying(p, cpu, panels, tiles, planes * p.inputs * outputs)
     transforms = p.groups * tiles * (inputs + outputs) * (planes * 5 + m * m * STAGING[p.layout])
-    passes = p.groups * planes * panels.number * (100 + 4 * tiles)
-    return (products + transforms + passes + _packing(p, cpu, planes) + 6000) / CLOCK
+    passes = p.groups * planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
+    return (products + transforms + passes + _packing(p, cpu, planes) + _WINOGRAD_CALL) / CLOCK
 
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from halotile._core.elements import Array, Element, int64, uint8
-from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._core.plan import Plan
+from halotile._cpu.language import Kernel, Pointer
 from halotile._cpu.pool import Job
 from halotile._ops.conv.problem import ConvProblem, Strides
 from halotile._ops.conv.weights import Weights
 
-R = TypeVar("R", bound=NamedTuple)
+Contiguous: TypeAlias = Literal["channels", "pixels", "neither"]
 
 
 class Frame(NamedTuple):
@@ -20,9 +20,13 @@ class Frame(NamedTuple):
     source: Strides
     height: int  # of the source
     width: int
-    load_patch: int  # the address of a routine
+    load_patch: int  # the address of a routine, or 0 if the source is read in place
     result: Strides = Strides(0, 0, 0, 0)
-    store_row: int = 0
+    store_row: int = 0  # likewise, or 0 if sums go to the result straight from registers
+
+    @staticmethod
+    def of(p: ConvProblem, load_patch: int, store_row: int) -> Frame:
+        return Frame(p.input_strides, p.y.size, p.x.size, load_patch, p.result_strides, store_row)
 
 
 class Operands(NamedTuple):
@@ -41,23 +45,21 @@ def operands(k: Kernel) -> Operands:
     return Operands(*k.arrays(*[uint8] * 6, int64))
 
 
-def call_with(k: Kernel, routine: Value, record: tuple[Int | Pointer, ...]) -> None:
-    """Call a routine that has too many arguments for registers: it gets (call, their address)."""
-    words = k.stack(int64, len(record))
-    for n, word in enumerate(record):
-        words[n] = word.address if isinstance(word, Pointer) else k.index(word)
-    k.call_address(routine, k.call, words)
+def contiguous_axis(
+    strides: Strides, element: Element, column_step: int, channel_step: int = 1
+) -> Contiguous:
+    """The axis along which a vector can be moved whole, if cells are taken in these steps."""
+    if strides.channel * channel_step == element.size:
+        return "channels"
+    return "pixels" if strides.pixel * column_step == element.size else "neither"
 
 
-def received(k: Kernel, kind: type[R], address: Value, **pointers: Element) -> R:
-    """The record given to `call_with`. `pointers` gives the element type of each pointer in it."""
-    words = {name: k.pointer(address, int64)[n] for n, name in enumerate(kind._fields)}
-    typed = {name: k.pointer(words[name], element) for name, element in pointers.items()}
-    make: Callable[..., R] = kind
-    return make(**words | typed)
+def job_of(plan: Plan, kernel: int, numbers: tuple[Any, ...], tasks: int) -> Job:
+    seconds, scratch_bytes = plan.schedule.seconds, plan.schedule.scratch_bytes
+    return Job(kernel, numbers, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
 
 
-def launch(
+def run_job(
     job: Job,
     p: ConvProblem,
     x: Array,
@@ -65,15 +67,8 @@ def launch(
     packed: Array,
     out: Array,
     residual: Array | None,
-    table: Array | None = None,
+    table: Array,
 ) -> None:
+    """Pass the arrays in the order of `Operands`."""
     bias, slope = weights.terms(p.sum_type)
     job(x, packed, out, bias, slope, out if residual is None else residual, table)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple

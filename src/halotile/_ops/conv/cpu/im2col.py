@@ -25,29 +25,29 @@ def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
             f"it pads a copy of the image, here with {idle:,} cells that no window reads, "
             f"and the limit is {_IDLE_PADDING:,}"
         )
-    one_image = 0 if _is_its_own_buffer(p) else p.im2col_bytes // max(p.batch, 1)
+    one_image = 0 if p.pointwise else p.im2col_bytes // max(p.batch, 1)
     return Schedule({}, costs.im2col(p, cpu), one_image)
 
 
 def build(plan: Plan) -> Runner:
     p: ConvProblem = plan.problem
-    last = p.layout == "NHWC"
+    nhwc = p.layout == "NHWC"
 
     def pack(weights: Weights) -> Array:
         """(group, output, K), with K in the order in which this layout holds a window."""
         plain = cast(weights.plain, p.sum_type)
-        ordered = plain.transpose(0, 2, 3, 1) if last else plain
+        ordered = plain.transpose(0, 2, 3, 1) if nhwc else plain
         return np.ascontiguousarray(ordered).reshape(p.groups, p.outputs, -1)
 
     def run(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         matrix = weights.packed(("im2col", p.layout, p.sum_type), pack)
-        bias, slope = (t if last else t[:, None, None] for t in weights.terms(p.sum_type))
+        bias, slope = (t if nhwc else t[:, None, None] for t in weights.terms(p.sum_type))
         direct = p.result_type == p.sum_type and out[0].flags.c_contiguous
         with np.errstate(all="ignore"):
             for n in range(p.batch):
                 sums = out[n] if direct else arrays.empty(out[n].shape, p.sum_type)
                 columns = _columns(p, cast(x[n], p.sum_type))
-                if last:
+                if nhwc:
                     target = sums.reshape(-1, p.groups, p.outputs).transpose(1, 0, 2)
                     np.matmul(columns, matrix.transpose(0, 2, 1), out=target)
                 else:
@@ -63,26 +63,22 @@ def build(plan: Plan) -> Runner:
     return run
 
 
-def _is_its_own_buffer(p: ConvProblem) -> bool:
-    return all(a.taps == a.stride == 1 and a.outputs == a.size for a in (p.y, p.x))
-
-
 def _columns(p: ConvProblem, image: Array) -> Array:
     """(group, pixel, K) for NHWC and (group, K, pixel) for NCHW, so that runs stay long."""
-    last = p.layout == "NHWC"
+    nhwc = p.layout == "NHWC"
     edges = [(p.y.before, p.y.after), (p.x.before, p.x.after)]
     if any(map(any, edges)):
-        image = np.pad(image, [*edges, (0, 0)] if last else [(0, 0), *edges])
-    image = image if last else image.transpose(1, 2, 0)
+        image = np.pad(image, [*edges, (0, 0)] if nhwc else [(0, 0), *edges])
+    image = image if nhwc else image.transpose(1, 2, 0)
     windows = sliding_window_view(image, (p.y.window, p.x.window), axis=(0, 1))
     windows = windows[:: p.y.stride, :: p.x.stride, :, :: p.y.dilation, :: p.x.dilation]
     windows = windows.reshape(p.y.outputs, p.x.outputs, p.groups, p.inputs, p.y.taps, p.x.taps)
-    columns = windows.transpose((2, 0, 1, 4, 5, 3) if last else (2, 3, 4, 5, 0, 1))
+    columns = windows.transpose((2, 0, 1, 4, 5, 3) if nhwc else (2, 3, 4, 5, 0, 1))
     if not columns.flags.c_contiguous:
         columns, windows = arrays.empty(columns.shape, p.sum_type), columns
         columns[...] = windows
     depth = p.inputs * p.taps
-    return columns.reshape((p.groups, -1, depth) if last else (p.groups, depth, -1))
+    return columns.reshape((p.groups, -1, depth) if nhwc else (p.groups, depth, -1))
 
 
 METHOD = Method("im2col", "cpu", schedule, build, automatic=False)

@@ -7,27 +7,39 @@ block: it loads the block's patch once, and passes each panel over it. Two table
 for the pixels and one for the taps, stand in for the column buffer.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from halotile._core import arguments
+from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Array, Element, int64
+from halotile._core.integers import ceil_div, even_part, round_up
 from halotile._core.machine import Cpu, Target
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel, Pointer, Value
-from halotile._cpu.pool import Job
-from halotile._ops.conv.cpu import costs, endings, lanewise, multiply, packing, patches, tiles
-from halotile._ops.conv.cpu.frame import Frame, ceil_div, launch, operands, round_up
+from halotile._ops.conv.cpu import (
+    costs,
+    endings,
+    lanewise,
+    loading,
+    multiply,
+    packing,
+    patches,
+    search,
+    storing,
+    tiles,
+)
+from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.patches import Patch
-from halotile._ops.conv.cpu.tiles import Box, Tiling
+from halotile._ops.conv.cpu.tiles import Tile, Tiling
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
 _DEPTH = 384  # products in a block: putting its sums away then costs under 1%
 _MOST_PIXELS = 768  # in a tile; weights are amortised long before
+_PIXEL_CYCLES = 20  # to enter a pixel in a task's table
 
 
 def schedule(p: ConvProblem, cpu: Cpu, vectors: int = 0, block: int = 0) -> Schedule:
@@ -35,9 +47,9 @@ def schedule(p: ConvProblem, cpu: Cpu, vectors: int = 0, block: int = 0) -> Sche
     if not (vectors or block) and lanewise.suits_groups(p, cpu.target):
         return lanewise.schedule(p, cpu)
     panels = multiply.panels_for(p, vectors, cpu.target)
-    block = min(arguments.integer(block, "the knob block", 0), p.inputs) or _block(p, panels, cpu)
+    block = min(arguments.integer(block, "the knob block", 0), p.inputs) or _block(p, cpu)
     flat, seconds = _flattened(p), costs.implicit_gemm(p, cpu, panels)
-    tiling = _tiling(flat, panels, block, tiles.useful(cpu, seconds))
+    tiling = _tiling(flat, panels, block, search.with_useful_threads(cpu, seconds))
     scratch = _scratch(flat, tiling, panels, block, cpu).end
     knobs = {"vectors": panels.width // cpu.target.lanes(p.sum_type), "block": block}
     return Schedule(knobs, seconds, scratch, tiling)
@@ -45,23 +57,22 @@ def schedule(p: ConvProblem, cpu: Cpu, vectors: int = 0, block: int = 0) -> Sche
 
 def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
     yield {}
-    lanes = cpu.target.lanes(p.sum_type)
+    lanes, usual = cpu.target.lanes(p.sum_type), _block(p, cpu)
     for vectors in multiply.vector_choices(p, cpu.target)[-3:]:
-        usual = _block(p, Panels.of(p.outputs, vectors, lanes), cpu)
         for block in sorted({min(p.inputs, round_up(usual * n // 2 + 1, lanes)) for n in (1, 4)}):
             yield {"vectors": vectors, "block": block}
 
 
-def _block(p: ConvProblem, panels: Panels, cpu: Cpu) -> int:
+def _block(p: ConvProblem, cpu: Cpu) -> int:
     """Equal blocks of whole vectors."""
     lanes = cpu.target.lanes(p.sum_type)
     most = max(lanes, _DEPTH // p.taps // lanes * lanes)
-    return min(p.inputs, round_up(ceil_div(p.inputs, ceil_div(p.inputs, most)), lanes))
+    return min(p.inputs, round_up(even_part(p.inputs, most), lanes))
 
 
 def _flattened(p: ConvProblem) -> ConvProblem:
     """A 1×1 layer on contiguous pixels, as one long row."""
-    if any(a != Axis(a.size, dilation=a.dilation) for a in (p.y, p.x)):
+    if not p.pointwise:
         return p
     both = (p.input_strides, p.result_strides)
     if any(s.row != p.x.size * s.pixel for s in both):
@@ -95,8 +106,9 @@ class _Scratch(NamedTuple):
 def _scratch(p: ConvProblem, tiling: Tiling, panels: Panels, block: int, cpu: Cpu) -> _Scratch:
     pixels = tiling.pixels + max(multiply.MOST_PIXELS, cpu.target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, cpu.target)
-    table = round_up(16 * pixels, 64)
-    sums = table + round_up(0 if _in_place(p) else tiling.images * patch.size + patches.SLACK, 64)
+    table = round_up(multiply.ROW_BYTES * pixels, CACHE_LINE)
+    staged = 0 if _in_place(p) else tiling.images * patch.size + patches.SLACK
+    sums = table + round_up(staged, CACHE_LINE)
     pitch = panels.width * p.sum_type.size
     # Sums wait for the next block, or else need room only while their panel is being stored.
     panel = pixels * pitch if block < p.inputs else 0
@@ -110,26 +122,26 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
     staging = 0 if _in_place(p) else ceil_div(p.inputs, lanes) * costs.STAGING[p.layout]
     room = min(cpu.l2 // 2, 1 << 20)
 
-    def cycles(tiling: Tiling) -> tuple[bool, float]:
+    def cycles(tiling: Tiling) -> float:
         cells = Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
         reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES)
         products = vectors * costs.per_weight(p, tiling.pixels, p.pixels, p.weights * size, cpu)
-        task = (
-            products
-            + reading
-            + tiles.restarts(p, tiling) * (p.inputs + tiling.channels)
-            + 20 * tiling.pixels
-            + 500
-        )
-        scratch = _scratch(p, tiling, panels, block, cpu).end
-        return scratch > room, scratch if scratch > room else tiles.span(p, tiling, task, cpu)
+        restarting = search.restart_cycles(p, tiling) * (p.inputs + tiling.channels)
+        task = products + reading + restarting + _PIXEL_CYCLES * tiling.pixels
+        return search.busiest_cycles(p, tiling, task, cpu)
 
-    widths = [n * panels.width for n in tiles.even_parts(panels.number, panels.number, cpu)]
-    shapes = tiles.shapes(p, _MOST_PIXELS, cpu)
-    return min(
-        (Tiling(*s, min(w, p.outputs)) for s, w in itertools.product(shapes, widths)), key=cycles
-    )
+    shapes, widths = search.shapes(p, _MOST_PIXELS, cpu), search.channel_ranges(panels, cpu)
+    tilings = (Tiling(*shape, width) for shape in shapes for width in widths)
+    return search.quickest(tilings, cycles, lambda t: _scratch(p, t, panels, block, cpu).end, room)
+
+
+class _Steps(NamedTuple):
+    """Bytes from the window of one output to the next, in the source or in the patch."""
+
+    image: int
+    row: int
+    pixel: int
 
 
 class _Numbers(NamedTuple):
@@ -146,66 +158,70 @@ class _Numbers(NamedTuple):
     run: int  # taps of a row that lie end to end in the patch, and so count as one
     in_place: int
     from_registers: int
-    image_step: int  # bytes from the window of one output to the next, where they are read
-    row_step: int
-    pixel_step: int
+    steps: _Steps
 
 
 def build(plan: Plan) -> Runner:
     knobs, target = plan.schedule.knobs, plan.machine.target
-    if not knobs:
+    if not knobs:  # narrow groups
         return lanewise.build(plan)
     p, tiling, block = _flattened(plan.problem), plan.schedule.tiling, knobs["block"]
     panels = Panels.of(p.outputs, knobs["vectors"], target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, target)
     in_place, ending, source = _in_place(p), endings.Ending.from_registers(p), p.input_strides
-    steps = (patch.size, *patch.output_steps())
     if in_place:
-        steps = (source.image, source.row * p.y.stride, source.pixel * p.x.stride)
+        steps = _Steps(source.image, source.row * p.y.stride, source.pixel * p.x.stride)
+    else:
+        steps = _Steps(patch.size, *patch.output_steps())
     run = p.x.taps if block == p.inputs and patch.tap_step == block * p.sum_type.size else 1
     offsets = patch.tap_offsets(p, run)
-    load = 0 if in_place else patches.loader(p.input_type, p.sum_type, source, patch.x.step, target)
-    store = 0 if ending else endings.storer(p, target)
+    load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
+    store = 0 if ending else storing.storer(p, target)
     grid = tiles.Grid.of(p, tiling, p.groups, p.outputs)
     numbers = _Numbers(
-        Frame(source, p.y.size, p.x.size, load, p.result_strides, store),
-        *(grid, patch, _scratch(p, tiling, panels, block, plan.machine), panels),
-        Routines.of(panels, p.sum_type, ending, target),
-        *(panels.padded, p.inputs, block, p.taps, run, in_place, ending is not None, *steps),
+        frame=Frame.of(p, load, store),
+        grid=grid,
+        patch=patch,
+        scratch=_scratch(p, tiling, panels, block, plan.machine),
+        panels=panels,
+        routines=Routines.of(panels, p.sum_type, ending, target),
+        padded=panels.padded,
+        inputs=p.inputs,
+        block=block,
+        taps=p.taps,
+        run=run,
+        in_place=in_place,
+        from_registers=ending is not None,
+        steps=steps,
     )
-    job = Job(
-        compiled(convolve_tile, p.sum_type, target),
-        numbers,
-        tasks=grid.tasks,
-        seconds=plan.schedule.seconds,
-        scratch_bytes=plan.schedule.scratch_bytes,
-    )
+    job = job_of(plan, compiled(convolve_tile, p.sum_type, target), numbers, grid.tasks)
     form = f"implicit_gemm {p.sum_type} {panels} {block}"
-    pack = packing.packer(pack_block, p.sum_type, p, panels, block, p.taps, target)
+    pack = packing.packer(pack_block, p.sum_type, p, panels, target, block=block, planes=p.taps)
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
-        launch(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
+        run_job(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
 
     return convolve
 
 
 def pack_block(k: Kernel, element: Element) -> None:
     """Packed weights are [group][panel][block][tap][input][width]."""
-    s, lanes = packing.piece(k, element), k.target.lanes(element)
-    block = s.packed + ((s.group * s.padded + s.channel) * s.inputs + s.first * s.width) * s.taps
-    with k.loop(s.taps) as tap:
-        for c, n in s.vectors(k):
-            vector = s.staged.load((c * s.taps + tap) * s.width + n, lanes)
-            block.store((tap * s.depth + c) * s.width + n, vector)
+    piece, lanes = packing.piece_of_task(k, element), k.target.lanes(element)
+    panel = (piece.group * piece.padded + piece.channel) * piece.inputs
+    block = piece.packed + (panel + piece.first * piece.width) * piece.taps
+    with k.loop(piece.taps) as tap:
+        for c, n in piece.vectors(k):
+            vector = piece.staged.load((c * piece.taps + tap) * piece.width + n, lanes)
+            block.store((tap * piece.depth + c) * piece.width + n, vector)
 
 
 def convolve_tile(k: Kernel, element: Element) -> None:
     g, arrays = k.numbers(_Numbers), operands(k)
-    box = tiles.box_of_task(k, g.grid)
+    tile = tiles.tile_of_task(k, g.grid)
     rows, patch = k.scratch.cast(int64), k.scratch + g.scratch.patch
-    pixels = _tabulate_pixels(k, g, box, rows)
-    weights = arrays.weights.cast(element) + box.group * g.padded * g.inputs * g.taps
-    source, end = g.frame.source, box.channel + box.channels
+    pixels = _tabulate_pixels(k, g, tile, rows)
+    weights = arrays.weights.cast(element) + tile.group * g.padded * g.inputs * g.taps
+    source, end = g.frame.source, tile.channel + tile.channels
 
     def panel_at(channel: Value, first: Value) -> Pointer:
         width = (channel + g.panels.width < g.padded).select(g.panels.width, g.padded - channel)
@@ -214,28 +230,31 @@ def convolve_tile(k: Kernel, element: Element) -> None:
 
     with k.loop(0, g.inputs, g.block) as first:
         depth, last = g.block.min(g.inputs - first), first + g.block >= g.inputs
-        origin = arrays.source + (box.group * g.inputs + first) * source.channel
-        with k.when(g.in_place.equals(0)), k.loop(box.images) as n:
-            image, to = origin + (box.image + n) * source.image, patch + n * g.patch.size
-            patches.stage_tile(k, g.patch, image, to, box.area, depth)
-        corner = box.image * g.image_step + box.top * g.row_step + box.left * g.pixel_step
+        origin = arrays.source + (tile.group * g.inputs + first) * source.channel
+        with k.when(g.in_place.equals(0)), k.loop(tile.images) as n:
+            image, to = origin + (tile.image + n) * source.image, patch + n * g.patch.size
+            patches.stage_tile(k, g.patch, image, to, tile.area, depth)
+        corner = tile.image * g.steps.image + tile.top * g.steps.row + tile.left * g.steps.pixel
         cells = k.pointer(
             (g.in_place > 0).select((origin + corner).address, patch.address), element
         )
-        with k.loop(box.channel, end, g.panels.width) as channel:
+        with k.loop(tile.channel, end, g.panels.width) as channel:
             following = channel + g.panels.width
             wraps = following >= end
             # After this range comes its next block, and after its last block the next range.
-            restart = last.select((end < g.panels.outputs).select(end, 0), box.channel)
+            restart = last.select((end < g.panels.outputs).select(end, 0), tile.channel)
             next_first = wraps.select(last.select(0, first + g.block), first)
-            index = (channel - box.channel) // g.panels.width
+            index = (channel - tile.channel) // g.panels.width
             sums = k.scratch + (g.scratch.sums + index * g.scratch.panel)
-            absolute, channels = (
-                box.group * g.panels.outputs + channel,
-                following.min(end) - channel,
-            )
+            absolute = tile.group * g.panels.outputs + channel  # among the channels of all groups
+            channels = following.min(end) - channel
             arguments = Pass(
-                *(cells, rows, pixels, arrays.table, g.taps // g.run, depth * g.run),
+                source=cells,
+                rows=rows,
+                pixels=pixels,
+                offsets=arrays.table,
+                taps=g.taps // g.run,
+                depth=depth * g.run,
                 panel=panel_at(channel, first),
                 next_panel=panel_at(wraps.select(restart, following), next_first),
                 sums=sums,
@@ -248,14 +267,15 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             )
             multiply.run_pass(k, g.routines, following >= g.panels.outputs, arguments)
             with k.when(last & g.from_registers.equals(0)):
-                tiles.store_box(k, box, sums, g.scratch.pitch, absolute, channels)
+                tiles.store_tile(k, tile, sums, g.scratch.pitch, absolute, channels)
 
 
-def _tabulate_pixels(k: Kernel, g: Any, box: Box, table: Pointer) -> Value:
+def _tabulate_pixels(k: Kernel, g: Any, tile: Tile, table: Pointer) -> Value:
+    """Fill the table of `Pass.rows`, and give the number of pixels."""
     count, result = k.variable(0), g.frame.result
-    with k.loop(box.images) as n, k.loop(box.rows) as y, k.loop(box.columns) as x:
-        table[2 * count] = n * g.image_step + y * g.row_step + x * g.pixel_step
-        table[2 * count + 1] = box.offset(result, n, y) + x * result.pixel
+    with k.loop(tile.images) as n, k.loop(tile.rows) as y, k.loop(tile.columns) as x:
+        table[2 * count] = n * g.steps.image + y * g.steps.row + x * g.steps.pixel
+        table[2 * count + 1] = tile.offset(result, n, y) + x * result.pixel
         count.add(1)
     with k.loop(count, count + multiply.MOST_PIXELS) as surplus:
         table.store(2 * surplus, table.load(2 * count - 2, 2))

@@ -6,8 +6,8 @@ A strip of neighbouring pixels is summed at once, so that each input is loaded o
 taps of a row. Cells are found through a table of addresses, in which padding points at zeros, so
 edges need no code of their own.
 
-Where a vector holds whole groups of n → n channels, this is done n times, and the
-sums move on by one lane within their group after each: so every input meets every output.
+Where a vector holds whole groups of n → n channels, this is done n times, and the sums move on by
+one lane within their group after each: so every input meets every output.
 """
 
 from typing import Any, NamedTuple
@@ -16,19 +16,23 @@ import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element, cast, int64
+from halotile._core.integers import ceil_div, even_part, odd_multiple, round_up
 from halotile._core.machine import Cpu, Target
 from halotile._core.plan import Plan, Schedule
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value
-from halotile._cpu.pool import Job
-from halotile._ops.conv.cpu import costs, endings, patches, strips, tiles
+from halotile._cpu.records import call_with
+from halotile._ops.conv.cpu import costs, loading, patches, search, storing, strips, tiles
 from halotile._ops.conv.cpu.endings import Ending
-from halotile._ops.conv.cpu.frame import Frame, call_with, ceil_div, launch, operands, round_up
+from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job
 from halotile._ops.conv.cpu.patches import Patch
 from halotile._ops.conv.cpu.strips import STRIP, Strips, Window
-from halotile._ops.conv.cpu.tiles import Box, Tiling
+from halotile._ops.conv.cpu.tiles import Tile, Tiling
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
+
+_ADDRESS = 8  # bytes
+_MOST_PIXELS = 2048  # in a tile
 
 
 def suits_groups(p: ConvProblem, target: Target) -> bool:
@@ -38,7 +42,7 @@ def suits_groups(p: ConvProblem, target: Target) -> bool:
 
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
     seconds = costs.lanewise(p, cpu)
-    tiling = _tiling(p, tiles.useful(cpu, seconds))
+    tiling = _tiling(p, search.with_useful_threads(cpu, seconds))
     return Schedule({}, seconds, _scratch(p, tiling, cpu.target).end, tiling)
 
 
@@ -47,6 +51,7 @@ def _channels(p: ConvProblem) -> int:
 
 
 def _multiplier(p: ConvProblem) -> int:
+    """Outputs for each input channel. Tasks treat each as they would a group."""
     return p.outputs // p.inputs
 
 
@@ -75,9 +80,9 @@ class _Scratch(NamedTuple):
 def _scratch(p: ConvProblem, tiling: Tiling, target: Target) -> _Scratch:
     lanes = target.lanes(p.sum_type)
     pitch = round_up(tiling.channels, lanes) * p.sum_type.size
-    cells = round_up(_patch(p, tiling, 8).size + patches.SLACK, 64)
+    cells = round_up(_patch(p, tiling, _ADDRESS).size + patches.SLACK, arrays.CACHE_LINE)
     room = pitch if _in_place(p, target) else _patch(p, tiling, pitch).size
-    sums = cells + round_up(room + patches.SLACK, 64)
+    sums = cells + round_up(room + patches.SLACK, arrays.CACHE_LINE)
     waiting = 0 if _ending(p, target) else tiling.pixels + lanes
     return _Scratch(cells, sums, pitch, sums + waiting * pitch)
 
@@ -88,23 +93,22 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
     # From one row of a strip to the next, the weights and the windows should stay in L1.
     reused = p.taps * p.inputs + p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
     most = max(1, 3 * cpu.l1 // 4 // (reused * cpu.target.vector_bytes)) * lanes
-    most = most if in_place and ending else lanes  # so that a staged box can have many pixels
-    part = round_up(ceil_div(channels, ceil_div(channels, most)), lanes)
+    most = most if in_place and ending else lanes  # so that a staged tile can have many pixels
+    part = round_up(even_part(channels, most), lanes)
     while (in_place or ending) and 0 < channels % part < lanes:  # the last needs a whole vector
         part += lanes
     part = min(part, channels)
     layer = p._replace(groups=_multiplier(p), outputs=channels)
 
-    def cycles(tiling: Tiling) -> tuple[bool, float]:
+    def cycles(tiling: Tiling) -> float:
         cells = min(p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps)
         work = tiling.rows * max(tiling.columns, STRIP - 1) * p.taps * p.inputs / 2
-        task = (work + 3 * cells) * ceil_div(part, lanes) + 500
-        scratch = _scratch(p, tiling, cpu.target).end
-        too_big = scratch > cpu.l2 // 4
-        return too_big, scratch if too_big else tiles.span(layer, tiling, task, cpu)
+        task = (work + 3 * cells) * ceil_div(part, lanes)
+        return search.busiest_cycles(layer, tiling, task, cpu)
 
-    shapes = tiles.shapes(p._replace(batch=1), 2048, cpu)
-    return min((Tiling(*shape, part) for shape in shapes), key=cycles)
+    shapes = search.shapes(p._replace(batch=1), _MOST_PIXELS, cpu)
+    tilings = (Tiling(*shape, part) for shape in shapes)
+    return search.quickest(tilings, cycles, lambda t: _scratch(p, t, cpu.target).end, cpu.l2 // 4)
 
 
 class _Numbers(NamedTuple):
@@ -125,28 +129,30 @@ class _Numbers(NamedTuple):
 def build(plan: Plan) -> Runner:
     p, tiling, target = plan.problem, plan.schedule.tiling, plan.machine.target
     scratch, source = _scratch(p, tiling, target), p.input_strides
-    table, patch = _patch(p, tiling, 8), _patch(p, tiling, scratch.pitch)
+    table, patch = _patch(p, tiling, _ADDRESS), _patch(p, tiling, scratch.pitch)
     in_place, ending = _in_place(p, target), _ending(p, target)
     window = Window.of(p, ending, table.x)
     offsets = table.tap_offsets(p, window.taps)
-    load = 0 if in_place else patches.loader(p.input_type, p.sum_type, source, patch.x.step, target)
-    store = 0 if ending else endings.storer(p, target, channel_step=_multiplier(p))
+    load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
+    store = 0 if ending else storing.storer(p, target, channel_step=_multiplier(p))
     grid = tiles.Grid.of(p, tiling, _multiplier(p), _channels(p))
     lanes = target.lanes(p.sum_type)
-    pitch = (ceil_div(_channels(p), lanes) | 1) * lanes  # so that taps fall into different sets
+    pitch = odd_multiple(_channels(p), lanes)
     numbers = _Numbers(
-        Frame(source, p.y.size, p.x.size, load, p.result_strides, store),
-        *(grid, table, patch, scratch, compiled(strips.convolve_strips, window, target)),
-        *(in_place, ending is not None, _multiplier(p), len(offsets)),
-        *(p.inputs * p.taps * pitch, pitch),
+        frame=Frame.of(p, load, store),
+        grid=grid,
+        table=table,
+        patch=patch,
+        scratch=scratch,
+        routine=compiled(strips.convolve_strips, window, target),
+        in_place=in_place,
+        from_registers=ending is not None,
+        multiplier=_multiplier(p),
+        steps=len(offsets),
+        weights=p.inputs * p.taps * pitch,
+        weight_pitch=pitch,
     )
-    job = Job(
-        compiled(convolve_box, p.sum_type, target),
-        numbers,
-        tasks=grid.tasks,
-        seconds=plan.schedule.seconds,
-        scratch_bytes=plan.schedule.scratch_bytes,
-    )
+    job = job_of(plan, compiled(convolve_tile, p.sum_type, target), numbers, grid.tasks)
 
     def pack(weights: Weights) -> Array:
         """[multiplier][turn][tap][channel]. After turn r, lane i's sums belong to output i + r."""
@@ -163,46 +169,50 @@ def build(plan: Plan) -> Runner:
     form = f"lanewise {p.sum_type} {pitch}"
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
-        launch(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
+        run_job(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
 
     return convolve
 
 
-def convolve_box(k: Kernel, element: Element) -> None:
+def convolve_tile(k: Kernel, element: Element) -> None:
     g, size = k.numbers(_Numbers), element.size
-    box, source, result = tiles.box_of_task(k, g.grid), g.frame.source, g.frame.result
-    origin = operands(k).source + (box.image * source.image + box.channel * source.channel)
+    tile, source, result = tiles.tile_of_task(k, g.grid), g.frame.source, g.frame.result
+    origin = operands(k).source + (tile.image * source.image + tile.channel * source.channel)
     table, cells = k.scratch.cast(int64), k.scratch + g.scratch.cells
     for in_place in k.either(g.in_place > 0):
         if in_place:
             with k.loop(0, g.scratch.pitch, k.target.vector_bytes) as at:
                 (cells + at).cast(element).store(0, k.constant(0, element, k.target.lanes(element)))
-            _tabulate_cells(k, g, box, origin, cells)
+            _tabulate_cells(k, g, tile, origin, cells)
         else:
-            patches.stage_tile(k, g.patch, origin, cells, box.area, box.channels)
-            _tabulate(k, table, g.table.size // 8, cells.address, g.scratch.pitch)
+            patches.stage_tile(k, g.patch, origin, cells, tile.area, tile.channels)
+            _tabulate(k, table, g.table.size // _ADDRESS, cells.address, g.scratch.pitch)
     direct, sums = g.from_registers > 0, k.scratch + g.scratch.sums
     arguments = Strips(
-        *(table, g.table.y.per_output * g.table.row, g.table.x.per_output * 8, g.steps),
-        weights=operands(k).weights + (box.group * g.weights + box.channel) * size,
+        table=table,
+        down=g.table.y.per_output * g.table.row,
+        across=g.table.x.per_output * _ADDRESS,
+        steps=g.steps,
+        weights=operands(k).weights + (tile.group * g.weights + tile.channel) * size,
         weight_pitch=g.weight_pitch * size,
-        rows=box.rows,
-        columns=box.columns,
-        channel=box.channel,
-        channels=box.channels,
-        to=direct.select(box.offset(result, 0, 0) + box.channel * result.channel, sums.address),
-        row=direct.select(result.row, box.columns * g.scratch.pitch),
+        rows=tile.rows,
+        columns=tile.columns,
+        channel=tile.channel,
+        channels=tile.channels,
+        to=direct.select(tile.offset(result, 0, 0) + tile.channel * result.channel, sums.address),
+        row=direct.select(result.row, tile.columns * g.scratch.pitch),
         pixel=direct.select(result.pixel, g.scratch.pitch),
     )
     call_with(k, g.routine, arguments)
     with k.when(~direct):
-        channel = box.channel * g.multiplier + box.group
-        tiles.store_box(k, box, sums, g.scratch.pitch, channel, box.channels)
+        channel = tile.channel * g.multiplier + tile.group
+        tiles.store_tile(k, tile, sums, g.scratch.pitch, channel, tile.channels)
 
 
-def _tabulate_cells(k: Kernel, g: Any, box: Box, origin: Pointer, zeros: Pointer) -> None:
+def _tabulate_cells(k: Kernel, g: Any, tile: Tile, origin: Pointer, zeros: Pointer) -> None:
+    """The address of each cell in the source itself, or `zeros` for padding."""
     source = g.frame.source
-    area = (box.top, box.rows, box.left, box.columns + (STRIP - 2))
+    area = (tile.top, tile.rows, tile.left, tile.columns + (STRIP - 2))
     for offset, y, x in patches.runs(k, g.table, *area):
         first, end = x.inside(g.frame.width)
         with k.loop(y.length) as i:

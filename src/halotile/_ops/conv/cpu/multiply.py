@@ -11,15 +11,18 @@ from typing import NamedTuple
 from halotile._core import arguments
 from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Element, int64
+from halotile._core.integers import ceil_div, round_up
 from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
+from halotile._cpu.records import call_with, received
 from halotile._ops.conv.cpu.endings import Ending, Finisher
-from halotile._ops.conv.cpu.frame import call_with, ceil_div, operands, received
+from halotile._ops.conv.cpu.frame import operands
 from halotile._ops.conv.problem import ConvProblem
 
 _UNROLL = 4  # input channels per turn of the inner loop
 MOST_PIXELS = 8  # each takes a general register for its row, and x86 has 15 in all
+ROW_BYTES = 16  # of one pixel in the table `Pass.rows`
 
 
 def pixels_per_tile(vectors: int, target: Target) -> int:
@@ -39,10 +42,11 @@ class Panels(NamedTuple):
     def of(outputs: int, vectors: int, lanes: int) -> "Panels":
         number = ceil_div(outputs, vectors * lanes)
         rest = outputs - (number - 1) * vectors * lanes
-        return Panels(outputs, vectors * lanes, ceil_div(rest, lanes) * lanes, number)
+        return Panels(outputs, vectors * lanes, round_up(rest, lanes), number)
 
     @property
     def padded(self) -> int:
+        """The output channels, in whole vectors."""
         return (self.number - 1) * self.width + self.last_width
 
 
@@ -63,12 +67,12 @@ def vector_choices(p: ConvProblem, target: Target) -> range:
     return range(1, min(needed, target.registers // 8 + 1) + 1)
 
 
-def covered(pixels: int) -> int:
+def rows_written(pixels: int) -> int:
     """A bound on the rows of sums that a pass over so many pixels, or fewer, may write."""
     return pixels + MOST_PIXELS - 2
 
 
-class _Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     element: Element
     vectors: int
     ragged: bool  # whether the last vector has lanes that must not be stored
@@ -76,6 +80,8 @@ class _Tile(NamedTuple):
 
 
 class Routines(NamedTuple):
+    """The addresses of `multiply_panel`, for a whole panel and for the last."""
+
     whole: int
     last: int
 
@@ -83,10 +89,11 @@ class Routines(NamedTuple):
     def of(panels: Panels, element: Element, ending: Ending | None, target: Target) -> "Routines":
         lanes = target.lanes(element)
         ragged = ending is not None and panels.outputs % lanes != 0
-        last = _Tile(element, panels.last_width // lanes, ragged, ending)
-        whole = _Tile(element, panels.width // lanes, False, ending) if panels.number > 1 else last
+        last = RegisterTile(element, panels.last_width // lanes, ragged, ending)
+        whole = RegisterTile(element, panels.width // lanes, False, ending)
         return Routines(
-            compiled(multiply_panel, whole, target), compiled(multiply_panel, last, target)
+            whole=compiled(multiply_panel, whole if panels.number > 1 else last, target),
+            last=compiled(multiply_panel, last, target),
         )
 
 
@@ -110,48 +117,57 @@ class Pass(NamedTuple):
     channels: Int = 0
 
 
-def run_pass(k: Kernel, routines: Routines, is_last: Value, given: Pass) -> None:
+def run_pass(k: Kernel, routines: Routines, is_last: Value, args: Pass) -> None:
     """`routines` is one of the job's numbers."""
-    call_with(k, is_last.select(routines.last, routines.whole), given)
+    call_with(k, is_last.select(routines.last, routines.whole), args)
 
 
-def multiply_panel(k: Kernel, tile: _Tile, call: Value, words: Value) -> None:
+def multiply_panel(k: Kernel, tile: RegisterTile, call: Value, words: Value) -> None:
     data = dict.fromkeys(("source", "panel", "next_panel", "sums"), tile.element)
-    a = received(k, Pass, words, rows=int64, offsets=int64, **data)
+    args = received(k, Pass, words, rows=int64, offsets=int64, **data)
     tall = pixels_per_tile(tile.vectors, k.target)
     # Tiles of two heights cover almost any number of pixels with none to spare.
-    tiles = (k.index(a.pixels) + tall - 1) // tall
-    split = (a.pixels - tiles * (tall - 1)).max(0) * tall
-    ahead = k.variable(a.next_panel.address)
+    tiles = (k.index(args.pixels) + tall - 1) // tall
+    split = (args.pixels - tiles * (tall - 1)).max(0) * tall
+    ahead = k.variable(args.next_panel.address)
     pace = (tile.vectors * k.target.vector_bytes * _UNROLL + tiles - 1) // tiles
-    for height, first, end in ((tall, 0, split), (tall - 1, split, a.pixels)):
+    for height, first, end in ((tall, 0, split), (tall - 1, split, args.pixels)):
         with k.loop(first, end, height) as pixel:
             if tile.ending and tile.ending.residual:
-                _prefetch_residual(k, tile, a, pixel, height)
-            sums = _multiply_tile(k, tile, a, pixel, height, ahead, pace)
-            _put_away(k, tile, a, pixel, sums)
+                _prefetch_residual(k, tile, args, pixel, height)
+            sums = _multiply_tile(k, tile, args, pixel, height, ahead, pace)
+            _put_away(k, tile, args, pixel, sums)
 
 
-def _prefetch_residual(k: Kernel, tile: _Tile, a: Pass, pixel: Value, height: int) -> None:
+def _prefetch_residual(
+    k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, height: int
+) -> None:
     """It is needed all at once when the sums are done, so a miss then would stall the core."""
-    with k.when(k.index(a.ending) > 0), k.loop(pixel, pixel + height) as m:
-        row = operands(k).residual + (a.offset + a.rows[2 * m + 1])
+    with k.when(k.index(args.ending) > 0), k.loop(pixel, pixel + height) as m:
+        row = operands(k).residual + (args.offset + args.rows[2 * m + 1])
         for offset in range(0, tile.vectors * k.target.vector_bytes, CACHE_LINE):
             row.prefetch(offset)
 
 
 def _multiply_tile(
-    k: Kernel, tile: _Tile, a: Pass, pixel: Value, height: int, ahead: Variable, pace: Value
+    k: Kernel,
+    tile: RegisterTile,
+    args: Pass,
+    pixel: Value,
+    height: int,
+    ahead: Variable,
+    pace: Value,
 ) -> list[list[Variable]]:
     lanes = k.target.lanes(tile.element)
     width = tile.vectors * lanes
     sums = [k.accumulators(tile.vectors, tile.element, lanes) for _ in range(height)]
     # Enough to fetch the whole of the next panel during three tiles.
     fetches = ceil_div(_UNROLL * width * tile.element.size, 3 * CACHE_LINE)
-    with k.loop(a.taps) as tap:
-        source, panel = a.source.plus_bytes(a.offsets[tap]), a.panel + tap * a.depth * width
-        rows = [source.plus_bytes(a.rows[2 * (pixel + m)]) for m in range(height)]
-        for c, copy in k.unrolled(a.depth, _UNROLL):
+    with k.loop(args.taps) as tap:
+        source = args.source.plus_bytes(args.offsets[tap])
+        panel = args.panel + tap * args.depth * width
+        rows = [source.plus_bytes(args.rows[2 * (pixel + m)]) for m in range(height)]
+        for c, copy in k.unrolled(args.depth, _UNROLL):
             if copy == _UNROLL - 1:
                 for n in range(fetches):
                     k.pointer(ahead + n * CACHE_LINE, tile.element).prefetch(level=2)
@@ -165,26 +181,28 @@ def _multiply_tile(
     return sums
 
 
-def _put_away(k: Kernel, tile: _Tile, a: Pass, pixel: Value, sums: list[list[Variable]]) -> None:
+def _put_away(
+    k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, sums: list[list[Variable]]
+) -> None:
     lanes = k.target.lanes(tile.element)
     first = k.opaque(pixel)  # or LLVM keeps every address below in a register of its own
     places = [
-        (a.sums.plus_bytes((first + m) * a.pitch) + n * lanes, total)
+        (args.sums.plus_bytes((first + m) * args.pitch) + n * lanes, total)
         for m, row in enumerate(sums)
         for n, total in enumerate(row)
     ]
-    with k.when(k.index(a.adding) > 0):
+    with k.when(k.index(args.adding) > 0):
         for place, total in places:
             total.add(place.load(0, lanes))
-    for ending in k.either(k.index(a.ending) > 0) if tile.ending else [False]:
+    for ending in k.either(k.index(args.ending) > 0) if tile.ending else [False]:
         if not (ending and tile.ending):
             for place, total in places:
                 place.store(0, total)
             continue
         finisher, size = Finisher(k, tile.ending), tile.ending.result.size
-        offsets = [a.offset + a.rows[2 * (first + m) + 1] for m in range(len(sums))]
+        offsets = [args.offset + args.rows[2 * (first + m) + 1] for m in range(len(sums))]
         for n in range(tile.vectors):
-            count = a.channels - n * lanes if tile.ragged and n == tile.vectors - 1 else None
-            end = finisher.channels(a.channel + n * lanes, lanes, count)
+            count = args.channels - n * lanes if tile.ragged and n == tile.vectors - 1 else None
+            end = finisher.channels(args.channel + n * lanes, lanes, count)
             for offset, row in zip(offsets, sums, strict=True):
                 end(row[n], offset + n * lanes * size)

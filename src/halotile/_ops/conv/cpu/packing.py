@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element
+from halotile._core.integers import ceil_div
 from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel, Pointer, Value
 from halotile._cpu.pool import Job
-from halotile._ops.conv.cpu import patches
-from halotile._ops.conv.cpu.frame import Frame, ceil_div
+from halotile._ops.conv.cpu import loading, patches
+from halotile._ops.conv.cpu.frame import Frame
 from halotile._ops.conv.cpu.multiply import Panels
 from halotile._ops.conv.problem import ConvProblem, Strides
 from halotile._ops.conv.weights import Weights
@@ -55,7 +56,7 @@ class Piece(NamedTuple):
             yield c, n
 
 
-def piece(k: Kernel, element: Element) -> Piece:
+def piece_of_task(k: Kernel, element: Element) -> Piece:
     source, packed = k.arrays(k.scratch.element, element)
     g = k.numbers(_Packing)
     first, panel = k.task % g.blocks * g.block, k.task // g.blocks % g.panels.number
@@ -74,20 +75,21 @@ def packer(
     spec: Hashable,
     p: ConvProblem,
     panels: Panels,
+    target: Target,
+    *,
     block: int,
     planes: int,
-    target: Target,
 ) -> Callable[[Weights], Array]:
     """The function that packs with `writer`, which makes `planes` values of each set of taps."""
     shape = (p.groups, planes * p.inputs, panels.padded)
     size, depth = p.weight_type.size, p.inputs * p.taps
-    strides, blocks = Strides(0, 0, size, depth * size), ceil_div(p.inputs, block)
+    strides = Strides(image=0, row=0, pixel=size, channel=depth * size)
+    blocks = ceil_div(p.inputs, block)
 
     @functools.cache  # a layer that has this form already needs no kernel to make it
     def job() -> Job:
-        frame = Frame(
-            strides, 1, depth, patches.loader(p.weight_type, p.sum_type, strides, 1, target)
-        )
+        load = loading.loader(p.weight_type, p.sum_type, strides, 1, target)
+        frame = Frame(strides, height=1, width=depth, load_patch=load)
         return Job(
             compiled(writer, spec, target),
             _Packing(frame, panels, panels.padded, p.inputs, p.taps, block, blocks),

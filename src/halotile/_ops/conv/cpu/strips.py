@@ -3,14 +3,17 @@
 from typing import NamedTuple
 
 from halotile._core.elements import Element, int64
+from halotile._core.integers import even_part
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
+from halotile._cpu.records import received
 from halotile._ops.conv.cpu.endings import Ending, Finisher
-from halotile._ops.conv.cpu.frame import ceil_div, operands, received
+from halotile._ops.conv.cpu.frame import operands
 from halotile._ops.conv.cpu.patches import PatchAxis
 from halotile._ops.conv.problem import ConvProblem
 
 STRIP = 8  # pixels: enough sums to hide the latency of two FMA ports
 _LONGEST_ROW = 32  # taps; a longer row is not written out, but goes tap by tap
+_SMALL_WINDOW = 9  # taps; all the rows of such a window are written out
 
 
 class Window(NamedTuple):
@@ -27,9 +30,9 @@ class Window(NamedTuple):
     @staticmethod
     def of(p: ConvProblem, ending: Ending | None, axis: PatchAxis) -> "Window":
         whole = axis.runs == 1 and p.x.taps <= _LONGEST_ROW
-        row = (p.x.taps, axis.per_output, axis.dilation) if whole else (1, axis.per_output, 1)
-        steps = p.taps // row[0] if p.taps <= 9 else 1
-        return Window(p.sum_type, ending, p.inputs, *row, steps)
+        taps, dilation = (p.x.taps, axis.dilation) if whole else (1, 1)
+        steps = p.taps // taps if p.taps <= _SMALL_WINDOW else 1
+        return Window(p.sum_type, ending, p.inputs, taps, axis.per_output, dilation, steps)
 
 
 class Strips(NamedTuple):
@@ -51,31 +54,29 @@ class Strips(NamedTuple):
 
 
 def convolve_strips(k: Kernel, window: Window, call: Value, words: Value) -> None:
-    a = received(k, Strips, words, table=int64, weights=window.element)
+    args = received(k, Strips, words, table=int64, weights=window.element)
     lanes, places = k.target.lanes(window.element), k.stack(int64, STRIP)
     # Strips of two lengths cover most widths with no pixel to spare.
-    split = (a.columns - (a.columns + STRIP - 1) // STRIP * (STRIP - 1)).max(0) * STRIP
-    for pixels, first, end in ((STRIP, 0, split), (STRIP - 1, split, a.columns)):
+    split = (args.columns - (args.columns + STRIP - 1) // STRIP * (STRIP - 1)).max(0) * STRIP
+    for pixels, first, end in ((STRIP, 0, split), (STRIP - 1, split, args.columns)):
         with k.loop(first, end, pixels) as left:
             with k.loop(pixels) as n:  # a surplus pixel goes where the last one then overwrites it
-                places[n] = (left + n).min(a.columns - 1) * a.pixel
-            with k.loop(a.rows) as y, k.loop(0, a.channels, lanes) as start:
-                c = start.min(a.channels - lanes).max(0)  # a ragged end repeats some channels
-                table = a.table.plus_bytes(y * a.down + left * a.across)
-                sums = _sum_strip(k, window, a, table, c, pixels)
-                _put_away(k, window, a.to + y * a.row, places, a.channel, c, sums)
+                places[n] = (left + n).min(args.columns - 1) * args.pixel
+            with k.loop(args.rows) as y, k.loop(0, args.channels, lanes) as start:
+                c = start.min(args.channels - lanes).max(0)  # a ragged end repeats some channels
+                table = args.table.plus_bytes(y * args.down + left * args.across)
+                sums = _sum_strip(k, window, args, table, c, pixels)
+                _put_away(k, window, args.to + y * args.row, places, args.channel, c, sums)
 
 
 def _sum_strip(
-    k: Kernel, window: Window, a: Strips, table: Pointer, c: Value, pixels: int
+    k: Kernel, window: Window, args: Strips, table: Pointer, c: Value, pixels: int
 ) -> list[Variable]:
     lanes, n = k.target.lanes(window.element), window.turns
-    sums, weight = (
-        k.accumulators(pixels, window.element, lanes),
-        k.variable((a.weights + c).address),
-    )
+    sums = k.accumulators(pixels, window.element, lanes)
+    weight = k.variable((args.weights + c).address)
     room = k.target.registers - STRIP - 1 - (not k.target.fma) - (n > 1)  # for weights
-    at_once = ceil_div(window.taps, ceil_div(window.taps, room))
+    at_once = even_part(window.taps, room)
 
     def add_step(step: Int) -> None:
         cells = table.plus_bytes(operands(k).table[step])
@@ -83,7 +84,7 @@ def _sum_strip(
             uses: dict[int, list[tuple[Variable, Value]]] = {}
             for tap in range(first, min(first + at_once, window.taps)):
                 vector = k.pointer(weight, window.element).load(0, lanes)
-                weight.add(a.weight_pitch)
+                weight.add(args.weight_pitch)
                 for pixel, total in enumerate(sums):
                     cell = pixel * window.stride + tap * window.dilation
                     uses.setdefault(cell, []).append((total, vector))
@@ -96,7 +97,7 @@ def _sum_strip(
             k.settle(sums)
 
     with k.loop(n):
-        with k.loop(1 if window.steps > 1 else a.steps) as step:
+        with k.loop(1 if window.steps > 1 else args.steps) as step:
             for copy in range(window.steps):
                 add_step(step + copy)
         for total in sums if n > 1 else ():

@@ -11,14 +11,25 @@ from typing import Any
 import numpy as np
 
 from halotile._core import arguments
+from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Array
+from halotile._core.integers import ceil_div, even_part, odd_multiple, round_up
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cpu.compiler import compiled
-from halotile._cpu.pool import Job
-from halotile._ops.conv.cpu import costs, endings, implicit_gemm, multiply, packing, patches, tiles
+from halotile._ops.conv.cpu import (
+    costs,
+    endings,
+    implicit_gemm,
+    loading,
+    multiply,
+    packing,
+    patches,
+    search,
+    storing,
+)
 from halotile._ops.conv.cpu import winograd_transforms as transforms
-from halotile._ops.conv.cpu.frame import Frame, ceil_div, launch, round_up
+from halotile._ops.conv.cpu.frame import Frame, job_of, run_job
 from halotile._ops.conv.cpu.multiply import Panels, Routines
 from halotile._ops.conv.cpu.winograd_kernel import (
     STAGED_CHANNELS,
@@ -33,19 +44,20 @@ from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
 _BLOCK = 128  # input channels summed before they join the rest; it cuts the error sixfold at 2048
-_MOST_TILES = 96
-_MOST_SCRATCH = 12 << 20
-_STAGED_TILES = 16
+_MOST_TILES = 96  # in one task
+_MOST_SCRATCH = 12 << 20  # bytes
+_STAGED_TILES = 16  # side by side, that one patch serves
+_PACKED_INPUTS = 32  # channels whose weights one task transforms
 
 
-def tiles_along(axis: Axis, m: int) -> int:
+def _tiles_along(axis: Axis, m: int) -> int:
     """With a dilation d, the tiles of d interleaved grids cover each m·d outputs."""
     whole, rest = divmod(axis.outputs, m * axis.dilation)
     return whole * axis.dilation + min(rest, axis.dilation)
 
 
-def _tile_count(p: ConvProblem, m: int) -> int:
-    return p.batch * tiles_along(p.y, m) * tiles_along(p.x, m)
+def tile_count(p: ConvProblem, m: int) -> int:
+    return p.batch * _tiles_along(p.y, m) * _tiles_along(p.x, m)
 
 
 def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Schedule:
@@ -57,9 +69,9 @@ def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Sched
         )
     panels = multiply.panels_for(p, vectors, cpu.target)
     sizes = [arguments.one_of(tile, "the knob tile", (2, 4))] if tile else [2, 4]
-    seconds, m = min((costs.winograd(p, cpu, panels, m, _tile_count(p, m)), m) for m in sizes)
-    blocks = _blocks(p, m, panels, tiles.useful(cpu, seconds))
-    scratch = _scratch(p, m, blocks, cpu).end
+    seconds, m = min((costs.winograd(p, cpu, panels, m, tile_count(p, m)), m) for m in sizes)
+    blocks = _blocks(p, m, panels, search.with_useful_threads(cpu, seconds))
+    scratch = _scratch(p, m, blocks).end
     if scratch > _MOST_SCRATCH:
         raise Unsuitable(f"the planes of {p.inputs:,} input channels would outgrow the caches")
     knobs = {"tile": m, "vectors": panels.width // cpu.target.lanes(p.sum_type)}
@@ -71,22 +83,20 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
         yield {"tile": m, "vectors": vectors}
 
 
-def _scratch(p: ConvProblem, m: int, blocks: Blocks, cpu: Cpu) -> Scratch:
+def _scratch(p: ConvProblem, m: int, blocks: Blocks) -> Scratch:
     n, size, rows = m + 2, p.sum_type.size, blocks.tiles
-    # Odd numbers of cache lines, so that neither rows nor planes crowd into a few sets.
-    pitch = 64 * (ceil_div(max(p.inputs, blocks.channels) * size, 64) | 1)
-    plane = pitch * (multiply.covered(rows) | 1)
-    staged = round_up(16 * (rows + multiply.MOST_PIXELS), 64)
+    pitch = odd_multiple(max(p.inputs, blocks.channels) * size, CACHE_LINE)
+    plane = odd_multiple(multiply.rows_written(rows) * pitch, pitch)
+    staged = round_up(multiply.ROW_BYTES * (rows + multiply.MOST_PIXELS), CACHE_LINE)
     planes = staged + n * (_STAGED_TILES * m + 16) * STAGED_CHANNELS * size
     return Scratch(staged, planes, plane, pitch, planes + (n * n + 1) * plane)
 
 
 def _blocks(p: ConvProblem, m: int, panels: Panels, cpu: Cpu) -> Blocks:
-    count, lanes = _tile_count(p, m), cpu.target.lanes(p.sum_type)
+    count, lanes = tile_count(p, m), cpu.target.lanes(p.sum_type)
     weights = (m + 2) ** 2 * p.groups * p.inputs * panels.padded * p.sum_type.size
 
-    def cycles(blocks: Blocks) -> tuple[bool, float]:
-        scratch = _scratch(p, m, blocks, cpu).end
+    def cycles(blocks: Blocks) -> float:
         inputs, outputs = ceil_div(p.inputs, lanes), ceil_div(blocks.channels, lanes)
         products = p.inputs * outputs * costs.per_weight(p, blocks.tiles, count, weights, cpu)
         planes = (m + 2) ** 2 * blocks.tiles * max(inputs, outputs) * cpu.target.vector_bytes
@@ -94,74 +104,79 @@ def _blocks(p: ConvProblem, m: int, panels: Panels, cpu: Cpu) -> Blocks:
         cached = planes + (weights if weights < 0.7 * cpu.l2 else cpu.l2 / 4) < 0.8 * cpu.l2
         task = products + blocks.tiles * (inputs + outputs) * (4 if cached else 6)
         tasks = p.groups * ceil_div(count, blocks.tiles) * ceil_div(p.outputs, blocks.channels)
-        too_big = scratch > _MOST_SCRATCH
-        return too_big, scratch if too_big else tiles.busiest(tasks, 0.05, cpu) * task
+        return search.busiest_tasks(tasks, 0.05, cpu) * task
 
-    widths = [n * panels.width for n in tiles.even_parts(panels.number, panels.number, cpu)]
-    heights = tiles.even_parts(count, min(count, _MOST_TILES), cpu)
-    return min((Blocks(t, min(w, p.outputs)) for t in heights for w in widths), key=cycles)
+    heights, widths = search.even_parts(count, _MOST_TILES, cpu), search.channel_ranges(panels, cpu)
+    tilings = (Blocks(height, width) for height in heights for width in widths)
+    return search.quickest(tilings, cycles, lambda b: _scratch(p, m, b).end, _MOST_SCRATCH)
 
 
 def build(plan: Plan) -> Runner:
     p: ConvProblem = plan.problem
     cpu, blocks = plan.machine, plan.schedule.tiling
     m, target, element = plan.schedule.knobs["tile"], cpu.target, p.sum_type
-    panels, spec = (
-        multiply.panels_for(p, plan.schedule.knobs["vectors"], target),
-        Transform(element, m),
-    )
+    panels = multiply.panels_for(p, plan.schedule.knobs["vectors"], target)
+    spec = Transform(element, m)
     lanes, ending = target.lanes(element), endings.Ending.from_registers(p)
-    y, x = (Side(tiles_along(a, m), a.outputs, a.dilation, a.before) for a in (p.y, p.x))
-    load = patches.loader(p.input_type, element, p.input_strides, x.dilation, target)
-    store = endings.storer(p, target, column_step=x.dilation)
-    count, parts = _tile_count(p, m), ceil_div(p.outputs, blocks.channels)
-    block = ceil_div(p.inputs, ceil_div(p.inputs, _BLOCK))
+    y, x = (Side(_tiles_along(a, m), a.outputs, a.dilation, a.before) for a in (p.y, p.x))
+    load = loading.loader(p.input_type, element, p.input_strides, x.dilation, target)
+    store = storing.storer(p, target, column_step=x.dilation)
+    count, parts = tile_count(p, m), ceil_div(p.outputs, blocks.channels)
+    to_result = spec._replace(ending=ending)
     numbers = Numbers(
-        Frame(p.input_strides, p.y.size, p.x.size, load, p.result_strides, store),
-        *(y, x, _scratch(p, m, blocks, cpu), panels, Routines.of(panels, element, None, target)),
-        blocks,
-        *(count, parts, panels.padded, p.inputs, block),
-        compiled(transforms.transform_input, spec, target),
-        compiled(transforms.transform_output, spec._replace(ending=ending), target)
-        if ending
-        else 0,
-        compiled(transforms.transform_output, spec, target),
-        patches.readable_in_place(p) and p.inputs >= lanes,
-        _STAGED_TILES if x.dilation == 1 else 1,
+        frame=Frame.of(p, load, store),
+        y=y,
+        x=x,
+        scratch=_scratch(p, m, blocks),
+        panels=panels,
+        routines=Routines.of(panels, element, None, target),
+        blocks=blocks,
+        tiles=count,
+        parts=parts,
+        padded=panels.padded,
+        inputs=p.inputs,
+        block=even_part(p.inputs, _BLOCK),
+        input_routine=compiled(transforms.transform_input, spec, target),
+        result_routine=compiled(transforms.transform_output, to_result, target) if ending else 0,
+        buffer_routine=compiled(transforms.transform_output, spec, target),
+        in_place=patches.readable_in_place(p) and p.inputs >= lanes,
+        most_staged=_STAGED_TILES if x.dilation == 1 else 1,
     )
-    job = Job(
-        compiled(convolve_block, spec, target),
-        numbers,
-        tasks=p.groups * parts * ceil_div(count, blocks.tiles),
-        seconds=plan.schedule.seconds,
-        scratch_bytes=plan.schedule.scratch_bytes,
+    tasks = p.groups * parts * ceil_div(count, blocks.tiles)
+    job = job_of(plan, compiled(convolve_block, spec, target), numbers, tasks)
+    pack = packing.packer(
+        transforms.transform_weights,
+        spec,
+        p,
+        panels,
+        target,
+        block=_PACKED_INPUTS,
+        planes=(m + 2) ** 2,
     )
-    pack = packing.packer(transforms.transform_weights, spec, p, panels, 32, (m + 2) ** 2, target)
     band, form = m * y.dilation, f"winograd {spec} {panels}"
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         packed = weights.packed(form, pack)
         flags = np.zeros((p.batch, ceil_div(y.outputs, band)), np.int64)
-        launch(job, p, x, weights, packed, out, residual, flags)
+        run_job(job, p, x, weights, packed, out, residual, flags)
         if np.count_nonzero(flags):
             # The transforms spread a NaN or an overflow over its whole tile.
             for image, number in np.argwhere(flags).tolist():
                 rows, one = slice(number * band, (number + 1) * band), slice(image, image + 1)
                 part = (one, rows) if p.layout == "NHWC" else (one, slice(None), rows)
-                direct = _direct(p, cpu, rows.start, min(rows.stop, y.outputs))
+                direct = _direct_runner(p, cpu, rows.start, min(rows.stop, y.outputs))
                 direct(x[one], weights, out[part], None if residual is None else residual[part])
 
     return convolve
 
 
 @functools.lru_cache(maxsize=256)
-def _direct(p: ConvProblem, cpu: Cpu, first: int, end: int) -> Runner:
+def _direct_runner(p: ConvProblem, cpu: Cpu, first: int, end: int) -> Runner:
     """Implicit GEMM for some rows of one image. Negative padding crops the others away."""
     rows = p.y._replace(before=p.y.before - first, after=p.y.after - (p.y.outputs - end))
     part = p._replace(batch=1, y=rows)
-    return implicit_gemm.build(
-        Plan(part, cpu, implicit_gemm.METHOD, implicit_gemm.schedule(part, cpu), "")
-    )
+    direct = implicit_gemm.schedule(part, cpu)
+    return implicit_gemm.build(Plan(part, cpu, implicit_gemm.METHOD, direct, reason=""))
 
 
 METHOD = Method("winograd", "cpu", schedule, build, variants)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from halotile._core.elements import int64
-from halotile._cpu.language import Kernel, Pointer, Value
-from halotile._ops.conv.cpu import endings, multiply, patches
+from halotile._cpu.language import Kernel, Value
+from halotile._ops.conv.cpu import multiply, patches, storing
 from halotile._ops.conv.cpu.frame import Frame, operands
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.winograd_transforms import Transform
@@ -36,6 +36,8 @@ class Scratch(NamedTuple):
 
 
 class Side(NamedTuple):
+    """The rows or the columns of an image."""
+
     tiles: int
     outputs: int
     dilation: int
@@ -68,7 +70,7 @@ class _Run(NamedTuple):
     first: Value  # its place in the block
     tiles: Value
     image: Value
-    band: Value  # which flag it sets
+    band: Value  # of output rows, whose flag it sets if a sum is not finite
     top: Value  # the first output
     left: Value
 
@@ -82,10 +84,8 @@ def _runs(k: Kernel, g: Any, m: int, first: Value, count: Value, most: Value) ->
         k.leave(index >= count)
         line, column = (first + index) // g.x.tiles, (first + index) % g.x.tiles
         image, row = line // g.y.tiles, line % g.y.tiles
-        length, band = (
-            most.min(g.x.tiles - column).min(count - index),
-            image * bands + row // g.y.dilation,
-        )
+        length = most.min(g.x.tiles - column).min(count - index)
+        band = image * bands + row // g.y.dilation
         yield _Run(index.get(), length, image, band, start(g.y, row), start(g.x, column))
         index.add(length)
 
@@ -115,9 +115,8 @@ def _transform_inputs(k: Kernel, spec: Transform, g: Any, run: _Run, group: Valu
         inside: Value = (cells.first >= 0) & (cells.first + (n - 1) * cells.step < limit)
         return inside
 
-    for in_place in k.either(
-        (g.in_place > 0) & within(y, g.frame.height) & within(x, g.frame.width)
-    ):
+    needs_no_patch = (g.in_place > 0) & within(y, g.frame.height) & within(x, g.frame.width)
+    for in_place in k.either(needs_no_patch):
         if in_place:
             cell = origin + (y.first * source.row + x.first * source.pixel)
             steps = (y.step * source.row, x.step * source.pixel)
@@ -129,10 +128,8 @@ def _transform_inputs(k: Kernel, spec: Transform, g: Any, run: _Run, group: Valu
             depth = (g.inputs - c).min(STAGED_CHANNELS)
             patches.stage(k, origin + c * source.channel, patch, y, x, depth, pixel, row)
             with k.loop(run.tiles) as tile:
-                cell, to = (
-                    patch + tile * spec.m * pixel,
-                    planes + (tile * g.scratch.pitch + c * size),
-                )
+                cell = patch + tile * spec.m * pixel
+                to = planes + (tile * g.scratch.pitch + c * size)
                 whole = depth.max(k.target.lanes(spec.element))
                 k.call_address(g.input_routine, cell, row, pixel, whole, to, g.scratch.plane)
 
@@ -153,13 +150,17 @@ def _multiply_planes(
         with k.loop(0, g.inputs, g.block) as c:
             depth = g.block.min(g.inputs - c)
             wraps = (following >= end) & (c + depth >= g.inputs)
-            ahead: Pointer = k.pointer(
-                wraps.select(restart.address, (panel + (c + depth) * width).address), spec.element
-            )
+            ahead = wraps.select(restart.address, (panel + (c + depth) * width).address)
+            next_panel = k.pointer(ahead, spec.element)
             arguments = Pass(
-                *(products.plus_bytes(g.scratch.plane) + c, rows, count, offsets, 1, depth),
+                source=products.plus_bytes(g.scratch.plane) + c,
+                rows=rows,
+                pixels=count,
+                offsets=offsets,
+                taps=1,
+                depth=depth,
                 panel=panel + c * width,
-                next_panel=ahead,
+                next_panel=next_panel,
                 sums=products + (channel - start),
                 pitch=g.scratch.pitch,
                 adding=c,
@@ -180,23 +181,19 @@ def _transform_outputs(
     flag, whole = operands(k).table + run.band, (rows * columns).equals(spec.m**2)
     for straight in k.either((g.result_routine > 0) & whole & (channels >= lanes)):
         if straight:
+            routine, plane = g.result_routine, g.scratch.plane
             place = (offset, down, across, channel)
-            k.call_address(
-                g.result_routine, k.call, planes, g.scratch.plane, channels, *place, flag
-            )
+            k.call_address(routine, k.call, planes, plane, channels, *place, flag)
             continue
         buffer, pixel = k.scratch + g.scratch.staged, STAGED_CHANNELS * size
         row = run.tiles * spec.m * pixel
         with k.loop(0, channels, STAGED_CHANNELS) as c:
             depth = (channels - c).min(STAGED_CHANNELS)
             with k.loop(run.tiles) as tile:
-                products = (
-                    planes + (tile * g.scratch.pitch + c * size),
-                    g.scratch.plane,
-                    depth.max(lanes),
-                )
+                first = planes + (tile * g.scratch.pitch + c * size)
+                products = (first, g.scratch.plane, depth.max(lanes))
                 slot = (buffer + tile * spec.m * pixel, row, pixel, 0)
                 k.call_address(g.buffer_routine, k.call, *products, *slot, flag)
             with k.loop(rows) as i:
                 at = offset + i * down + c * result.channel
-                endings.store(k, buffer + i * row, pixel, at, across, columns, channel + c, depth)
+                storing.store(k, buffer + i * row, pixel, at, across, columns, channel + c, depth)

@@ -46,18 +46,16 @@ def transform_input(
 ) -> None:
     """Bᵀ·cells·B: one value in each of (m + 2)² planes."""
     lanes, n, matrix = k.target.lanes(spec.element), spec.m + 2, toom_cook.input_matrix(spec.m)
-    half = k.stack(spec.element, n * n * lanes)
+    half, vector = k.stack(spec.element, n * n * lanes), k.target.vector_bytes
     for c in _vectors(k, channels, lanes):
         with k.loop(n) as j:
             column = k.pointer(source + j * pixel, spec.element) + c
             for r in range(n):  # the next tile's; the CPU cannot follow so many streams itself
                 column.plus_bytes(spec.m * pixel + r * row).prefetch()
             cells = _load(column, row, n)
-            _store(half + j * lanes, n * k.target.vector_bytes, toom_cook.to_points(matrix, cells))
+            _store(half + j * lanes, n * vector, toom_cook.to_points(matrix, cells))
         with k.loop(n) as i:
-            values = toom_cook.to_points(
-                matrix, _load(half + i * n * lanes, k.target.vector_bytes, n)
-            )
+            values = toom_cook.to_points(matrix, _load(half + i * n * lanes, vector, n))
             _store(k.pointer(planes + i * n * plane, spec.element) + c, plane, values)
 
 
@@ -79,18 +77,14 @@ def transform_output(
     It sets the word at `flag` if any sum is not finite.
     """
     lanes, n, matrix = k.target.lanes(spec.element), spec.m + 2, toom_cook.output_matrix(spec.m)
-    half = k.stack(spec.element, spec.m * n * lanes)
+    half, vector = k.stack(spec.element, spec.m * n * lanes), k.target.vector_bytes
     probes = k.accumulators(spec.m, spec.element, lanes)  # 0 · x is NaN unless x is finite
     for c in _vectors(k, channels, lanes):
         with k.loop(n) as j:
             cells = _load(k.pointer(planes + j * plane, spec.element) + c, n * plane, n)
-            _store(
-                half + j * lanes, n * k.target.vector_bytes, toom_cook.from_points(matrix, cells)
-            )
+            _store(half + j * lanes, n * vector, toom_cook.from_points(matrix, cells))
         with k.loop(spec.m) as i:
-            sums = toom_cook.from_points(
-                matrix, _load(half + i * n * lanes, k.target.vector_bytes, n)
-            )
+            sums = toom_cook.from_points(matrix, _load(half + i * n * lanes, vector, n))
             for probe, total in zip(probes, sums, strict=True):
                 probe.add_product(total, 0)
             if spec.ending:
@@ -108,12 +102,14 @@ def transform_output(
 
 def transform_weights(k: Kernel, spec: Transform) -> None:
     """G·taps·Gᵀ, packed as [group][plane][panel][input][width]."""
-    s, lanes, n = packing.piece(k, spec.element), k.target.lanes(spec.element), spec.m + 2
-    matrix, plane = toom_cook.weight_matrix(spec.m), s.padded * s.inputs
-    block = s.packed + (s.group * n * n * plane + s.channel * s.inputs + s.first * s.width)
+    piece, lanes = packing.piece_of_task(k, spec.element), k.target.lanes(spec.element)
+    n, width = spec.m + 2, piece.width
+    matrix, plane = toom_cook.weight_matrix(spec.m), piece.padded * piece.inputs
+    panel = piece.group * n * n * plane + piece.channel * piece.inputs
+    block = piece.packed + (panel + piece.first * width)
     for i in range(n):  # few planes at a time, since each is a stream of stores
-        for c, lane in s.vectors(k):
-            taps = [s.staged.load((c * 9 + tap) * s.width + lane, lanes) for tap in range(9)]
+        for c, lane in piece.vectors(k):
+            taps = [piece.staged.load((c * 9 + tap) * width + lane, lanes) for tap in range(9)]
             row = [toom_cook.to_points(matrix, taps[j::3])[i] for j in range(3)]
             for j, value in enumerate(toom_cook.to_points(matrix, row)):
-                block.store((i * n + j) * plane + c * s.width + lane, value)
+                block.store((i * n + j) * plane + c * width + lane, value)

@@ -5,6 +5,7 @@ No lanes are ever added to one another. The kernels are in `column_kernels`.
 
 from halotile._core import arguments
 from halotile._core.arrays import CACHE_LINE
+from halotile._core.integers import ceil_div, power_below, round_up
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._cpu.compiler import Writer
@@ -12,7 +13,8 @@ from halotile._ops.matvec.cpu import layout
 from halotile._ops.matvec.cpu.column_kernels import column_runs, few_columns, long_columns
 from halotile._ops.matvec.cpu.jobs import runner_of
 from halotile._ops.matvec.cpu.layout import STREAM_CHOICES, STREAMS, Layout, spare_registers
-from halotile._ops.matvec.cpu.tiles import Ahead, Axis, Spec, pairs_well, power_of_two, step_of
+from halotile._ops.matvec.cpu.records import Ahead, Cut, Spec
+from halotile._ops.matvec.cpu.tiles import pairs_well, step_of
 from halotile._ops.matvec.problem import MatvecProblem, Runner
 
 _SHORT = 6  # registers per column
@@ -31,8 +33,8 @@ def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
     vectors = layout.cut_vectors(problem, cpu, cols, spec.vectors)
     strides = problem.row_stride, problem.col_stride
     cycles = layout.cycles(spec, problem.rows, problem.cols, vectors.size, *strides)
-    cycles += -(-problem.rows // spec.rows) * vectors.size / spec.vectors * 8  # loops, per tile
-    row_bytes = -(-vectors.longest // spec.vectors) * spec.vectors * problem.sums.size  # of sums
+    cycles += ceil_div(problem.rows, spec.rows) * vectors.size / spec.vectors * 8  # loops, per tile
+    row_bytes = round_up(vectors.longest, spec.vectors) * problem.sums.size  # of sums
     rows = layout.cut_rows(
         problem.rows,
         cpu,
@@ -52,11 +54,11 @@ def lay_out(problem: MatvecProblem, cpu: Cpu, columns: int) -> Layout:
 
 
 def _kernel(problem: MatvecProblem, cpu: Cpu, columns: int) -> tuple[Writer, Spec]:
-    lanes = min(cpu.target.lanes(problem.sums), power_of_two(problem.rows))
+    lanes = min(cpu.target.lanes(problem.sums), power_below(problem.rows))
     step = step_of(problem.row_stride, problem.matrix)
     spare, batched = spare_registers(problem, cpu.target), problem.batch > 1
-    whole = max(1, -(-problem.rows // lanes))  # registers for a column
-    pair = min(2 if step == 1 else 1, power_of_two(problem.rows // lanes))
+    whole = max(1, ceil_div(problem.rows, lanes))  # registers for a column
+    pair = min(2 if step == 1 else 1, power_below(problem.rows // lanes))
     kernel: Writer
     if layout.widens_slowly(problem, cpu.target):
         kernel, registers, columns = column_runs, 1, 1
@@ -72,8 +74,14 @@ def _kernel(problem: MatvecProblem, cpu: Cpu, columns: int) -> tuple[Writer, Spe
         kernel, registers = long_columns, 4 if under_a_line and step == 1 else pair
     overhangs = registers * lanes > problem.rows
     return kernel, Spec(
-        *(problem.matrix, problem.vector, problem.sums, problem.result),
-        *(lanes, step, registers * lanes, columns),
+        problem.matrix,
+        problem.vector,
+        problem.sums,
+        stored=problem.result,
+        lanes=lanes,
+        step=step,
+        rows=registers * lanes,
+        cols=columns,
         # The column takes as many registers as one vector's sums do.
         vectors=layout.even_groups(problem.batch, min(8, max(2, spare // registers - 1))),
         batched=batched,
@@ -84,7 +92,7 @@ def _kernel(problem: MatvecProblem, cpu: Cpu, columns: int) -> tuple[Writer, Spe
     )
 
 
-def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Axis:
+def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Cut:
     """A power of two of parts, which most numbers of threads share evenly."""
     column_bytes = max(1, problem.rows) * problem.matrix.size
     # Short columns: an eighth of the matrix, if that repays a second job, and up to a megabyte.
@@ -93,7 +101,7 @@ def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Axis:
     accurate = layout.CHAIN * run * spec.cols
     # Rounding the count down makes a part up to twice this long.
     least = min(max(cheap, share // column_bytes), min(accurate, _STAGED // spec.vectors) // 2)
-    return Axis.into(problem.cols, power_of_two(problem.cols // least), 2 * spec.cols)
+    return Cut.into(problem.cols, power_below(problem.cols // least), 2 * spec.cols)
 
 
 def schedule(problem: MatvecProblem, cpu: Cpu, columns: int = STREAMS) -> Schedule:

@@ -7,7 +7,8 @@ in cache while the rest of the task's rows take theirs. So each band is a stream
 from collections.abc import Iterable, Iterator, Sequence
 
 from halotile._cpu.language import Int, Kernel, Pointer, Value
-from halotile._ops.matvec.cpu.tiles import Spec, Tile
+from halotile._ops.matvec.cpu.records import Spec
+from halotile._ops.matvec.cpu.tiles import Tile
 
 
 def few_columns(k: Kernel, spec: Spec) -> None:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element, float64
+from halotile._core.integers import power_below
 from halotile._core.machine import CLOCK, Cpu
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel
 from halotile._cpu.pool import Job
 from halotile._ops.matvec.cpu.layout import BYTES_PER_CYCLE, Layout
-from halotile._ops.matvec.cpu.tiles import Axis, power_of_two, span
+from halotile._ops.matvec.cpu.records import Cut, block_of
 from halotile._ops.matvec.problem import Runner
 
 _ADDED_PER_TASK = 16 << 10  # partial sums
@@ -32,8 +33,8 @@ def runner_of(layout: Layout, cpu: Cpu) -> Runner:
     if g.cols.blocks == 1:
         return multiply.__call__
     count, size = g.vectors.size, g.vectors.size * problem.rows
-    lanes = min(2 * cpu.target.lanes(problem.sums), power_of_two(size))
-    cells = Axis.cut(size, _ADDED_PER_TASK // g.cols.blocks + 512, lanes)
+    lanes = min(2 * cpu.target.lanes(problem.sums), power_below(size))
+    cells = Cut.up_to(size, _ADDED_PER_TASK // g.cols.blocks + 512, lanes)
     add = Job(
         compiled(add_parts, (problem.sums, problem.result, lanes), cpu.target),
         Parts(cells, g.cols.blocks),
@@ -56,7 +57,7 @@ def runner_of(layout: Layout, cpu: Cpu) -> Runner:
 
 
 class Parts(NamedTuple):
-    cells: Axis
+    cells: Cut
     parts: int
 
 
@@ -65,7 +66,7 @@ def add_parts(k: Kernel, spec: tuple[Element, Element, int]) -> None:
     sums, result, lanes = spec
     parts, out = k.arrays(sums, result)
     g = k.numbers(Parts)
-    first, count = span(g.cells, k.task)
+    first, count = block_of(g.cells, k.task)
     with k.loop(0, count, lanes) as start:
         cell = first + start.min(count - lanes)
         total = k.variable(k.constant(0, float64, lanes))

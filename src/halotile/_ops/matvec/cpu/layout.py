@@ -4,11 +4,12 @@ import math
 from typing import NamedTuple
 
 from halotile._core.arrays import CACHE_LINE
+from halotile._core.integers import ceil_div, odd_multiple, round_up
 from halotile._core.machine import CLOCK, Cpu, Target
 from halotile._core.plan import Schedule
 from halotile._cpu.compiler import Writer
-from halotile._cpu.pool import SECONDS_PER_THREAD
-from halotile._ops.matvec.cpu.tiles import Ahead, Axis, Geometry, Spec
+from halotile._cpu.pool import useful_threads
+from halotile._ops.matvec.cpu.records import Ahead, Cut, Geometry, Spec
 from halotile._ops.matvec.problem import MatvecProblem, Tiling
 
 CHAIN = 1024  # additions to one sum: equal float32 terms, the worst case, then err by under 2e-5
@@ -74,41 +75,48 @@ def widens_slowly(problem: MatvecProblem, target: Target) -> bool:
 
 def even_groups(count: int, most: int) -> int:
     """The size of the fewest equal groups, of up to `most`, that cover `count`."""
-    return Axis.cut(count, most, 1).block
+    return Cut.up_to(count, most, 1).block
 
 
-def cut_vectors(problem: MatvecProblem, cpu: Cpu, cols: Axis, unit: int) -> Axis:
+def cut_vectors(problem: MatvecProblem, cpu: Cpu, cols: Cut, unit: int) -> Cut:
     """The vectors of one pass. Even blocks are at least half as long as they may be."""
     batch = max(1, problem.batch)
     if cols.blocks > 1:
         each = max(1, cols.blocks * problem.rows * problem.sums.size)
         batch = even_groups(batch, max(2 * _LEAST_VECTORS, _PARTS_BYTES // each))
     small_matrix = cpu.l2 // 2 // (max(problem.rows, 16) * cols.block * problem.sums.size)
-    return Axis.cut(batch, max(2 * _LEAST_VECTORS + unit, small_matrix), unit)
+    return Cut.up_to(batch, max(2 * _LEAST_VECTORS + unit, small_matrix), unit)
 
 
 def cut_rows(
     rows: int, cpu: Cpu, cycles: float, *, most: int, unit: int, others: int, per_thread: int
-) -> Axis:
+) -> Cut:
     """Blocks of up to `most` rows that, each with `others` tasks, share out evenly.
 
     Rows are independent of one another, so here alone the number of threads has a say.
     """
-    blocks = Axis.cut(rows, most, unit).blocks
-    threads = min(cpu.threads, int(cycles / CLOCK / SECONDS_PER_THREAD))
+    blocks = Cut.up_to(rows, most, unit).blocks
+    threads = useful_threads(cycles / CLOCK, cpu.threads)
     if threads > 1:
         share = threads // math.gcd(threads, others)
-        blocks = -(-max(blocks, threads * per_thread // others) // share) * share
-    return Axis.into(rows, blocks, unit)
+        blocks = round_up(max(blocks, threads * per_thread // others), share)
+    return Cut.into(rows, blocks, unit)
 
 
 def geometry(
-    problem: MatvecProblem, spec: Spec, rows: Axis, cols: Axis, vectors: Axis, ahead: Ahead
+    problem: MatvecProblem, spec: Spec, rows: Cut, cols: Cut, vectors: Cut, ahead: Ahead
 ) -> Geometry:
-    # An odd number of cache lines apart, staged vectors do not compete for the same sets.
-    stride = (-(-cols.longest * spec.sums.size // CACHE_LINE) | 1) * CACHE_LINE
-    staged = stride // spec.sums.size, stride * vectors.longest if spec.staged else 0
-    return Geometry(rows, cols, vectors, problem.row_stride, problem.col_stride, ahead, *staged)
+    pitch = odd_multiple(cols.longest * spec.sums.size, CACHE_LINE)
+    return Geometry(
+        rows,
+        cols,
+        vectors,
+        problem.row_stride,
+        problem.col_stride,
+        ahead,
+        staged_stride=pitch // spec.sums.size,
+        staged_bytes=pitch * vectors.longest if spec.staged else 0,
+    )
 
 
 def prefetches(problem: MatvecProblem, line: int) -> bool:
@@ -120,11 +128,11 @@ def prefetches(problem: MatvecProblem, line: int) -> bool:
     return not plain or line * problem.matrix.size < _AHEAD // 2
 
 
-def ahead(line: Axis, along: int, across: int, streams: int) -> Ahead:
+def ahead(line: Cut, along: int, across: int, streams: int) -> Ahead:
     """For lines with these strides, along one and from one to the next."""
     stride, lead = max(1, abs(along)), _AHEAD // streams
     if line.block * stride < lead and (line.blocks > 1 or along * line.size != across):
-        later = across * -(-lead // (line.block * stride))  # the same place, clear of the gaps
+        later = across * ceil_div(lead, line.block * stride)  # the same place, clear of the gaps
         return Ahead(later, 0, later)
     length = line.block if line.blocks > 1 else line.size
     near = lead if along > 0 else -lead
@@ -134,7 +142,7 @@ def ahead(line: Axis, along: int, across: int, streams: int) -> Ahead:
 def cycles(spec: Spec, line: int, lines: int, vectors: int, along: int, across: int) -> float:
     """To load and multiply `lines` lines of `line` elements, with these strides."""
     loads = 2 * abs(spec.step) - 1 if spec.step else 2 * spec.lanes - 1  # with their shuffles
-    arithmetic = lines * -(-line // spec.lanes) * vectors * (loads / spec.vectors + 1) / 2
+    arithmetic = lines * ceil_div(line, spec.lanes) * vectors * (loads / spec.vectors + 1) / 2
     strides = [abs(stride) for stride, size in ((along, line), (across, lines)) if size > 1]
     spacing = min(CACHE_LINE, max(spec.matrix.size, min(strides, default=0)))
     against_the_grain = line > 1 and abs(along) > spacing

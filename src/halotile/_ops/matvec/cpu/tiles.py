@@ -1,4 +1,4 @@
-"""What the two CPU kernels share: a task's tile of the matrix, and how it is read.
+"""What all the CPU kernels share: a task's tile of the matrix, and how it is read.
 
 No load is ever masked or out of bounds. A ragged end is covered by stepping back, so that the last
 register overlaps the one before it, and an axis shorter than a register gets narrower registers.
@@ -10,77 +10,14 @@ Neighbouring lines in flight would restart every stream at every line, which cos
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Element, bfloat16, float32, uint32
 from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._ops.matvec.cpu.records import Geometry, Spec, block_of
 from halotile._ops.matvec.problem import MatvecProblem
 
-MAX_STEP = 4  # up to this many elements apart, whole loads and shuffles beat a load per lane
-
-
-class Spec(NamedTuple):
-    """All that a kernel is specialised on."""
-
-    matrix: Element
-    vector: Element
-    sums: Element
-    stored: Element  # the result's type, or that of the sums if they are only parts
-    lanes: int
-    step: int  # elements from one lane to the next, or 0 if that is known only at run time
-    rows: int  # of the register tile
-    cols: int
-    vectors: int
-    batched: bool  # whether a task may have more vectors than that
-    prefetches: bool
-    staged: bool  # whether a task first copies its piece of x to scratch, as the type of the sums
-    paired: bool  # whether two registers are loaded as the even and the odd elements of both
-    overhangs: bool = False  # whether the register tile is longer than the line that it covers
-
-
-class Axis(NamedTuple):
-    """An axis cut into blocks. The last one takes any rest that is too short to stand alone."""
-
-    size: int
-    block: int
-    blocks: int
-
-    @classmethod
-    def into(cls, size: int, blocks: int, unit: int) -> "Axis":
-        """At most so many even blocks, in multiples of `unit`."""
-        units = max(1, size // unit)
-        each = -(-units // max(1, blocks))
-        return cls(size, each * unit, -(-units // each))
-
-    @classmethod
-    def cut(cls, size: int, most: int, unit: int) -> "Axis":
-        """The fewest even blocks of up to `most`, in multiples of `unit`."""
-        return cls.into(size, -(-(size // unit) // max(1, most // unit)), unit)
-
-    @property
-    def longest(self) -> int:
-        return min(self.size, max(self.block, self.size - self.block * (self.blocks - 1)))
-
-
-class Ahead(NamedTuple):
-    """How many bytes lie between a load and its prefetch."""
-
-    near: int
-    turn: int  # from this element of a line on, what comes next is in the next line
-    far: int
-
-
-class Geometry(NamedTuple):
-    rows: Axis
-    cols: Axis
-    vectors: Axis
-    row_stride: int  # bytes
-    col_stride: int
-    ahead: Ahead
-    staged_stride: int  # elements between the vectors in scratch
-    staged_bytes: int
-    run: int = 1  # steps that `by_columns` takes while the sums are in registers
+_MAX_STEP = 4  # up to this many elements apart, whole loads and shuffles beat a load per lane
 
 
 class Tile:
@@ -100,9 +37,9 @@ class Tile:
             self._line_stride, self._lane_stride = g.col_stride, g.row_stride
         if spec.step:
             self._lane_stride = k.constant(spec.step * spec.matrix.size)
-        row, self.rows = span(g.rows, row_block)
-        col, self.cols = span(g.cols, part)
-        vector, self.vectors = span(g.vectors, vector_block)
+        row, self.rows = block_of(g.rows, row_block)
+        col, self.cols = block_of(g.cols, part)
+        vector, self.vectors = block_of(g.vectors, vector_block)
         self._matrix = matrix.plus_bytes(row * g.row_stride + col * g.col_stride)
         self._out = out + ((part * g.vectors.size + vector) * g.rows.size + row)
         self._x: Pointer = x + (vector * g.cols.size + col)
@@ -217,15 +154,4 @@ def evens_and_odds(first: Pointer, spec: Spec) -> tuple[Value, Value]:
 def step_of(stride: int, element: Element) -> int:
     """`Spec.step` for lanes that lie `stride` bytes apart."""
     step, rest = divmod(stride, element.size)
-    return step if not rest and abs(step) <= MAX_STEP else 0
-
-
-def power_of_two(most: int) -> int:
-    """The largest that is at most `most`, or else 1."""
-    return 1 << max(1, most).bit_length() - 1
-
-
-def span(axis: Axis, index: Value) -> tuple[Value, Value]:
-    """Where a block starts, and its length."""
-    start = index * axis.block
-    return start, (index + 1 < axis.blocks).select(axis.block, axis.size - start)
+    return step if not rest and abs(step) <= _MAX_STEP else 0

@@ -1,0 +1,33 @@
+"""The activations, in generated code. Each keeps a NaN."""
+
+import math
+
+from halotile._core.elements import float32, int32, int64
+from halotile._cpu.language import Value
+
+
+def activate(x: Value, name: str | None, slope: Value) -> Value:
+    if name == "relu":
+        return x.max(0)
+    if name == "relu6":
+        return x.max(0).min(6)
+    if name == "silu":
+        return x / (1 + _exp(-x))
+    return (x < 0).select(x * slope, x) if name == "leaky_relu" else x
+
+
+def _exp(x: Value) -> Value:
+    """2ⁿ·eʳ with |r| ≤ ½ ln 2. It overflows to Inf, and never goes below e⁻⁶⁰."""
+    single = x.element == float32
+    whole, bits, bias = (int32, 23, 127) if single else (int64, 52, 1023)  # of IEEE's format
+    degree = 6 if single else 13
+    x = x.max(-60).min((bias + 1) * math.log(2))
+    shifter = 1.5 * 2**bits + bias  # adding it rounds to an integer, and leaves an exponent's bits
+    shifted = x.fma(1 / math.log(2), shifter)
+    n = shifted - shifter
+    # ln 2 in two parts, of which the first is so short that its multiples are exact.
+    r = n.fma(2.1219444005469058e-4, n.fma(-0.693359375, x))
+    series = x.like(1 / math.factorial(degree))
+    for power in reversed(range(degree)):
+        series = series.fma(r, 1 / math.factorial(power))
+    return series * (shifted.reinterpret(whole) << bits).reinterpret(x.element)
