@@ -9,16 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
 
 from halotile import emulator
+from halotile._cli import check_report
 from halotile._cli.check_values import HELP, argument, variable
-from halotile.emulator._faults import Line
-from halotile.emulator._report import COUNTERS, Counters, Report
-from halotile.emulator._traffic import SECTOR
 
-_LINES_SHOWN = 8
 _EXAMPLE = (
     "  halotile check saxpy.cu --kernel saxpy --grid 4 --block 256 --args 2.0 x.npy 1000 1000"
 )
@@ -69,8 +64,9 @@ def run(args: argparse.Namespace) -> int:
     printed = io.StringIO()
     try:
         with contextlib.redirect_stdout(printed) if args.json else contextlib.nullcontext():
-            limits = args.shared_bytes, args.max_steps
-            report = module.launch(name, args.grid, args.block, values, *limits)
+            report = module.launch(
+                name, args.grid, args.block, values, args.shared_bytes, args.max_steps
+            )
     except emulator.KernelFault as fault:
         where = {key: getattr(fault, key) for key in ("kind", "file", "line", "block", "thread")}
         whole = {"kernel": signature.name, "fault": where | {"message": str(fault)}}
@@ -87,9 +83,9 @@ def run(args: argparse.Namespace) -> int:
         }
         np.savez(args.save, **{f"{k}_" if k == "file" else k: v for k, v in arrays.items()})
     if args.json:
-        print(json.dumps(_as_data(report) | {"output": printed.getvalue()}, indent=2))
+        print(json.dumps(check_report.as_data(report) | {"output": printed.getvalue()}, indent=2))
     else:
-        _show(report)
+        check_report.show(report)
     return 0
 
 
@@ -107,83 +103,3 @@ def _only_kernel(module: emulator.Module, file: Path) -> str:
     if len(names) > 1 or names[0].endswith("<...>"):
         raise ValueError(f"choose a kernel of {file} with --kernel: {', '.join(names)}")
     return names[0]
-
-
-def _wasted_sectors(counters: Counters) -> int:
-    """Those beyond the fewest that could hold the bytes of each request, on average."""
-    directions = (
-        (counters.global_load_requests, counters.global_load_sectors, counters.global_load_bytes),
-        (
-            counters.global_store_requests,
-            counters.global_store_sectors,
-            counters.global_store_bytes,
-        ),
-    )
-    return sum(
-        sectors - max(requests, -(-size // SECTOR)) for requests, sectors, size in directions
-    )
-
-
-def _by_waste(report: Report) -> list[tuple[Line, Counters]]:
-    return sorted(report.lines.items(), key=lambda item: -_waste(item[1]))
-
-
-def _waste(counters: Counters) -> int:
-    return _wasted_sectors(counters) + counters.shared_bank_conflicts
-
-
-def _as_data(report: Report) -> dict[str, Any]:
-    def numbers(counters: Counters) -> dict[str, int]:
-        counted = {name: getattr(counters, name) for name in COUNTERS}
-        return counted | {"wasted_sectors": _wasted_sectors(counters)}
-
-    facts = ("kernel", "grid", "block", "shared_bytes", "registers", "spill_bytes")
-    lines = [
-        {"file": line.file, "line": line.number, "text": line.text, **numbers(counters)}
-        for line, counters in _by_waste(report)
-    ]
-    launch = {name: getattr(report, name) for name in facts}
-    return {**launch, "fault": None, **numbers(report), "lines": lines}
-
-
-def _traffic(requests: int, sectors: int, size: int) -> str:
-    if not requests:
-        return "none"
-    share = size / (SECTOR * sectors)
-    return (
-        f"{requests:,} requests, {sectors / requests:.1f} sectors each, {share:.0%} of bytes used"
-    )
-
-
-def _show(r: Report) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    conflicts = r.shared_bank_conflicts
-    totals = {
-        "instructions": f"{r.instructions:,}",
-        "global loads": _traffic(
-            r.global_load_requests, r.global_load_sectors, r.global_load_bytes
-        ),
-        "global stores": _traffic(
-            r.global_store_requests, r.global_store_sectors, r.global_store_bytes
-        ),
-        "shared memory": f"{r.shared_requests:,} requests, {conflicts:,} bank conflicts",
-        "atomics": f"{r.atomic_requests:,} requests",
-    }
-    if r.registers is not None:
-        totals["registers"] = f"{r.registers}, with {r.spill_bytes} bytes spilled"
-    print(f"{r.kernel}: no fault in grid {r.grid} of block {r.block}")
-    for label, text in totals.items():
-        print(f"  {label:<14} {text}")
-    worst = [item for item in _by_waste(r)[:_LINES_SHOWN] if _waste(item[1])]
-    if not worst:
-        return print("No line wastes a sector or has a bank conflict.")
-    table = Table(box=None, pad_edge=False)
-    for heading in ("line", "wasted\nsectors", "bank\nconflicts"):
-        table.add_column(heading, justify="left" if heading == "line" else "right", no_wrap=True)
-    table.add_column("source", overflow="fold")
-    for line, each in worst:
-        table.add_row(
-            str(line), f"{_wasted_sectors(each):,}", f"{each.shared_bank_conflicts:,}", line.text
-        )
-    print()
-    console.print(table)

@@ -48,7 +48,8 @@ def bind(args: Any, signature: Signature, layout: Layout, memory: Memory) -> Ite
     block = np.zeros(layout.parameters.size, np.uint8)
     for value, parameter in zip(args, signature.parameters, strict=True):
         binder.put(value, parameter, block, layout.parameters.offsets[parameter.variable])
-    memory.add(PARAMETERS, Region("param", block, [Extent(0, len(block), "the parameters")], False))
+    extents = [Extent(0, len(block), "the parameters")]
+    memory.add(PARAMETERS, Region("param", block, extents, writable=False))
     binder.allocate(memory)
     try:
         yield

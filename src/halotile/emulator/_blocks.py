@@ -21,7 +21,7 @@ class Decoded(NamedTuple):
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     frame: Packed
     code: list[Decoded] = field(default_factory=list)
     # Each step comes with the registers that are dead after it.
@@ -29,17 +29,17 @@ class Block:
     end: Control | None = None
     guard: Reader | None = None  # of the end
     spent: tuple[int, ...] = ()  # registers that are dead after the end
-    next: "Block | None" = None
-    targets: "list[Block]" = field(default_factory=list)
+    next: "BasicBlock | None" = None
+    targets: "list[BasicBlock]" = field(default_factory=list)
     rank: int = 0
     cost: int = 1
     polls: bool = False  # it closes a loop that may be waiting for another thread
 
     @property
-    def successors(self) -> "list[Block]":
+    def successors(self) -> "list[BasicBlock]":
         return [*self.targets, self.next] if self.next else self.targets
 
-    def reach(self, avoiding: "Block") -> "set[Block]":
+    def reach(self, avoiding: "BasicBlock") -> "set[BasicBlock]":
         """This block, and those that it leads to without passing through another."""
         found, pending = {self}, [self]
         while pending:

@@ -12,14 +12,14 @@ can compile to the same shape, so this is reported only where the source rules t
 import re
 from collections.abc import Callable, Sequence
 
-from halotile.emulator._blocks import Block
+from halotile.emulator._blocks import BasicBlock
 from halotile.emulator._syntax import Instruction, Position
 
 _EFFECTS = ("st.global", "st.shared", "atom", "red.")
 
 
 def work_after(
-    barrier: Block, block: Block, text_between: Callable[[Sequence[Position]], str]
+    barrier: BasicBlock, block: BasicBlock, text_between: Callable[[Sequence[Position]], str]
 ) -> Instruction | None:
     """A store in `block` that belongs after the barrier, for every thread that passes that."""
     stores = (

@@ -15,7 +15,7 @@ from halotile._core.elements import Array
 from halotile.emulator._layout import Layout, Packed
 from halotile.emulator._lexer import invalid
 from halotile.emulator._memory import Site
-from halotile.emulator._regions import LOCAL, SHARED, base_of
+from halotile.emulator._regions import WINDOWS
 from halotile.emulator._special import SPECIAL
 from halotile.emulator._state import Control, Group, Reader, Step, Writer, uniform
 from halotile.emulator._storage import literal
@@ -39,7 +39,6 @@ P = TypeVar("P", bound=Plain)
 T = TypeVar("T", bound=Typed)
 
 CARRY = Register("the carry flag", 0, 1)
-WINDOWS = {"shared": base_of(SHARED), "local": base_of(LOCAL)}
 _PLAIN: dict[str, Plain] = {}
 _TYPED: defaultdict[str, dict[str, Typed]] = defaultdict(dict)
 
@@ -119,6 +118,11 @@ class Decoder:
 
     def type(self, choices: Collection[str]) -> Type:
         return TYPES[self.require(*choices)]
+
+    def space(self) -> str:
+        """Take the modifier that names an address space."""
+        name = self.option("global", "const", "local", "shared", "shared::cta", "param")
+        return (name or self.option("param::entry", "param::func") or "generic").partition(":")[0]
 
     def ignore(self, *prefixes: str) -> bool:
         """Take every modifier that starts with one of the prefixes, and tell if there was one."""

@@ -12,7 +12,7 @@ import numpy as np
 
 import halotile.emulator._instructions  # noqa: F401  (fills the table)
 from halotile._core.elements import Array
-from halotile.emulator._blocks import Block, Decoded
+from halotile.emulator._blocks import BasicBlock, Decoded
 from halotile.emulator._decoder import CARRY, Decoder
 from halotile.emulator._layout import Layout, Packed, frame_of
 from halotile.emulator._speculation import defer_checks
@@ -24,7 +24,7 @@ _POLLING = ("atom", "ld.volatile", "ld.relaxed", "ld.acquire", "nanosleep", "mba
 
 
 class Routine(NamedTuple):
-    entry: Block
+    entry: BasicBlock
     registers: dict[int, Array]  # zero for each that may be read before it is written
 
 
@@ -83,14 +83,14 @@ def _guarded(step: Step, guard: Reader, defines: list[int]) -> Step:
     return run
 
 
-def _link(code: list[Decoded], frame: Packed) -> Block:
+def _link(code: list[Decoded], frame: Packed) -> BasicBlock:
     starts = {0}
     for index, each in enumerate(code[:-1]):
         if not callable(each.action):
             starts.add(index + 1)
         if isinstance(each.action, Jump):
             starts.update(each.action.targets)
-    blocks = {start: Block(frame) for start in sorted(starts)}
+    blocks = {start: BasicBlock(frame) for start in sorted(starts)}
     for (start, block), stop in zip(blocks.items(), [*list(blocks)[1:], len(code)], strict=True):
         block.code = code[start:stop]
         block.cost += sum(each.cost for each in block.code)
@@ -104,7 +104,7 @@ def _link(code: list[Decoded], frame: Packed) -> Block:
     return blocks[0]
 
 
-def _reverse_postorder(entry: Block) -> list[Block]:
+def _reverse_postorder(entry: BasicBlock) -> list[BasicBlock]:
     order, seen, stack = [], {entry}, [(entry, iter(entry.successors))]
     while stack:
         _, successors = stack[-1]
@@ -116,15 +116,15 @@ def _reverse_postorder(entry: Block) -> list[Block]:
     return order[::-1]
 
 
-def _rank(entry: Block, layout: Layout) -> list[Block]:
+def _rank(entry: BasicBlock, layout: Layout) -> list[BasicBlock]:
     """Rank the blocks, and give each loop one last block, where threads gather to go round."""
     order = _reverse_postorder(entry)
     place = {block: index for index, block in enumerate(order)}
-    sources: dict[Block, list[Block]] = {block: [] for block in order}
+    sources: dict[BasicBlock, list[BasicBlock]] = {block: [] for block in order}
     for block in order:
         for successor in block.successors:
             sources[successor].append(block)
-    nests: dict[Block, tuple[float, ...]] = dict.fromkeys(order, ())
+    nests: dict[BasicBlock, tuple[float, ...]] = dict.fromkeys(order, ())
     keys = {}
     for head in order:
         tails = [block for block in sources[head] if place[block] >= place[head]]
@@ -138,7 +138,7 @@ def _rank(entry: Block, layout: Layout) -> list[Block]:
         for block in loop:
             nests[block] += (place[head],)
         polls = any(_polls(each.instruction, layout) for block in loop for each in block.code)
-        latch = Block(head.frame, next=head, polls=polls)
+        latch = BasicBlock(head.frame, next=head, polls=polls)
         keys[latch] = (*nests[head], math.inf)
         for tail in tails:
             tail.targets = [latch if each is head else each for each in tail.targets]
@@ -160,7 +160,7 @@ def _polls(instruction: Instruction, layout: Layout) -> bool:
     return instruction.opcode.startswith(_POLLING)
 
 
-def _trace_registers(blocks: list[Block]) -> int:
+def _trace_registers(blocks: list[BasicBlock]) -> int:
     """Make each block's steps. Sets of registers are bit masks; return that live at the entry."""
     reads, writes = dict.fromkeys(blocks, 0), dict.fromkeys(blocks, 0)
     for block in blocks:

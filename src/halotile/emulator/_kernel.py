@@ -1,7 +1,6 @@
 """One kernel: checking a launch of it, running that batch by batch, and reporting on it."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,21 +8,24 @@ from typing import Any
 import numpy as np
 
 from halotile._core.arguments import integer
-from halotile._cuda.nvrtc import Resources, is_toolkit_header
+from halotile._core.integers import even_part, round_up
+from halotile._cuda.gpu import WARP
+from halotile._cuda.nvrtc import Resources
 from halotile.emulator import _bypass, _flow, _limits
 from halotile.emulator._arguments import bind
-from halotile.emulator._blocks import Block
-from halotile.emulator._faults import Fault, KernelFault, Line
+from halotile.emulator._blocks import BasicBlock
+from halotile.emulator._faults import Fault, Line
 from halotile.emulator._lanes import Geometry
 from halotile.emulator._layout import Layout, frame_of
-from halotile.emulator._limits import WARP, Dim3, round_up
+from halotile.emulator._limits import Dim3
+from halotile.emulator._listing import Listing
 from halotile.emulator._memory import Memory
 from halotile.emulator._report import Counters, Report
 from halotile.emulator._scheduler import Budget, Scheduler
 from halotile.emulator._signatures import Signature
 from halotile.emulator._state import Batch
 from halotile.emulator._storage import Storage
-from halotile.emulator._syntax import Function, Instruction, Position, Unit
+from halotile.emulator._syntax import Function, Instruction, Unit
 
 _BATCH_LANES = 1 << 15  # enough to hide the cost of a NumPy call, few enough to stay in cache
 # Threads that retry a compare-and-swap succeed one at a time, so their work grows as lanes squared.
@@ -46,10 +48,9 @@ class Kernel:
         self.signature = signature
         self._layout = Layout(unit, function, storage)
         self._resources = resources
-        self._texts = {name: text.split("\n") for name, text in texts.items()}
+        self._listing = Listing(unit, function, texts)
         self._routines: dict[Function, _flow.Routine] = {}
-        self._lines: dict[Instruction, Line] = {}
-        self._bypasses: dict[tuple[Block, Block], Instruction | None] = {}
+        self._bypasses: dict[tuple[BasicBlock, BasicBlock], Instruction | None] = {}
         code = [each for called in self._layout.functions for each in called.body or ()]
         is_contended = any(".cas." in each.opcode for each in code)
         self._lanes = _CONTENDED_LANES if is_contended else _BATCH_LANES
@@ -63,24 +64,11 @@ class Kernel:
         function = self._layout.unit.functions.get(self._layout.storage.function_at(address) or "")
         return function if function and function.body and not function.is_kernel else None
 
-    def work_after(self, barrier: Block, block: Block) -> Instruction | None:
+    def work_after(self, barrier: BasicBlock, block: BasicBlock) -> Instruction | None:
         if (barrier, block) not in self._bypasses:
-            self._bypasses[barrier, block] = _bypass.work_after(barrier, block, self._text_up_to)
+            found = _bypass.work_after(barrier, block, self._listing.text_up_to)
+            self._bypasses[barrier, block] = found
         return self._bypasses[barrier, block]
-
-    def _text_up_to(self, positions: Sequence[Position]) -> str:
-        """The kernel's source, from its first line to the last of some places in it."""
-        first = next((i.position for i in self._layout.kernel.body or () if i.position), None)
-        lines = []
-        for position in filter(None, [first, *positions]):
-            while position.inlined_at:
-                position = position.inlined_at
-            lines.append(position.line)
-        text = self._texts.get(self._file(position), [])
-        return "\n".join(text[min(lines) - 1 : max(lines)])
-
-    def _file(self, position: Position) -> str:
-        return re.split(r"[\\/]", self._layout.unit.files.get(position.file, ""))[-1]
 
     def launch(
         self, grid: Any, block: Any, args: Sequence[Any], shared_bytes: int, max_steps: int | None
@@ -91,12 +79,12 @@ class Kernel:
         shared_bytes = integer(shared_bytes, "shared_bytes", 0)
         max_steps = None if max_steps is None else integer(max_steps, "max_steps", 1)
         self._check(grid, block, shared_bytes)
-        memory, issued = Memory(layout.storage.region), Counter[Block]()
+        memory, issued = Memory(layout.storage.region), Counter[BasicBlock]()
         entry, shared = self.routine(layout.kernel), layout.shared_extents(shared_bytes)
         width = round_up(block.size, WARP)
         block_bytes = (shared[-1].end if shared else 0) + width * frame_of(layout.kernel).size
         blocks = max(1, min(self._lanes // width, _BATCH_BYTES // max(block_bytes, 1)))
-        blocks = math.ceil(grid.size / math.ceil(grid.size / blocks))  # batches of one size
+        blocks = even_part(grid.size, blocks)
         slowdown = 1 + min(blocks * width, 2 * _LANES_PER_COST) / _LANES_PER_COST
         budget = Budget(max_steps, math.inf) if max_steps else Budget(math.inf, _WORK / slowdown)
 
@@ -111,96 +99,56 @@ class Kernel:
                 try:
                     scheduler.run(entry)
                 except Fault as fault:
-                    raise self._explain(fault, scheduler.instruction, geometry) from None
+                    raise self._listing.explain(fault, scheduler.instruction, geometry) from None
                 except NotImplementedError as error:
-                    where = self._line(scheduler.instruction)
+                    where = self._listing.line(scheduler.instruction)
                     raise NotImplementedError(
                         f"{where}: the emulator does not know {error}"
                     ) from None
         return self._report(grid, block, shared_bytes, issued, memory.counters)
 
     def _check(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
+        """Refuse a launch as a GPU would."""
         layout, name = self._layout, self.signature.name
         directives, static = layout.kernel.directives, layout.static_shared
-        padded = round_up(block.size, WARP)
+        padded, arch = round_up(block.size, WARP), layout.unit.target
 
-        def limit(what: str, value: int, most: int, whose: str) -> None:
+        def limit(what: str, value: int, most: int, whose: str = "a GPU") -> None:
             if value > most:
                 raise ValueError(f"{what} is {value:,}, but {whose} allows at most {most:,}")
 
         threads = f"the number of threads in block {block}"
-        limit(threads, block.size, _limits.MAX_BLOCK_THREADS, "a GPU")
+        limit(threads, block.size, _limits.MAX_BLOCK_THREADS)
         if bounds := directives.get("maxntid"):
             limit(threads, block.size, math.prod(bounds), f"the __launch_bounds__ of {name}")
         if (required := directives.get("reqntid")) and (*required, 1, 1)[:3] != block:
             raise ValueError(f"block is {block}, but {name} was compiled for {tuple(required)}")
         if self._resources:
             registers = round_up(self._resources.registers, 8) * padded
-            limit(
-                f"the number of registers in block {block}",
-                registers,
-                _limits.BLOCK_REGISTERS,
-                "a GPU",
-            )
-        limit(f"the static shared memory of {name}", static, _limits.MAX_STATIC_SHARED, "a GPU")
-        most = _limits.shared_limit(layout.unit.target)
-        limit(
-            "shared_bytes plus static shared memory",
-            static + shared_bytes,
-            most,
-            layout.unit.target,
-        )
-        limit("the size of the parameters", layout.parameters.size, _limits.MAX_PARAMETERS, "a GPU")
-        limit(f"the stack of {name}", frame_of(layout.kernel).size, _limits.MAX_STACK, "a GPU")
-        total = grid.size * padded
-        limit(
-            "the number of threads in the launch", total, _limits.MAX_LAUNCH_THREADS, "the emulator"
-        )
-
-    def _line(self, instruction: Instruction | None) -> Line:
-        """The innermost line of the user's own files, or else the line of the PTX."""
-        assert instruction
-        if instruction not in self._lines:
-            files, position = self._layout.unit.files, instruction.position
-            while (
-                position and position.inlined_at and is_toolkit_header(files.get(position.file, ""))
-            ):
-                position = position.inlined_at
-            file, number = "PTX", instruction.line
-            if position and position.file in files:
-                file, number = self._file(position), position.line
-            text = "".join(self._texts.get(file, [])[number - 1 : number]).strip()
-            self._lines[instruction] = Line(file, number, text)
-        return self._lines[instruction]
-
-    def _explain(self, fault: Fault, at: Instruction | None, geometry: Geometry) -> KernelFault:
-        block, thread = geometry.locate(fault.thread)
-        lines, detail = [self._line(at)], fault.detail
-        if fault.other:
-            other_block, other_thread = geometry.locate(fault.other[0])
-            other = f"thread {other_thread}" + f" of block {other_block}" * (other_block != block)
-            lines.append(self._line(fault.other[1]))
-            detail = detail.replace("{other}", other).replace("{there}", str(lines[1]))
-        message = f"{fault.kind} at {lines[0]}: in block {block}, thread {thread} {detail}"
-        for line in dict.fromkeys(lines):
-            message += f"\n  line {line.number}: {line.text}" * bool(line.text)
-        return KernelFault(message, fault.kind, lines[0].file, lines[0].number, block, thread)
+            limit(f"the number of registers in block {block}", registers, _limits.BLOCK_REGISTERS)
+        limit(f"the static shared memory of {name}", static, _limits.MAX_STATIC_SHARED)
+        shared = static + shared_bytes
+        limit("shared_bytes plus static shared memory", shared, _limits.shared_limit(arch), arch)
+        limit("the size of the parameters", layout.parameters.size, _limits.MAX_PARAMETERS)
+        limit(f"the stack of {name}", frame_of(layout.kernel).size, _limits.MAX_STACK)
+        total, most = grid.size * padded, _limits.MAX_LAUNCH_THREADS
+        limit("the number of threads in the launch", total, most, "the emulator")
 
     def _report(
         self,
         grid: Dim3,
         block: Dim3,
         shared_bytes: int,
-        issued: Mapping[Block, int],
+        issued: Mapping[BasicBlock, int],
         traffic: Mapping[Instruction, Counters],
     ) -> Report:
         lines, opcodes = defaultdict[Line, Counters](Counters), Counter[str]()
         for basic_block, warps in issued.items():
             for each in basic_block.code:
-                lines[self._line(each.instruction)].instructions += warps
+                lines[self._listing.line(each.instruction)].instructions += warps
                 opcodes[each.instruction.opcode] += warps
         for instruction, counters in traffic.items():
-            lines[self._line(instruction)].add(counters)
+            lines[self._listing.line(instruction)].add(counters)
         report = Report(
             kernel=self.signature.name,
             grid=(grid.x, grid.y, grid.z),

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile._core.lazy import lazy
-from halotile.emulator._limits import WARP, Dim3, round_up
+from halotile._cuda.gpu import WARP
+from halotile.emulator._limits import Dim3
 
 FULL_MASK = 0xFFFFFFFF
 

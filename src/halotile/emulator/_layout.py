@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from halotile.emulator._limits import round_up
+from halotile._core.integers import round_up
 from halotile.emulator._names import source_name
 from halotile.emulator._regions import PARAMETERS, Extent, base_of
 from halotile.emulator._special import RESERVED_SHARED

@@ -8,7 +8,6 @@ import numpy as np
 
 from halotile._core.arguments import integer
 
-WARP = 32
 MAX_BLOCK = (1024, 1024, 64)
 MAX_BLOCK_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -56,7 +55,3 @@ def shared_limit(arch: str) -> int:
     """The most shared memory that one block can have, in bytes."""
     number = int(re.sub(r"\D", "", arch) or 0)
     return _SHARED_KB.get(number, 48 if number < 70 else _USUAL_SHARED_KB) << 10
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import WARP
 from halotile.emulator._faults import Fault
 from halotile.emulator._lanes import FULL_MASK, Lanes, ballot
-from halotile.emulator._limits import WARP
 from halotile.emulator._state import Barrier, Collective, Group, uniform
 
 _WHOLE_WARP = uniform(FULL_MASK, np.uint32)

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile.emulator._faults import Fault
 from halotile.emulator._lanes import Geometry, Lanes
-from halotile.emulator._limits import MAX_STACK, round_up
+from halotile.emulator._limits import MAX_STACK
 from halotile.emulator._ordering import Clock
 from halotile.emulator._patterns import Pattern
 from halotile.emulator._races import Access, Conflict, Shadow
-from halotile.emulator._regions import LOCAL, REGION_SHIFT, SHARED, Extent, Region, base_of
+from halotile.emulator._regions import LOCAL, REGION_SHIFT, SHARED, WINDOWS, Extent, Region, base_of
 from halotile.emulator._report import Counters
 from halotile.emulator._syntax import Instruction
 
-_WINDOWS = {"shared": SHARED, "local": LOCAL}  # their own addresses are offsets into these regions
 _PATTERNS = 32  # how many recent address registers are remembered
 
 
@@ -158,9 +158,8 @@ class Memory:
             self._claim(part, "updates", None)
             items = part.region.items(site.size)
             before = items.take(access.items).tobytes()
-            found.append(
-                apply(items, access.items, *(self._share(lanes, part, x) for x in operands))
-            )
+            shares = (self._share(lanes, part, each) for each in operands)
+            found.append(apply(items, access.items, *shares))
             self.changes += items.take(access.items).tobytes() != before
         return found[0] if len(parts) == 1 else self._joined(lanes, parts, found)
 
@@ -218,7 +217,7 @@ class Memory:
     def _parts(
         self, site: Site, lanes: Lanes, base: Array, offset: int, verb: str, counts: bool = True
     ) -> list[Part]:
-        window = _WINDOWS.get(site.space)
+        window = WINDOWS.get(site.space)
         pattern = self._pattern(lanes, base, window is not None)
         if window:
             parts = [self._part(site, pattern, self.regions[window], pattern.low + offset, verb)]
@@ -243,17 +242,18 @@ class Memory:
             subsets = (
                 whole.lanes.where(numbers == n) for n in np.unique(whole.lanes.pick(numbers))
             )
-            patterns = [Pattern(subset, whole.register, False) for subset in subsets if subset]
+            patterns = [
+                Pattern(subset, whole.register, is_offset=False) for subset in subsets if subset
+            ]
         for pattern in patterns:
             address = pattern.low + offset
             region = self.region(address >> REGION_SHIFT)
-            if region is None or (site.space != "generic" and region.space in _WINDOWS):
+            if region is None or (site.space != "generic" and region.space in WINDOWS):
                 place = "through a null pointer" if abs(address) < 2**32 else "outside all arrays"
                 detail = f"{verb} {site.size} bytes {place}, at address {address:#x}"
                 raise Fault("out-of-bounds", pattern.lanes.first(), detail)
-            yield self._part(
-                site, pattern, region, address - base_of(address >> REGION_SHIFT), verb
-            )
+            low = address - base_of(address >> REGION_SHIFT)
+            yield self._part(site, pattern, region, low, verb)
 
     def _part(self, site: Site, pattern: Pattern, region: Region, low: int, verb: str) -> Part:
         size, threads = site.size, pattern.lanes.threads
@@ -280,7 +280,7 @@ class Memory:
             pattern, low = mine[0].pattern, mine[0].access.low
             if len(mine) > 1:  # one request may reach into several arrays
                 mask = np.any([self.geometry.spread(p.pattern.lanes.mask) for p in mine], axis=0)
-                pattern = Pattern(Lanes(self.geometry, mask), pattern.register, False)
+                pattern = Pattern(Lanes(self.geometry, mask), pattern.register, is_offset=False)
             counters, requests = self.counters[site.instruction], pattern.lanes.warps
             if verb == "updates":
                 counters.atomic_requests += requests

@@ -15,7 +15,7 @@ from halotile._cuda import source as sources
 from halotile._cuda.nvrtc import Compiled
 from halotile.emulator._kernel import Kernel
 from halotile.emulator._limits import MAX_CONSTANT
-from halotile.emulator._names import answers_to, demangle, source_name
+from halotile.emulator._names import answers_to, bare_name, demangle, source_name
 from halotile.emulator._parser import parse
 from halotile.emulator._report import Report, publish
 from halotile.emulator._signatures import element_type, signature_of
@@ -177,7 +177,7 @@ class Module:
 
     def _kernel_names(self) -> list[str]:
         names = [source_name(each.name) for each in self._entries()]
-        bare = [name.partition("<")[0].rpartition("::")[2] for name in names]
+        bare = [bare_name(name) for name in names]
         return names + [f"{name}<...>" for name in self._templates() if name not in bare]
 
     def _find(self, name: str) -> tuple[_Program, Function]:

@@ -148,6 +148,11 @@ def source_name(symbol: str) -> str:
     return f"part {part} of " * bool(part) + demangle(whole).name
 
 
+def bare_name(name: str) -> str:
+    """Without its namespaces and template arguments."""
+    return name.partition("<")[0].rpartition("::")[2]
+
+
 def answers_to(symbol: str, wanted: str) -> bool:
     """Whether `wanted` names a symbol. It may leave out namespaces and template arguments."""
     name, wanted = source_name(symbol).replace(" ", ""), wanted.replace(" ", "").removeprefix("::")

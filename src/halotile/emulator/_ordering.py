@@ -9,8 +9,8 @@ acquired after it. That can miss a race, but cannot invent one.
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import WARP
 from halotile.emulator._lanes import FULL_MASK, Geometry, Lanes
-from halotile.emulator._limits import WARP
 from halotile.emulator._syntax import Instruction
 
 THREAD = (1 << 31) - 1

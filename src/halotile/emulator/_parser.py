@@ -38,9 +38,8 @@ def parse(text: str) -> Unit:
 def _unescaped(text: str) -> str:
     """Compilers write the bytes of a path that are not ASCII in octal."""
     data = text.encode(errors="replace")
-    return re.sub(rb"\\([23][0-7]{2})", lambda m: bytes([int(m[1], 8)]), data).decode(
-        errors="replace"
-    )
+    data = re.sub(rb"\\([23][0-7]{2})", lambda m: bytes([int(m[1], 8)]), data)
+    return data.decode(errors="replace")
 
 
 class _Parser:
@@ -268,7 +267,7 @@ class _Parser:
             if isinstance(value, Name) and value.text == "generic" and tokens.accept("("):
                 name = tokens.name()
                 tokens.expect(")")
-                value = Name(name, self.scope, self.offset(), generic=True)
+                value = Name(name, self.scope, self.offset())
             elif isinstance(value, Number) and tokens.accept("("):
                 # A packed struct spells an address byte by byte, as 0xFF(x), 0xFF00(x) and so on.
                 self.descend()

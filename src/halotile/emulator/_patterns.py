@@ -3,6 +3,7 @@
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import SECTOR
 from halotile.emulator import _traffic
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._regions import Region
@@ -41,7 +42,7 @@ class Pattern:
 
     def cost(self, is_shared: bool, low: int, size: int) -> tuple[int, int]:
         """Bank conflicts, or sectors and bytes, when the lowest address is at offset `low`."""
-        phase = low % (4 if is_shared else _traffic.SECTOR)
+        phase = low % (4 if is_shared else SECTOR)
         cost = self.costs.get((phase, size))
         if cost is None:
             offsets = self.all - (self.low - phase)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile.emulator._faults import Fault
-from halotile.emulator._limits import round_up
 from halotile.emulator._ordering import IN_FLIGHT, STRONG, THREAD, TIME_SHIFT, Clock
 from halotile.emulator._syntax import Instruction
 
@@ -78,7 +78,7 @@ class Shadow:
         self._remember(access, self._stamp(access))
         return unwritten
 
-    def write(self, access: Access, old: Array, new: Array | None, in_flight: bool = False) -> int:
+    def write(self, access: Access, old: Array, new: Array | None, in_flight: bool = False) -> None:
         """Check and record a write of `new` over the memory `old`. An atomic passes no values."""
         self._refine(access.size)
         if self._writers is None:
@@ -92,7 +92,6 @@ class Shadow:
         stamp = self._stamp(access) | in_flight * IN_FLIGHT
         self._mark(self._writers, access, access.threads | stamp)
         self._last_write = max(self._last_write, stamp)
-        return stamp
 
     def assume_written(self, stride: int, size: int) -> None:
         """The first `size` bytes of each block's memory are set before any thread starts."""

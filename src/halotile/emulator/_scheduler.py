@@ -7,12 +7,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile.emulator import _meeting
-from halotile.emulator._blocks import Block
+from halotile.emulator._blocks import BasicBlock
 from halotile.emulator._faults import Fault
 from halotile.emulator._flow import Routine
 from halotile.emulator._lanes import Lanes
-from halotile.emulator._limits import MAX_CALL_DEPTH, round_up
+from halotile.emulator._limits import MAX_CALL_DEPTH
 from halotile.emulator._state import (
     Barrier,
     Batch,
@@ -32,7 +33,7 @@ Place = tuple[int, ...]
 class Linker(Protocol):
     def routine(self, function: Function) -> Routine: ...
     def function_at(self, address: int) -> Function | None: ...
-    def work_after(self, barrier: Block, block: Block) -> Instruction | None: ...
+    def work_after(self, barrier: BasicBlock, block: BasicBlock) -> Instruction | None: ...
 
 
 class Budget(NamedTuple):
@@ -41,7 +42,7 @@ class Budget(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, batch: Batch, linker: Linker, budget: Budget, issued: Counter[Block]):
+    def __init__(self, batch: Batch, linker: Linker, budget: Budget, issued: Counter[BasicBlock]):
         self.instruction: Instruction | None = None  # the one that is running
         self._batch, self._linker, self._budget, self._issued = batch, linker, budget, issued
         self._alive = batch.geometry.everyone
@@ -58,7 +59,7 @@ class Scheduler:
         while ready or self._unblock():
             self._run_block(ready.pop(min(ready)))
 
-    def _enter(self, group: Group, block: Block | None) -> None:
+    def _enter(self, group: Group, block: BasicBlock | None) -> None:
         assert block
         group.block = block
         self._put(group, self._ready)

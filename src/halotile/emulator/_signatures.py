@@ -8,7 +8,7 @@ import numpy as np
 
 from halotile._core.elements import BFLOAT16_BITS
 from halotile._cuda.source import Source
-from halotile.emulator._names import demangle
+from halotile.emulator._names import bare_name, demangle
 from halotile.emulator._syntax import Function, Variable
 
 _ELEMENTS = {
@@ -83,7 +83,7 @@ def _bare(text: str) -> str:
 def signature_of(kernel: Function, source: Source | None) -> Signature:
     name, types = demangle(kernel.name)
     count = len(kernel.parameters)
-    plain = name.partition("<")[0].rpartition("::")[2]
+    plain = bare_name(name)
     declared = [each for each in (source.parameters(plain) if source else []) if len(each) == count]
     if types is None or len(types) != count:
         # Declarations may disagree, where an #if chooses between them.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import WARP
 from halotile.emulator._lanes import Geometry
-from halotile.emulator._limits import WARP
 from halotile.emulator._state import Group, Reader, uniform
 
 RESERVED_SHARED = 1024  # bytes that the system keeps at the start of a block's shared memory

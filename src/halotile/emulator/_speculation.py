@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from halotile.emulator._blocks import Block, Decoded
+from halotile.emulator._blocks import BasicBlock, Decoded
 from halotile.emulator._decoder import Load
 from halotile.emulator._memory import Site
 from halotile.emulator._state import Group, Step
@@ -29,8 +29,8 @@ class _Use(NamedTuple):
 
 
 class _Uses:
-    def __init__(self, blocks: Sequence[Block], live_at_barriers: int) -> None:
-        self.readers = defaultdict[int, list[tuple[Block, Decoded]]](list)
+    def __init__(self, blocks: Sequence[BasicBlock], live_at_barriers: int) -> None:
+        self.readers = defaultdict[int, list[tuple[BasicBlock, Decoded]]](list)
         self._writes = Counter[int]()
         self._live_at_barriers = live_at_barriers
         self._entry, self._has_fences = blocks[0], False
@@ -41,7 +41,7 @@ class _Uses:
                 for index in set(each.uses):
                     self.readers[index].append((block, each))
 
-    def conditional(self, register: int, home: Block, depth: int = 0) -> list[_Use] | None:
+    def conditional(self, register: int, home: BasicBlock, depth: int = 0) -> list[_Use] | None:
         """Where a value is used, or None if every thread that computes it may be using it."""
         if self._live_at_barriers >> register & 1 or depth > _DEPTH:
             return None
@@ -64,7 +64,7 @@ class _Uses:
                 return None
         return found
 
-    def _comes_first(self, home: Block, register: int) -> bool:
+    def _comes_first(self, home: BasicBlock, register: int) -> bool:
         """Whether every thread that reads a register has been through a block."""
         avoiding = self._entry.reach(avoiding=home) if home is not self._entry else set()
         return not any(block in avoiding for block, _ in self.readers[register])
@@ -102,7 +102,7 @@ def _check(load: Load, element: int, use: _Use) -> Step:
 
 
 def defer_checks(
-    blocks: Sequence[Block], live_at_barriers: int
+    blocks: Sequence[BasicBlock], live_at_barriers: int
 ) -> dict[Instruction, list[tuple[Step, Instruction]]]:
     """The checks to make before each instruction, with the loads that they stand for."""
     uses = _Uses(blocks, live_at_barriers)

@@ -12,7 +12,7 @@ from halotile.emulator._memory import Memory, Part
 from halotile.emulator._syntax import Function, Variable
 
 if TYPE_CHECKING:
-    from halotile.emulator._blocks import Block
+    from halotile.emulator._blocks import BasicBlock
 
 
 def uniform(value: int | float, dtype: np.typing.DTypeLike) -> Array:
@@ -45,7 +45,7 @@ class Batch:
 class Caller(NamedTuple):
     """Where a call returns to."""
 
-    block: "Block"
+    block: "BasicBlock"
     registers: dict[int, Array]
     frame: int
 
@@ -60,7 +60,7 @@ class Group:
 
     batch: Batch
     lanes: Lanes
-    block: "Block"
+    block: "BasicBlock"
     registers: dict[int, Array]  # the live ones
     frame: int = 0  # where the function's variables start in each thread's stack
     callers: tuple[Caller, ...] = ()

@@ -58,7 +58,6 @@ class Name:
     text: str
     scope: Scope
     offset: int = 0
-    generic: bool = False
 
     @property
     def meaning(self) -> "Register | Variable | Function | int | list[Name] | None":

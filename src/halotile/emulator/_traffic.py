@@ -3,10 +3,9 @@
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import SECTOR, WARP
 from halotile.emulator._lanes import Lanes
-from halotile.emulator._limits import WARP
 
-SECTOR = 32  # bytes
 BANKS = 32  # of four bytes each
 _IDLE = -SECTOR  # stands for the address of a lane that takes no part
 

@@ -32,8 +32,8 @@ TYPES = dict(
         _type("b128", "b", 128, "V"),
     ]
 )
-PRED, B16, B32, B64 = (TYPES[name] for name in ("pred", "b16", "b32", "b64"))
-U32, U64, S32, F32, F64 = (TYPES[name] for name in ("u32", "u64", "s32", "f32", "f64"))
+PRED, B32, B64 = (TYPES[name] for name in ("pred", "b32", "b64"))
+U32, U64, S32, F32 = (TYPES[name] for name in ("u32", "u64", "s32", "f32"))
 
 BITS = ("b16", "b32", "b64")
 SIGNED = ("s16", "s32", "s64")

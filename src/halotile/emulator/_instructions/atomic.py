@@ -6,9 +6,9 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, is_read, typed
-from halotile.emulator._instructions import memory, rounding
-from halotile.emulator._instructions.convert import space
-from halotile.emulator._instructions.floating import pairwise
+from halotile.emulator._instructions import rounding
+from halotile.emulator._instructions.memory import COST, SCOPES, joined, skip_hints, vector_length
+from halotile.emulator._instructions.packed import pairwise
 from halotile.emulator._memory import Site
 from halotile.emulator._state import Group, Step
 from halotile.emulator._types import HALVES, SCALARS, Type
@@ -84,18 +84,19 @@ def _updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Ar
 
 @typed("atom red", SCALARS)
 def atomic(op: Decoder, t: Type) -> Step:
-    name, count = op.require(*FOLDS, *_SERIAL), memory.vector_length(op, t)
+    name, count = op.require(*FOLDS, *_SERIAL), vector_length(op, t)
     results = op.items(count) if op.name == "atom" else ()
     targets, is_used = [op.writer(each, t) for each in results], any(map(is_read, results))
-    where, base, offset = op.location(space(op))
+    where, base, offset = op.location(op.space())
     sources = [[op.reader(x, t) for x in op.items(count)] for _ in range(1 + (name == "cas"))]
     order = op.option("relaxed", "acquire", "release", "acq_rel")
-    op.ignore(*memory.SCOPES, "noftz")
-    memory.skip_hints(op)
-    site, update = Site(op.instruction, where, count * t.size, True), _updater(op, name, t, is_used)
+    op.ignore(*SCOPES, "noftz")
+    skip_hints(op)
+    site = Site(op.instruction, where, count * t.size, strong=True)
+    update = _updater(op, name, t, is_used)
     # A lock is often released with no fence before it. That is taken as meant.
     releases = order in ("release", "acq_rel") or name in ("exch", "cas")
-    op.cost = 3 * memory.COST
+    op.cost = 3 * COST
     lane_cost = 1 if t.name in HALVES else 0.125 if name in _SERIAL else 0  # for Python's loops
 
     def apply(items: Array, index: Array, *operands: Array) -> Array:
@@ -104,16 +105,16 @@ def atomic(op: Decoder, t: Type) -> Step:
         return found.view(items.dtype)
 
     def run(group: Group) -> None:
-        lanes, space = group.lanes, group.batch.memory
-        operands = [memory.joined(lanes, [read(group) for read in each]) for each in sources]
+        lanes, memory = group.lanes, group.batch.memory
+        operands = [joined(lanes, [read(group) for read in each]) for each in sources]
         operands = [each.view(f"V{site.size}") for each in operands]
         group.batch.work += int(lane_cost * lanes.count)
         if releases:
-            space.clock.release()
-        found = space.update(site, lanes, base(group), offset, operands, apply, name != "exch")
+            memory.clock.release()
+        found = memory.update(site, lanes, base(group), offset, operands, apply, name != "exch")
         for write, column in zip(targets, found.view(t.dtype).reshape(-1, count).T, strict=False):
             write(group, lanes.place(column))
         if is_used:
-            space.clock.acquire(lanes)
+            memory.clock.acquire(lanes)
 
     return run

@@ -53,9 +53,8 @@ def truth_table(op: Decoder, t: Type) -> Step:
         result = np.zeros((1, 1), t.dtype)
         for row in range(8):
             if table >> row & 1:
-                result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
-                    c if row & 1 else ~c
-                )
+                x, y, z = a if row & 4 else ~a, b if row & 2 else ~b, c if row & 1 else ~c
+                result = result | x & y & z
         return result
 
     return assignment(write, function, sources)

@@ -7,6 +7,7 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, typed
 from halotile.emulator._instructions import rounding
+from halotile.emulator._instructions.packed import pack, unpack
 from halotile.emulator._state import Group, Step
 from halotile.emulator._types import BITS, HALVES, INTEGERS, PRED, SCALARS, WIDE_FLOATS, Type
 
@@ -53,7 +54,7 @@ def _outcomes(op: Decoder, t: Type, count: int) -> Callable[[Group], list[Array]
 
     def outcomes(group: Group) -> list[Array]:
         if is_pair:
-            found = [*map(test, rounding.unpack(a(group)), rounding.unpack(b(group)))]
+            found = [*map(test, unpack(a(group)), unpack(b(group)))]
         else:
             found = [test(a(group), b(group))]
             if count == 2:
@@ -91,7 +92,7 @@ def set_number(op: Decoder, t: Type) -> Step:
 
     def step(group: Group) -> None:
         numbers = [true * outcome for outcome in outcomes(group)]
-        write(group, rounding.pack(numbers) if is_pair else numbers[0])
+        write(group, pack(numbers) if is_pair else numbers[0])
 
     return step
 

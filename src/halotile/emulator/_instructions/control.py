@@ -102,9 +102,9 @@ def _reducing_barrier(op: Decoder) -> Barrier:
 
     def then(group: Group) -> None:
         ayes = (group.lanes.mask & flag(group)).sum(axis=1, keepdims=True, dtype=np.uint32)
-        write(
-            group,
-            ayes if mode == "popc" else ayes > 0 if mode == "or" else ayes == group.lanes.per_block,
-        )
+        if mode == "popc":
+            write(group, ayes)
+        else:
+            write(group, ayes > 0 if mode == "or" else ayes == group.lanes.per_block)
 
-    return Barrier(number, threads, True, then)
+    return Barrier(number, threads, waits=True, then=then)

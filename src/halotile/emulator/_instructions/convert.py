@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile.emulator._decoder import WINDOWS, Decoder, assignment, instruction, typed
+from halotile.emulator._decoder import Decoder, assignment, instruction, typed
 from halotile.emulator._instructions import rounding
 from halotile.emulator._instructions.floating import clamped
-from halotile.emulator._regions import FIRST_ARGUMENT, PARAMETERS, REGION_SHIFT
+from halotile.emulator._instructions.packed import pack, unpack
+from halotile.emulator._regions import FIRST_ARGUMENT, PARAMETERS, REGION_SHIFT, WINDOWS, base_of
 from halotile.emulator._state import Group, Step
 from halotile.emulator._syntax import Several
 from halotile.emulator._types import FLOATS, INTEGERS, PRED, SCALARS, TYPES, U64, Type
@@ -34,7 +35,7 @@ def move(op: Decoder, t: Type) -> Step:
 
         def split(group: Group) -> None:
             word = read(group)
-            parts = rounding.unpack(word, len(targets)) if len(targets) > 1 else [word]
+            parts = unpack(word, len(targets)) if len(targets) > 1 else [word]
             for write, part in zip(targets, parts, strict=True):
                 write(group, part)
 
@@ -45,9 +46,7 @@ def move(op: Decoder, t: Type) -> Step:
         return lambda group: write(group, read(group))
     part = _part_type(op, t, len(items))
     op.cost = 4
-    return assignment(
-        write, lambda *parts: rounding.pack(parts), [op.reader(x, part) for x in items]
-    )
+    return assignment(write, lambda *parts: pack(parts), [op.reader(x, part) for x in items])
 
 
 def _between_integers(op: Decoder, result: Type, source: Type) -> Conversion:
@@ -114,32 +113,25 @@ def convert(op: Decoder, source: Type) -> Step:
     is_pair, from_pair = result.name.endswith("x2"), source.name.endswith("x2")
     if from_pair > is_pair or (is_pair and not from_pair and source.name != "f32"):
         op.unknown()
-    kind = (
-        _to_float
-        if result.kind == "f"
-        else _to_integer
-        if source.kind == "f"
-        else _between_integers
-    )
-    function = kind(op, result, source)
-    op.cost = 1 if kind is _between_integers else 10
+    if result.kind == "f":
+        function, op.cost = _to_float(op, result, source), 10
+    elif source.kind == "f":
+        function, op.cost = _to_integer(op, result, source), 10
+    else:
+        function = _between_integers(op, result, source)
     write, a = op.target(result, wider=True), op.source(source, wider=True)
     if from_pair:
-        return assignment(write, lambda a: rounding.pack([*map(function, rounding.unpack(a))]), [a])
+        return assignment(write, lambda a: pack([*map(function, unpack(a))]), [a])
     if is_pair:  # the first source goes to the upper half
         sources = [a, op.source(source)]
-        return assignment(write, lambda a, b: rounding.pack([function(b), function(a)]), sources)
+        return assignment(write, lambda a, b: pack([function(b), function(a)]), sources)
     return assignment(write, function, [a])
-
-
-def space(op: Decoder) -> str:
-    name = op.option("global", "const", "local", "shared", "shared::cta", "param")
-    return (name or op.option("param::entry", "param::func") or "generic").partition(":")[0]
 
 
 @typed("cvta", ("u64", "u32"))
 def convert_address(op: Decoder, t: Type) -> Step:
-    is_to, window = op.option("to"), WINDOWS.get(space(op), 0) % 2**t.bits
+    is_to, name = op.option("to"), op.space()
+    window = base_of(WINDOWS[name]) % 2**t.bits if name in WINDOWS else 0
     if not window:
         return op.compute(np.asarray, t, t)
     return op.compute(lambda a: a - window if is_to else a + window, t, t)
@@ -147,9 +139,9 @@ def convert_address(op: Decoder, t: Type) -> Step:
 
 @instruction("isspacep")
 def is_in_space(op: Decoder) -> Step:
-    name = space(op)
+    name = op.space()
     if name in WINDOWS or name == "param":
-        number = WINDOWS[name] >> REGION_SHIFT if name in WINDOWS else PARAMETERS
+        number = WINDOWS.get(name, PARAMETERS)
         return op.compute(lambda a: a >> REGION_SHIFT == number, PRED, U64)
     if name != "global":
         op.unknown()

@@ -9,7 +9,6 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, instruction
 from halotile.emulator._faults import Fault
-from halotile.emulator._instructions.convert import space
 from halotile.emulator._instructions.mbarrier import ONE, ZERO, advance
 from halotile.emulator._instructions.memory import COST, skip_hints
 from halotile.emulator._lanes import Lanes
@@ -42,7 +41,7 @@ def _arrive_when_done(op: Decoder) -> Step:
     """The copies land at once. Other threads must still wait at the barrier to see them."""
     op.require("arrive")
     op.require("b64")
-    counts, tell = op.option("noinc"), advance(op, space(op))
+    counts, tell = op.option("noinc"), advance(op, op.space())
 
     def step(group: Group) -> None:
         land(group.batch, group.lanes, group.batch.committed + 1)
@@ -139,17 +138,11 @@ def _copy(op: Decoder) -> Step:
                 full[whole.index] = loaded.view(full.dtype)
             if partial := lanes.where((lengths > 0) & (lengths < size)):
                 rows = full.view(np.uint8).reshape(-1, size)
-                _load_ragged(
-                    batch,
-                    reading,
-                    partial,
-                    address.view(np.int64) + source.offset,
-                    lengths,
-                    rows,
-                )
+                start = address.view(np.int64) + source.offset
+                _load_ragged(batch, reading, partial, start, lengths, rows)
             values = full if lanes.is_all else full.take(lanes.index)
         (part,) = batch.memory.store(
-            writing, lanes, target.base(group), target.offset, values, True
+            writing, lanes, target.base(group), target.offset, values, in_flight=True
         )
         batch.copies.append(Copy(part, batch.committed, lanes))
 

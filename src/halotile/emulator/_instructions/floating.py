@@ -7,6 +7,7 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, typed
 from halotile.emulator._instructions import rounding
+from halotile.emulator._instructions.packed import pairwise
 from halotile.emulator._instructions.rounding import Exact, flushed, narrow, widen
 from halotile.emulator._state import Step
 from halotile.emulator._types import F32, FLOATS, PRED, WIDE_FLOATS, Type
@@ -43,13 +44,6 @@ _APPROXIMATE: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "rsqrt": lambda a: 1 / np.sqrt(a),
 }
-
-
-def pairwise(function: Callable[..., Array], t: Type) -> Callable[..., Array]:
-    """A function of single numbers, applied to each half of a packed pair if the type is one."""
-    if not t.name.endswith("x2"):
-        return function
-    return lambda *words: rounding.pack([*map(function, *map(rounding.unpack, words))])
 
 
 def clamped(value: Array) -> Array:

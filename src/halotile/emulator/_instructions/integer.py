@@ -6,7 +6,7 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile.emulator._decoder import CARRY, Decoder, typed
-from halotile.emulator._instructions.rounding import pack, unpack
+from halotile.emulator._instructions.packed import pack, unpack
 from halotile.emulator._state import Group, Step
 from halotile.emulator._types import (
     INTEGERS,

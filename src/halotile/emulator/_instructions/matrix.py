@@ -15,16 +15,16 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile.emulator._decoder import WINDOWS, Decoder, instruction, typed
+from halotile._cuda.gpu import WARP
+from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._faults import Fault
 from halotile.emulator._instructions import rounding
-from halotile.emulator._instructions.convert import space
 from halotile.emulator._instructions.integer import saturated
 from halotile.emulator._instructions.memory import COST
 from halotile.emulator._lanes import Geometry, Lanes
-from halotile.emulator._limits import WARP
 from halotile.emulator._memory import Site
 from halotile.emulator._patterns import addresses
+from halotile.emulator._regions import WINDOWS
 from halotile.emulator._state import Batch, Collective, Reader, Writer, uniform
 from halotile.emulator._types import B32, B64, TYPES, U32, Type
 
@@ -162,11 +162,13 @@ def wmma(op: Decoder) -> Collective:
 def _transfer(op: Decoder, role: str, fragment: Fragment) -> Collective:
     """A WMMA load or store. Lanes move up to 16 bytes each, as they would for `ldmatrix`."""
     is_flipped = (op.require("row", "col") == "col") != (role == "b")
-    lines, length = fragment[:2][:: -1 if is_flipped else 1]
+    lines, length = fragment.rows, fragment.columns
+    if is_flipped:
+        lines, length = length, lines
     line_bytes, element = length * fragment.element.size, fragment.element
     size = min(16, line_bytes, lines * line_bytes // WARP)
     targets = [] if role == "d" else _targets(op, role, fragment)
-    where, base, offset = op.location(space(op))
+    where, base, offset = op.location(op.space())
     sources = _sources(op, role, fragment) if role == "d" else []
     dense = uniform(length, np.uint32)
     stride = op.source(U32) if op.has_more else lambda group: dense
@@ -249,7 +251,7 @@ def _row_lanes(lanes: Lanes, count: int) -> Lanes:
 def load_matrix(op: Decoder, t: Type) -> Collective:
     count, fragment, turn = _core_mover(op)
     targets = _targets(op, "d", fragment)
-    where, base, offset = op.location(space(op))
+    where, base, offset = op.location(op.space())
     site = Site(op.instruction, where, 16)
 
     def apply(batch: Batch, lanes: Lanes, members: Array, address: Array) -> list[Array]:
@@ -264,7 +266,7 @@ def load_matrix(op: Decoder, t: Type) -> Collective:
 @typed("stmatrix", ["b16"])
 def store_matrix(op: Decoder, t: Type) -> Collective:
     count, fragment, turn = _core_mover(op)
-    where, base, offset = op.location(space(op))
+    where, base, offset = op.location(op.space())
     site = Site(op.instruction, where, 16)
 
     def apply(

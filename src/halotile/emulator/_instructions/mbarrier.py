@@ -12,7 +12,6 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, typed
 from halotile.emulator._instructions.atomic import one_by_one
-from halotile.emulator._instructions.convert import space
 from halotile.emulator._instructions.memory import COST, SCOPES
 from halotile.emulator._memory import Site
 from halotile.emulator._state import Group, Step, uniform
@@ -43,13 +42,14 @@ def advance(op: Decoder, where: str) -> Callable[[Group, Array, Array], Array]:
         lanes, memory = group.lanes, group.batch.memory
         memory.clock.release()
         amounts = [lanes.pick(arrivals), lanes.pick(owed)]
-        return lanes.place(memory.update(site, lanes, base(group), offset, amounts, apply, True))
+        found = memory.update(site, lanes, base(group), offset, amounts, apply, reads=True)
+        return lanes.place(found)
 
     return tell
 
 
 def _arrive(op: Decoder) -> Step:
-    write, tell = op.target(B64), advance(op, space(op))
+    write, tell = op.target(B64), advance(op, op.space())
     amount = op.source(U32) if op.has_more else lambda group: ONE
     if op.option("expect_tx"):
         return lambda group: write(group, tell(group, ONE, amount(group)))
@@ -57,7 +57,7 @@ def _arrive(op: Decoder) -> Step:
 
 
 def _expect(op: Decoder) -> Step:
-    tell, amount = advance(op, space(op)), op.source(U32)
+    tell, amount = advance(op, op.space()), op.source(U32)
     sign = np.positive if op.require("expect_tx", "complete_tx") == "expect_tx" else np.negative
 
     def step(group: Group) -> None:
@@ -67,7 +67,7 @@ def _expect(op: Decoder) -> Step:
 
 
 def _initialise(op: Decoder) -> Step:
-    where, base, offset = op.location(space(op))
+    where, base, offset = op.location(op.space())
     count, site = op.source(U32), Site(op.instruction, where, 8)
 
     def step(group: Group) -> None:
@@ -80,9 +80,10 @@ def _initialise(op: Decoder) -> Step:
 
 def _test(op: Decoder) -> Step:
     """Whether the phase of an earlier state, or that of a given parity, is over."""
-    write, (where, base, offset) = op.target(PRED), op.location(space(op))
+    write, (where, base, offset) = op.target(PRED), op.location(op.space())
     by_parity = op.option("parity")
-    earlier, site = op.source(U32 if by_parity else B64), Site(op.instruction, where, 8, True)
+    earlier = op.source(U32 if by_parity else B64)
+    site = Site(op.instruction, where, 8, strong=True)
     if op.has_more:
         op.source(U32)  # how long the hardware may wait
 
@@ -109,6 +110,6 @@ def mbarrier(op: Decoder, t: Type) -> Step:
     if op.option("pending_count"):
         return op.compute(lambda state: (state >> _BITS & _FIELD).astype(np.uint32), U32, t)
     if op.option("inval"):
-        op.location(space(op))
+        op.location(op.space())
         return lambda group: None
     return _arrive(op) if op.option("arrive", "arrive_drop") else _expect(op)

@@ -4,7 +4,6 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, Load, instruction, typed
-from halotile.emulator._instructions.convert import space
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._memory import Site
 from halotile.emulator._regions import PARAMETERS
@@ -64,7 +63,7 @@ def _parameter_load(op: Decoder, t: Type, targets: list[Writer]) -> Step | None:
 
 @typed("ld ldu", STORABLE)
 def load(op: Decoder, t: Type) -> Step:
-    where, items = space(op), op.items(vector_length(op, t))
+    where, items = op.space(), op.items(vector_length(op, t))
     targets = [op.writer(each, t, wider=True) for each in items]
     if where == "param" and (step := _parameter_load(op, t, targets)):
         return step
@@ -95,7 +94,7 @@ def load(op: Decoder, t: Type) -> Step:
 
 @typed("st", STORABLE)
 def store(op: Decoder, t: Type) -> Step:
-    where, base, offset = op.location(space(op))
+    where, base, offset = op.location(op.space())
     items = op.items(vector_length(op, t))
     sinks = [isinstance(each, Name) and each.text == "_" for each in items]
     if any(sinks):

@@ -3,7 +3,6 @@
 An exact result is a pair: the nearest float64, and an error of which only the sign matters.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -149,17 +148,3 @@ def fused_32(a: Array, b: Array, c: Array) -> Array:
 def flushed(value: Array, form: Format) -> Array:
     """With subnormal numbers as zero."""
     return value * (~(np.abs(value) < form.smallest))
-
-
-def unpack(word: Array, count: int = 2) -> list[Array]:
-    """A register's equal parts, from the lowest."""
-    parts = np.ascontiguousarray(word)[..., None].view(f"u{word.itemsize // count}")
-    return [parts[..., index] for index in range(count)]
-
-
-def pack(parts: Sequence[Array]) -> Array:
-    size, total = parts[0].itemsize, parts[0].itemsize * len(parts)
-    joined = np.empty((*np.broadcast(*parts).shape, len(parts)), f"u{size}")
-    for index, part in enumerate(parts):
-        joined[..., index] = part.view(joined.dtype)
-    return joined.view(f"{'V' if total > 8 else 'u'}{total}")[..., 0]

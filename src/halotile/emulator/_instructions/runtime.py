@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from halotile._core.integers import round_up
 from halotile.emulator._decoder import Decoder
 from halotile.emulator._faults import Fault
-from halotile.emulator._limits import round_up
 from halotile.emulator._memory import Memory
 from halotile.emulator._regions import (
     FIRST_ALLOCATION,
@@ -39,15 +39,11 @@ class _Thread:
         region, offset = self.memory.region(number), address - base_of(number)
         for start, end, _, _ in region.extents if region else ():
             if region and start <= offset <= end - least:
-                owner = self._lane // (
-                    self.memory.geometry.width if region.space == "shared" else 1
-                )
-                return region.data[owner * region.stride :][
-                    offset : min(end, offset + most)
-                ].tobytes()
-        raise Fault(
-            "out-of-bounds", self.number, f"passes the address {address:#x}, which holds nothing"
-        )
+                sharers = self.memory.geometry.width if region.space == "shared" else 1
+                own = region.data[self._lane // sharers * region.stride :]
+                return own[offset : min(end, offset + most)].tobytes()
+        detail = f"passes the address {address:#x}, which holds nothing"
+        raise Fault("out-of-bounds", self.number, detail)
 
     def text(self, address: int) -> str:
         data = self.read(address, _LONGEST_TEXT) if address else b"(null)"
@@ -139,8 +135,7 @@ def built_in(
             values = [frame[offsets[each] :][: each.size].tobytes() for each in arguments]
             result = function(_Thread(memory, lane), *(int.from_bytes(v, "little") for v in values))
             for each in results:
-                frame[offsets[each] :][: each.size] = list(
-                    result.to_bytes(8, "little")[: each.size]
-                )
+                data = result.to_bytes(8, "little")[: each.size]
+                frame[offsets[each] :][: each.size] = list(data)
 
     return step

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import WARP
 from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._instructions.atomic import FOLDS
 from halotile.emulator._lanes import Lanes, ballot
-from halotile.emulator._limits import WARP
 from halotile.emulator._state import Batch, Collective, Step
 from halotile.emulator._types import B32, PRED, S32, U32, Type
 
