@@ -174,10 +174,54 @@ def test_float_arithmetic_rounds_once_in_each_direction(rule, kind):
         assert result.astype(float).tolist() == [rounded(x, FLOATS[kind], mode) for x in exact]
 
 
+def extremes(kind, seed):
+    """Numbers whose products, quotients and sums underflow or overflow."""
+    random, info = np.random.default_rng(seed), ml_dtypes.finfo(FLOATS[kind])
+    least, most = info.minexp - info.nmant, info.maxexp
+    powers = [least + 3, info.minexp, info.minexp // 2, least // 2, 0, most // 2, most - 1]
+    values = random.uniform(1, 1.9, COUNT) * random.choice([-1, 1], COUNT)
+    values = np.ldexp(values, random.choice(powers, COUNT) - random.integers(0, 3, COUNT))
+    return values.astype(FLOATS[kind])
+
+
+@pytest.mark.parametrize("kind", FLOATS)
+@pytest.mark.parametrize("rule", FLOAT_RULES)
+def test_float_arithmetic_rounds_once_at_the_ends_of_the_range(rule, kind):
+    operands = [extremes(kind, seed) for seed in range(3)]
+    operands[2][::8] = 0
+    exact = [*map(FLOAT_RULES[rule], *map(fractions, operands))]
+    for mode in ("rn", "rz", "rm", "rp") if kind in ("f32", "f64") else ["rn"]:
+        result = execute(rule.replace(" ", f".{mode}.{kind} ", 1), FLOATS[kind], *operands)
+        assert result.astype(float).tolist() == [rounded(x, FLOATS[kind], mode) for x in exact]
+
+
+def test_fma_has_no_overflow_on_the_way():
+    a, b = np.float64([2.0**512]), np.float64([-(2.0**1023)])
+    assert execute("fma.rn.f64 d, a, a, b", "f8", a, b).tolist() == [2.0**1023]
+
+
+def test_directed_square_roots_enclose_the_root():
+    a = np.abs(extremes("f64", 0))
+    below, above = (execute(f"sqrt.{mode}.f64 d, a", "f8", a) for mode in ("rm", "rp"))
+    assert (above <= np.nextafter(below, INF)).all()
+    for low, square, high in zip(*map(fractions, (below, a, above)), strict=True):
+        assert low**2 <= square <= high**2
+
+
 def test_fma_is_not_fooled_by_a_tie_in_float64():
     a, c = np.float32([1 + 2**-12] * 2), np.float32([2**-70, -(2**-70)])
     result = execute("fma.rn.f32 d, a, a, b", "f4", a, c)
     assert result.tolist() == [1 + 2**-11 + 2**-23, 1 + 2**-11]
+
+
+@pytest.mark.parametrize("steps", [2**22, 2**22 + 1, 2**23 - 1, -(2**22)])
+def test_fma_is_not_fooled_by_a_tie_between_subnormals(steps):
+    # The products are ±2⁻¹⁵⁰·(1 + 2⁻³⁶) and ±2⁻¹⁵⁰·(1 − 2⁻⁴⁶): half a step, all but exactly.
+    a = np.float32([1 + 2**-12, -1 - 2**-12, 1 + 2**-23, -1 - 2**-23]) * np.float32(2**-75)
+    b = np.float32([1 - 2**-12 + 2**-24] * 2 + [1 - 2**-23] * 2) * np.float32(2**-75)
+    c = np.float32([steps * 2**-149] * 4)
+    result = execute("fma.rn.f32 d, a, b, c", "f4", a, b, c).astype(float) * 2**149
+    assert result.tolist() == [steps + 1, steps - 1, steps, steps]
 
 
 @pytest.mark.parametrize("mode", ["rn", "rz", "rm", "rp"])

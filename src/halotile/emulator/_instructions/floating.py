@@ -12,24 +12,33 @@ from halotile.emulator._instructions.rounding import Exact, flushed, narrow, wid
 from halotile.emulator._state import Step
 from halotile.emulator._types import F32, FLOATS, PRED, WIDE_FLOATS, Type
 
+# These three find the error among significands, where it cannot underflow.
+
+
+def _product(a: Array, b: Array) -> Exact:
+    (x, x_exponent), (y, y_exponent), value = np.frexp(a), np.frexp(b), a * b
+    product, error = rounding.two_product(x, y)
+    return value, (product - np.ldexp(value, -x_exponent - y_exponent)) + error
+
 
 def _quotient(a: Array, b: Array) -> Exact:
-    value = a / b
-    product, error = rounding.two_product(value, b)
-    return value, ((a - product) - error) * np.sign(b)
+    (x, x_exponent), (y, y_exponent), value = np.frexp(a), np.frexp(b), a / b
+    product, error = rounding.two_product(np.ldexp(value, y_exponent - x_exponent), y)
+    return value, ((x - product) - error) * np.sign(b)
 
 
 def _root(a: Array) -> Exact:
     value = np.sqrt(a)
-    product, error = rounding.two_product(value, value)
-    return value, (a - product) - error
+    root, exponent = np.frexp(value)
+    product, error = rounding.two_product(root, root)
+    return value, (np.ldexp(a, -2 * exponent) - product) - error
 
 
 # For each: its operands, NumPy's function where that rounds to nearest, and its exact result.
 _ARITHMETIC: dict[str, tuple[int, Callable[..., Array] | None, Callable[..., Exact]]] = {
     "add": (2, np.add, rounding.two_sum),
     "sub": (2, np.subtract, lambda a, b: rounding.two_sum(a, -b)),
-    "mul": (2, np.multiply, rounding.two_product),
+    "mul": (2, np.multiply, _product),
     "fma": (3, None, rounding.fused),
     "mad": (3, None, rounding.fused),
     "div": (2, np.divide, _quotient),

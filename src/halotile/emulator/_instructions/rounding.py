@@ -3,6 +3,8 @@
 An exact result is a pair: the nearest float64, and an error of which only the sign matters.
 """
 
+import math
+from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +15,7 @@ from halotile.emulator._types import Type
 MODES = ("rn", "rz", "rm", "rp")
 TO_INTEGER = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 Exact: TypeAlias = tuple[Array, Array]
+_TINY_PRODUCT = 2.0**-960  # below about this, the last of its 106 bits is lost
 
 
 class Format(NamedTuple):
@@ -132,16 +135,35 @@ def fused(a: Array, b: Array, c: Array) -> Exact:
     total, error = two_sum(product, c)
     value, error = two_sum(total, to_odd(two_sum(low, error)))
     is_plain = ~np.isfinite(total) | (value == 0) & (total == 0)
-    return np.where(is_plain, np.where(np.isinf(c) & np.isfinite(low), c, total), value), error
+    value = np.where(is_plain, np.where(np.isinf(c) & np.isfinite(low), c, total), value)
+    # Their method needs a product whose error does not underflow, and no overflow on the way.
+    is_extreme = (np.abs(product) < _TINY_PRODUCT) & (a != 0) & (b != 0) | np.isinf(total)
+    if is_extreme.any():
+        a, b, c = np.broadcast_arrays(a, b, c)
+        is_finite = np.isfinite(a) & np.isfinite(b) & np.isfinite(c)
+        for lane in map(tuple, np.argwhere(is_extreme & is_finite)):
+            if exact := Fraction(a[lane]) * Fraction(b[lane]) + Fraction(c[lane]):
+                value[lane], error[lane] = _nearest(exact)
+    return value, error
+
+
+def _nearest(exact: Fraction) -> tuple[float, float]:
+    try:
+        value = float(exact)
+    except OverflowError:
+        return (math.inf, -1) if exact > 0 else (-math.inf, 1)
+    return value, (exact > value) - (exact < value)
 
 
 def fused_32(a: Array, b: Array, c: Array) -> Array:
-    """a × b + c in float32. Only a sum that float64 rounds onto a tie needs a second look."""
+    """a × b + c in float32. Only a sum that float64 may round onto a tie needs a second look."""
     product = a.astype(np.float64) * b.astype(np.float64)
     total = product + c
-    if ((total.view(np.int64).astype(np.int32) << 3) == -(2**31)).any():
-        total = to_odd(two_sum(product, c.astype(np.float64)))
     result: Array = total.astype(np.float32)
+    is_tie = ((total.view(np.int64).astype(np.int32) << 3) == -(2**31)).any()
+    # Between subnormal numbers, ties lie at other bits. Without its sign, zero wraps to the top.
+    if is_tie or ((result.view(np.uint32) << 1) - 1).min() < 1 << 24:
+        result = to_odd(two_sum(product, c.astype(np.float64))).astype(np.float32)
     return result
 
 
