@@ -16,6 +16,7 @@ from halotile._core.plan import Algorithm, Plan
 from halotile._cuda import driver, nvrtc
 from halotile._cuda.gpu import ASSUMED, Gpu
 from halotile._ops.devices import machine_for
+from halotile._planning.views import crossed
 
 _PEER_REPEATS = 20
 _PEER_TOLERANCE = 1e-2  # loose, since cuDNN may use TF32 or Winograd
@@ -73,7 +74,8 @@ def _run_case(gpu: Gpu, case: Case, starting: Callable[[Case], None]) -> dict[st
         result, figures = (counters.measure if emulated else _timed)(case, operands, plan)
         if peer:
             figures["ratio"] = peer * 1e6 / figures["microseconds"]
-        algorithm, right = plan.algorithm, case.is_right(result, expected)
+        # The operands are small integers, so every sum is exact.
+        algorithm, right = plan.algorithm, np.array_equal(result, expected.astype(result.dtype))
         identity = {"algorithm": algorithm.name, "knobs": dict(algorithm.knobs)}
         rows.append({"name": _label(algorithm), **identity, "right": right, **figures})
     return {"name": case.name, "pytorch_seconds": peer, "variants": rows}
@@ -122,6 +124,6 @@ def _peer_note(case: dict[str, Any]) -> str:
 
 def _label(algorithm: Algorithm) -> str:
     def spelled(value: Any) -> str:
-        return "×".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        return crossed(value) if isinstance(value, tuple) else str(value)
 
     return " ".join([algorithm.name, *(f"{k}={spelled(v)}" for k, v in algorithm.knobs.items())])

@@ -43,10 +43,6 @@ class Case:
                 seen.add(plan.schedule.launches)
                 yield plan
 
-    def is_right(self, result: Array, expected: Array) -> bool:
-        """The operands are small integers, so every sum is exact."""
-        return bool(np.array_equal(result, expected.astype(result.dtype)))
-
 
 def small() -> list[Case]:
     """Sizes that the emulator runs in a moment."""
@@ -111,11 +107,11 @@ def _layer(
         f"conv2d {side}×{side}×{inputs}→{outputs}, 3×3, {np.dtype(dtype)} {layout}",
         tags,
         lambda: (_integers(shape, dtype, 0), _integers((outputs, inputs, 3, 3), np.float16, 1)),
-        functools.partial(conv.conv2d, **options),
-        functools.partial(conv.describe_conv2d, **options),
-        functools.partial(conv_reference.conv2d, **options),
-        peer,
-        algorithms or functools.partial(_variants, CONV),
+        run=functools.partial(conv.conv2d, **options),
+        describe=functools.partial(conv.describe_conv2d, **options),
+        expected=functools.partial(conv_reference.conv2d, **options),
+        peer=peer,
+        algorithms=algorithms or functools.partial(_variants, CONV),
     )
 
 
@@ -128,9 +124,11 @@ def _product(rows: int, cols: int, order: str) -> Case:
         f"matvec {rows}×{cols}, float32 {'row' if order == 'C' else 'column'}-major",
         ("matvec",),
         operands,
-        *(matvec.matvec, matvec.describe_matvec, matvec_reference.matvec),
-        lambda torch, matrix, x: lambda: torch.mv(matrix, x),
-        functools.partial(_variants, MATVEC),
+        run=matvec.matvec,
+        describe=matvec.describe_matvec,
+        expected=matvec_reference.matvec,
+        peer=lambda torch, matrix, x: lambda: torch.mv(matrix, x),
+        algorithms=functools.partial(_variants, MATVEC),
     )
 
 
@@ -143,7 +141,9 @@ def _stencil(side: int, width: int) -> Case:
         f"correlate {side}×{side}, {width}×{width}, float32",
         ("filters",),
         lambda: (_integers((side, side), np.float32, 0), _integers((width, width), np.float32, 1)),
-        *(filters.correlate, filters.describe_correlate, filter_reference.correlate),
-        peer,
-        functools.partial(_variants, FILTERS),
+        run=filters.correlate,
+        describe=filters.describe_correlate,
+        expected=filter_reference.correlate,
+        peer=peer,
+        algorithms=functools.partial(_variants, FILTERS),
     )

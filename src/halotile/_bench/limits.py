@@ -65,9 +65,8 @@ class Gauges:
         return Limits(*map(statistics.median, samples))
 
     def _read_with(self, job: Job) -> float:
-        return self._data.nbytes / timing.seconds_per_call(
-            lambda: job(self._data, self._totals), 0.005
-        )
+        seconds = timing.seconds_per_call(lambda: job(self._data, self._totals), 0.005)
+        return self._data.nbytes / seconds
 
 
 def _multiply_add(k: Kernel, _: None) -> None:

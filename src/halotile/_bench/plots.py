@@ -71,10 +71,11 @@ def _points(report: dict[str, Any]) -> list[_Point]:
         if ours := times.get(headline.entrant):
             peers = [name for name in headline.against if name in times]
             peer = min(peers, key=times.__getitem__, default="")
-            work = row["name"], row["flops"], row["bytes"]
             ratio = times[peer] / ours if peer else 1
             counts = set(headline.tags) <= set(row["tags"])
-            points.append(_Point(*work, ours, peer, ratio, counts))
+            points.append(
+                _Point(row["name"], row["flops"], row["bytes"], ours, peer, ratio, counts)
+            )
     return points
 
 

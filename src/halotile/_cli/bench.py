@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
-from rich.progress import Progress
 
 from halotile._bench import limits, runner, suite, tables
 from halotile._bench.suite import Case, Entrant, Suite
 from halotile._cli import info
 from halotile._core import arguments
 from halotile._core.threads import get_num_threads, set_num_threads
+from halotile._planning.progress import progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,10 +49,8 @@ def run(args: argparse.Namespace) -> int:
     if not work:
         raise ValueError(f"no case of {', '.join(names)} matches --only and --random")
 
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, auto_refresh=False) as progress:
-        bar = progress.add_task("the machine's limits", total=1 + sum(len(c) for _, c in work))
-        progress.refresh()
+    with progress_bar(1 + sum(len(cases) for _, cases in work)) as step:
+        step("the machine's limits")
         gauges = None if args.no_limits else limits.Gauges()
         found = gauges.limits() if gauges else None
         reports = [
@@ -63,9 +61,7 @@ def run(args: argparse.Namespace) -> int:
                 gauges,
                 threads=get_num_threads(),
                 rounds=rounds,
-                starting=lambda c: progress.update(
-                    bar, description=c.name, advance=1, refresh=True
-                ),
+                starting=lambda case: step(case.name),
             )
             for each, cases in work
         ]
@@ -90,15 +86,8 @@ def _run_cuda(args: argparse.Namespace) -> int:
     cases = [case for case in gpu.cases(machine, args.only or ()) if _is_wanted(case, args)]
     if not cases:
         raise ValueError("no case of cuda matches --only")
-    errors = Console(stderr=True)
-    quiet = not errors.is_terminal
-    with Progress(console=errors, transient=True, auto_refresh=False, disable=quiet) as progress:
-        bar = progress.add_task("", total=1 + len(cases))
-        report = gpu.run(
-            machine,
-            cases,
-            lambda case: progress.update(bar, description=case.name, advance=1, refresh=True),
-        )
+    with progress_bar(len(cases)) as step:
+        report = gpu.run(machine, cases, lambda case: step(case.name))
     if args.json:
         print(json.dumps(report, indent=2))
     else:

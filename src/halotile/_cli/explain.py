@@ -129,9 +129,8 @@ def _hollow(shape: tuple[int, ...], type_name: str, order: str = "C") -> Array:
     dtype = elements.dtype_of(elements.BY_NAME[type_name])
     inner = (shape[:axis] if order == "F" else shape[axis + 1 :] for axis in range(len(shape)))
     strides = [dtype.itemsize * math.prod(sizes) for sizes in inner]
-    return as_strided(np.zeros(1, f"u{dtype.itemsize}"), shape, strides, writeable=False).view(
-        dtype
-    )
+    cell = np.zeros(1, f"u{dtype.itemsize}")
+    return as_strided(cell, shape, strides, writeable=False).view(dtype)
 
 
 def _algorithm(args: argparse.Namespace) -> halotile.Algorithm:

@@ -41,7 +41,9 @@ class Call(NamedTuple):
         return as_algorithm(self.arguments.get("algorithm", "auto"))
 
     def plan(self) -> Plan:
-        return self.describe(*[self.function] * self._is_layer, **self.arguments)
+        if self._is_layer:
+            return self.describe(self.function, **self.arguments)
+        return self.describe(**self.arguments)
 
     def run(self) -> Any:
         return self.function(**self.arguments)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from halotile._core.integers import ceil_div
 from halotile._planning import style
 from halotile._planning.views import Product, counted
 
@@ -36,7 +37,7 @@ def product(axes: Axes, view: Product) -> None:
     axes.text(far + n + 0.02, k / 2, right.replace(" ", "\n"), va="center", **words)
     axes.text(far, far + m + 0.02, result, va="top", **words)
     tile_m, tile_k, tile_n = map(min, view.tile, view.sizes)
-    count = -(-view.sizes[0] // tile_m) * -(-view.sizes[2] // tile_n)
+    count = ceil_div(view.sizes[0], tile_m) * ceil_div(view.sizes[2], tile_n)
     note = f"{counted(count, 'tile')} of {tile_m:,}×{tile_n:,} sums, {tile_k:,} terms at a time."
     style.entitle(axes, "The matrix view", f"{note}\n{view.note}".strip())
     axes.set(xlim=(min(-0.09, k - 0.6), far + n + 0.3), ylim=(far + m + 0.16, -0.09), aspect=1)

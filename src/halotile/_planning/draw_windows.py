@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from halotile._core.integers import ceil_div
 from halotile._planning import style
 from halotile._planning.views import Block, Line, Windows, counted, crossed
 
@@ -51,16 +52,16 @@ def array(axes: Axes, windows: Windows) -> None:
         style.box(axes, (0, rows), (0, columns), facecolor=style.BLUE)
     cut: dict[str, Any] = {"color": style.GREY, "linewidth": 0.5, "alpha": 0.7}
     if windows.run:
-        count = -(-y.outputs * x.outputs // windows.run)
-        every = -(-count // _MOST_CUTS)
+        count = ceil_div(y.outputs * x.outputs, windows.run)
+        every = ceil_div(count, _MOST_CUTS)
         for start in range(0, y.outputs * x.outputs, windows.run * every):
             row, column = divmod(start, x.outputs)
             steps = [0, column, column, x.outputs], [row + bool(column)] * 2 + [row] * 2
             axes.plot(*steps, **cut)
         note = f"{counted(count, 'tile')} of {windows.run:,} outputs in reading order"
     else:
-        counts = [-(-line.outputs // line.tile) for line in (y, x)]
-        every = max(-(-count // _MOST_CUTS) for count in counts)
+        counts = [ceil_div(line.outputs, line.tile) for line in (y, x)]
+        every = max(ceil_div(count, _MOST_CUTS) for count in counts)
         axes.hlines(range(0, y.outputs, y.tile * every), 0, x.outputs, **cut)
         axes.vlines(range(0, x.outputs, x.tile * every), 0, y.outputs, **cut)
         tiles = "tiles" if max(counts) > 1 else "tile"

@@ -60,7 +60,7 @@ def _device(plan: Plan) -> str:
 
 def _scratch(plan: Plan) -> str:
     schedule = plan.schedule
-    whole_arrays = schedule.tiling is None or schedule.knobs.get("fused") is False
+    whole_arrays = schedule.tiling is None or filters.is_staged(plan)
     per_thread = plan.machine.kind == "cpu" and schedule.scratch_bytes and not whole_arrays
     return in_bytes(schedule.scratch_bytes) + " per thread" * bool(per_thread)
 

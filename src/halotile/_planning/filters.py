@@ -13,11 +13,10 @@ _NO_AXIS = Line("", size=1, outputs=1, before=0, window=1, tile=1)
 
 def summary(p: Problem) -> str:
     where = f" on axes {p.axes}" if len(p.axes) < len(p.shape) else ""
+    omitted = ", NaN omitted" if p.omit_nan else ""
     return (
         f"filter of {crossed(p.shape)} {p.x.name} into {crossed(p.out_shape)} {p.out.name}, "
-        f"{crossed(p.taps)} {p.form} taps{where}, {p.spans[0].boundary} boundary"
-        + ", NaN omitted"
-        * p.omit_nan
+        f"{crossed(p.taps)} {p.form} taps{where}, {p.spans[0].boundary} boundary{omitted}"
     )
 
 
@@ -29,7 +28,7 @@ def _on_cpu(plan: Plan) -> View:
     p, tile = plan.problem, plan.schedule.tiling.tile
     spans = [p.span_of.get(a, Span(size, 1, 0, 0, "")) for a, size in enumerate(p.shape)]
     note = ""
-    if _is_staged(plan):
+    if is_staged(plan):
         spans = [
             s if a == p.axes[-1] else Span(s.outputs, 1, 0, 0, "") for a, s in enumerate(spans)
         ]
@@ -44,7 +43,8 @@ def _on_cpu(plan: Plan) -> View:
     return View(facts, Windows(y, x, note=note, planes=_planes(p, y, x)))
 
 
-def _is_staged(plan: Plan) -> bool:
+def is_staged(plan: Plan) -> bool:
+    """Whether a blur's passes run one after another, over whole arrays."""
     return plan.schedule.knobs.get("fused") is False
 
 
@@ -66,7 +66,7 @@ def _on_gpu(plan: Plan) -> View:
     )
     block = Block((rows, columns), "input" if tiles.shared_tile == tiles.input_tile else "core")
     note = f"The first of {len(passes)} passes" if later else ""
-    windows = Windows(y, x, 0, block, note, _planes(plan.problem, y, x))
+    windows = Windows(y, x, block=block, note=note, planes=_planes(plan.problem, y, x))
     return View([*facts, Fact("later_passes", later)], windows)
 
 

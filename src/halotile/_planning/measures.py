@@ -7,6 +7,7 @@ import numpy as np
 
 from halotile._core import arrays, timing
 from halotile._core.elements import Array, cast, element_of, float64
+from halotile._core.integers import ceil_div
 from halotile._core.plan import Plan
 from halotile._cuda.gpu import WARP
 from halotile._planning.calls import Call
@@ -79,5 +80,5 @@ def _estimate(report: Any, plan: Plan) -> float:
     """A bank conflict takes a turn as an instruction does."""
     turns = report.instructions + report.shared_bank_conflicts
     sectors = report.global_load_sectors + report.global_store_sectors
-    warps = math.prod(report.grid) * math.ceil(math.prod(report.block) / WARP)
+    warps = math.prod(report.grid) * ceil_div(math.prod(report.block), WARP)
     return float(plan.machine.seconds(turns, sectors, warps))

@@ -3,17 +3,15 @@
 import contextlib
 import statistics
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from rich.console import Console
-from rich.progress import Progress
 
 from halotile._core import tuning, tuning_file
 from halotile._core.plan import Algorithm, Operation, Plan, Unsuitable
 from halotile._planning import calls, facts, measures
 from halotile._planning.calls import Call
+from halotile._planning.progress import progress_bar
 
 _HOPELESS = 20  # times the lowest estimate. The models err by far less.
 _BEARABLE_SECONDS = 0.05  # a candidate that should take less is timed, however hopeless
@@ -48,7 +46,7 @@ def tune(function: Any, /, *args: Any, save: bool = True, **kwargs: Any) -> list
     if not plan.problem.flops:
         raise ValueError(f"there is nothing to tune in an empty problem: {facts.summary(plan)}")
     candidates = _candidates(call.operation, plan, call.algorithm)
-    with _progress(len(candidates) + _ROUNDS) as step:
+    with progress_bar(len(candidates) + _ROUNDS) as step:
         trials = _race(measures.with_own_out(call), plan, candidates, step)
     if call.algorithm.name == "auto":
         _crown(call.operation, plan, trials[0].algorithm, save)
@@ -124,13 +122,3 @@ def _crown(operation: Operation, plan: Plan, winner: Algorithm, save: bool) -> N
     operation.forget()
     if save:
         tuning_file.save(tuning.path(), entry)
-
-
-@contextlib.contextmanager
-def _progress(steps: int) -> Iterator[Callable[[str], None]]:
-    """A bar in a terminal or a notebook. It has no thread, which would disturb the timing."""
-    console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, auto_refresh=False, disable=hidden) as progress:
-        bar = progress.add_task("tuning", total=steps + 1)
-        yield lambda text: progress.update(bar, description=text, advance=1, refresh=True)

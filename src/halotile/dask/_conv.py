@@ -19,10 +19,10 @@ from halotile.dask._operands import (
     Lazy,
     as_lazy,
     choice_of,
+    hollow,
     name_for,
     require_in_memory,
     require_known,
-    stand_in,
 )
 from halotile.dask._tiles import map_tiles
 
@@ -54,16 +54,16 @@ def conv2d(
     y, across, channels = axes = _AXES[options.layout]
     if lazy.ndim >= len(axes):
         require_known(lazy, "x", axes)
-    shape = stand_in(lazy.shape, lazy.dtype).shape
+    shape = hollow(lazy.shape, lazy.dtype).shape
     whole = problem_of(shape, None, element_of(lazy.dtype), weights.filters, options)
     cuts = [_cuts.untouched(chunks) for chunks in lazy.chunks]
     cuts[y] = _cuts.swept(lazy.chunks[y], whole.y)
     cuts[across] = _cuts.swept(lazy.chunks[across], whole.x)
     cuts[channels] = _cuts.gathered(lazy.chunks[channels], whole.groups * whole.outputs)
-    job = _Layer(weights, options, *choice_of(OPERATION, algorithm, device))
+    operator = _Layer(weights, options, *choice_of(OPERATION, algorithm, device))
     numbers = weights.plain, weights.bias, weights.slope
-    name = name_for("conv2d", lazy, whole, options, job.algorithm, job.device, *numbers)
-    return map_tiles(name, job, lazy, cuts, whole.result_type)
+    name = name_for("conv2d", lazy, whole, options, operator.algorithm, operator.device, *numbers)
+    return map_tiles(name, operator, lazy, cuts, whole.result_type)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import ceil_div
 from halotile._ops.conv.problem import Axis
 from halotile._ops.filters.boundary import OUTSIDE, Span
 
@@ -51,9 +52,8 @@ class Cut(NamedTuple):
 def untouched(chunks: tuple[float, ...]) -> Cut:
     """Along an axis such as the batch, a tile is a chunk."""
     sizes = [None if math.isnan(size) else int(size) for size in chunks]
-    return Cut(
-        [Reach((Run(n, 0, size, size),), size, size) for n, size in enumerate(sizes)], chunks
-    )
+    runs = (Run(chunk, 0, size, size) for chunk, size in enumerate(sizes))
+    return Cut([Reach((run,), cells=run.size, outputs=run.size) for run in runs], chunks)
 
 
 def gathered(chunks: tuple[int, ...], outputs: int) -> Cut:
@@ -96,7 +96,9 @@ def _result_chunks(chunks: tuple[int, ...], axis: Axis) -> tuple[int, ...]:
     if axis.outputs == axis.size and axis.stride == 1:
         return chunks
     offset = axis.before - (axis.window - 1) // 2
-    inner = (-(-(edge + offset) // axis.stride) for edge in _edges(chunks) if 0 < edge < axis.size)
+    inner = (
+        ceil_div(edge + offset, axis.stride) for edge in _edges(chunks) if 0 < edge < axis.size
+    )
     edges = [0, *sorted({edge for edge in inner if 0 < edge < axis.outputs}), axis.outputs]
     return tuple(high - low for low, high in itertools.pairwise(edges))
 

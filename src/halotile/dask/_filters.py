@@ -20,10 +20,10 @@ from halotile.dask._operands import (
     Lazy,
     as_lazy,
     choice_of,
+    hollow,
     name_for,
     require_in_memory,
     require_known,
-    stand_in,
 )
 from halotile.dask._tiles import map_tiles
 
@@ -128,7 +128,9 @@ class _Filter:
 
 def _with_kernel(label: str, x: Any, kernel: Any, options: Options, flip: bool) -> Lazy:
     require_in_memory(kernel=kernel)
-    return _filtered(label, x, options, lambda a, o: call.with_kernel(a, kernel, o, flip), True)
+    return _filtered(
+        label, x, options, lambda a, o: call.with_kernel(a, kernel, o, flip), by_taps=True
+    )
 
 
 def _filtered(
@@ -143,7 +145,7 @@ def _filtered(
     algorithm, device = choice_of(OPERATION, options.algorithm, options.device)
     # The algorithm and the device need suit only the tiles, and not the whole array.
     anywhere = options._replace(algorithm="auto", device=None)
-    whole = prepare(stand_in(lazy.shape, lazy.dtype), anywhere)
+    whole = prepare(hollow(lazy.shape, lazy.dtype), anywhere)
     problem, weights = whole.plan.problem, whole.weights
     if by_taps and machine_for(device).kind != "cpu":  # a GPU separates only blurs
         problem = problem._replace(form="dense")
@@ -151,7 +153,7 @@ def _filtered(
     for axis, span in problem.span_of.items():
         window = Axis(span.size, span.taps, before=span.before, after=span.after)
         cuts[axis] = _cuts.swept(lazy.chunks[axis], window, span)
-    job = _Filter(problem, weights, algorithm, device)
+    operator = _Filter(problem, weights, algorithm, device)
     taps = (weights.dense,) if by_taps else weights.factors
     name = name_for(label, lazy, problem, algorithm, device, weights.cval, *taps)
-    return map_tiles(name, job, lazy, cuts, problem.out)
+    return map_tiles(name, operator, lazy, cuts, problem.out)

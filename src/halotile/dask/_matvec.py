@@ -18,10 +18,10 @@ from halotile.dask._operands import (
     as_chunk,
     as_lazy,
     choice_of,
+    hollow,
     is_chunked,
     name_for,
     require_known,
-    stand_in,
 )
 
 _FAN_IN = 8  # partial sums that one task adds. It is fixed, and so is the order of the sum.
@@ -36,14 +36,14 @@ def matvec(matrix: Any, x: Any, *, algorithm: str | Algorithm = "auto", device: 
     a, vectors = as_lazy(matrix, "matrix"), as_lazy(x, "x")
     for name, operand in (("matrix", a), ("x", vectors)):
         require_known(operand, name, (-1,) if operand.ndim else ())
-    whole = stand_in(a.shape, a.dtype)
+    whole = hollow(a.shape, a.dtype)
     widening = arrays.widening_type(matrix, whole)
-    problem = problem_of(whole, stand_in(vectors.shape, vectors.dtype), widening)
+    problem = problem_of(whole, hollow(vectors.shape, vectors.dtype), widening)
     algorithm, device = choice_of(OPERATION, algorithm, device)
     name = name_for("matvec", a, vectors, is_chunked(matrix), problem, algorithm, device)
     a, vectors = _aligned(a, vectors, keep_matrix=is_chunked(matrix))
     sums = dtype_of(problem.sums)
-    largest = stand_in(a.chunksize, a.dtype), stand_in(vectors.chunksize, sums)
+    largest = hollow(a.chunksize, a.dtype), hollow(vectors.chunksize, sums)
     api.describe_matvec(*largest, algorithm=algorithm, device=device)
 
     *batch, row, column = range(vectors.ndim + 1)

@@ -69,7 +69,7 @@ def choice_of(operation: Operation, algorithm: Any, device: Any) -> tuple[Algori
     return chosen, None if device is None else str(device)
 
 
-def stand_in(shape: tuple[float, ...], dtype: np.dtype[Any]) -> Array:
+def hollow(shape: tuple[float, ...], dtype: np.dtype[Any]) -> Array:
     """An array that takes no memory, for the checks of the operations that run in memory."""
     sizes = [1 if math.isnan(size) else int(size) for size in shape]
     return np.broadcast_to(np.zeros((), dtype), sizes)

@@ -2,7 +2,7 @@
 
     chunk ──────────────────────▶ tile task ──▶ chunk of the result
     neighbour ──▶ face (a copy) ──▶    ▲
-    job (the weights, one node) ───────┘
+    operator (the weights, one node) ──┘
 
 A face is the slab at one side of a chunk. It lets the rest of that chunk stay where it is, or be
 freed. Edges and corners are read from faces, so a chunk of a volume costs 6 small tasks, not 26.
@@ -23,12 +23,12 @@ from halotile._core.plan import Plan
 from halotile._core.threads import using_threads
 from halotile.dask import _assembly
 from halotile.dask._cuts import Cut, Reach, Run
-from halotile.dask._operands import Lazy, stand_in
+from halotile.dask._operands import Lazy, hollow
 
 SMALL_CHUNK = 1 << 20  # bytes. Sending so few costs about as much as scheduling a task for a face.
 
 
-class Job(Protocol):
+class Operator(Protocol):
     """An operation with its weights and options. It pickles without any packed weights."""
 
     def plan(self, tile: Array, reaches: Sequence[Reach]) -> Plan:
@@ -37,11 +37,11 @@ class Job(Protocol):
     def run(self, tile: Array, reaches: Sequence[Reach]) -> Array: ...
 
 
-def map_tiles(name: str, job: Job, x: Lazy, cuts: Sequence[Cut], result: Element) -> Lazy:
-    """The lazy result of `job` on `x`, which is cut along each axis as `cuts` says."""
-    _try_plans(job, x, cuts)
+def map_tiles(name: str, operator: Operator, x: Lazy, cuts: Sequence[Cut], result: Element) -> Lazy:
+    """The lazy result of `operator` on `x`, which is cut along each axis as `cuts` says."""
+    _try_plans(operator, x, cuts)
     weights, types = f"weights-{name}", (x.dtype, dtype_of(result))
-    graph: dict[Any, Any] = {weights: DataNode(weights, job)}
+    graph: dict[Any, Any] = {weights: DataNode(weights, operator)}
     for place in np.ndindex(*(len(cut.tiles) for cut in cuts)):
         reaches = tuple(cut.tiles[n] for cut, n in zip(cuts, place, strict=True))
         every_runs = itertools.product(*(reach.runs for reach in reaches))
@@ -58,13 +58,13 @@ def map_tiles(name: str, job: Job, x: Lazy, cuts: Sequence[Cut], result: Element
     return lazy.rechunk(merged, method="tasks") if merged else lazy
 
 
-def _try_plans(job: Job, x: Lazy, cuts: Sequence[Cut]) -> None:
+def _try_plans(operator: Operator, x: Lazy, cuts: Sequence[Cut]) -> None:
     """Raise now, if the algorithm that was asked for cannot take the least or the greatest tile."""
     filled = [[tile for tile in cut.tiles if tile.outputs != 0] for cut in cuts]
     for pick in (min, max) if all(filled) else ():
         reaches = [pick(tiles, key=lambda tile: tile.outputs or 1) for tiles in filled]
         shape = tuple(math.nan if reach.cells is None else reach.cells for reach in reaches)
-        job.plan(stand_in(shape, x.dtype), reaches)
+        operator.plan(hollow(shape, x.dtype), reaches)
 
 
 def _piece(
@@ -84,7 +84,7 @@ def _piece(
 
 
 def _run_tile(
-    job: Job,
+    operator: Operator,
     reaches: Sequence[Reach],
     source: np.dtype[Any],
     result: np.dtype[Any],
@@ -98,4 +98,4 @@ def _run_tile(
         return np.empty(shape, result)
     with using_threads(1):
         # bfloat16 has two NumPy types, and this process may have imported other modules.
-        return job.run(tile, reaches).view(result)
+        return operator.run(tile, reaches).view(result)

@@ -96,8 +96,8 @@ _NAMED = ("implicit_gemm", "winograd", "depthwise")
 
 SUITE = Suite(
     "conv",
-    [*map(_case, LAYERS), _case(_TINY, "tiny")],
-    [
+    cases=[*map(_case, LAYERS), _case(_TINY, "tiny")],
+    entrants=[
         _ours("halotile", "auto", shown=True),
         *(_ours(name, name) for name in _NAMED),
         _ours("halotile NCHW", "auto", "NCHW"),
@@ -106,8 +106,8 @@ SUITE = Suite(
         _ours("im2col", "im2col", library="NumPy", shown=True),
         *conv_peers.ENTRANTS,
     ],
-    _expected,
-    [
+    expected=_expected,
+    comparisons=[
         Comparison("halotile, against the fastest other library", "halotile", _PEERS, ("layer",)),
         Comparison("dense 3×3, against PyTorch", "halotile", ["PyTorch"], ("3x3",)),
         Comparison("dense 3×3, against its F.conv2d", "halotile", ["PyTorch eager"], ("3x3",)),
@@ -129,6 +129,6 @@ SUITE = Suite(
         ),
         Comparison("a tiny layer, against PyTorch", "halotile", ["PyTorch"], ("tiny",)),
     ],
-    "flops",
-    _random_cases,
+    bound="flops",
+    random_cases=_random_cases,
 )

@@ -7,6 +7,7 @@ import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, float32
+from halotile._core.integers import ceil_div
 
 
 class Layer(NamedTuple):
@@ -42,6 +43,11 @@ class Layer(NamedTuple):
         return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups")}
 
     @property
+    def result_size(self) -> tuple[int, int]:
+        """Its height and width."""
+        return ceil_div(self.height, self.stride), ceil_div(self.width, self.stride)
+
+    @property
     def flops(self) -> int:
         return 2 * self._pixels * math.prod(self._weight_shape)
 
@@ -52,7 +58,7 @@ class Layer(NamedTuple):
 
     @property
     def _pixels(self) -> int:
-        return self.batch * -(-self.height // self.stride) * -(-self.width // self.stride)
+        return self.batch * math.prod(self.result_size)
 
     @property
     def _weight_shape(self) -> tuple[int, ...]:

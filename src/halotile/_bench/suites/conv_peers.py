@@ -108,7 +108,7 @@ def _ncnn(layer: Layer, threads: int) -> Iterator[Form]:
     fields |= {4: left, 14: top, 5: 1, 6: weight.size, 7: layer.groups}
     kind = "Convolution" if layer.groups == 1 else "ConvolutionDepthWise"
     # Given the shapes, ncnn prepares the Winograd variant that suits them.
-    result = (-(-layer.width // layer.stride), -(-layer.height // layer.stride), layer.outputs)
+    result = (*reversed(layer.result_size), layer.outputs)
     net.load_param_mem(
         f"7767517\n2 2\nInput x 0 1 x -23330=4,3,{layer.width},{layer.height},{layer.inputs}\n"
         f"{kind} y 1 1 x y -23330=4,3,{','.join(map(str, result))} "

@@ -24,9 +24,9 @@ class Chunked(NamedTuple):
 
     @property
     def taps(self) -> int:
-        return (
-            2 * int(4 * self.width + 0.5) + 1 if self.name == "gaussian_blur" else int(self.width)
-        )
+        if self.name == "gaussian_blur":
+            return 2 * int(4 * self.width + 0.5) + 1
+        return int(self.width)
 
 
 def _operands(spec: Chunked) -> tuple[Array, Any]:
@@ -61,12 +61,12 @@ def _expected(spec: Chunked) -> Array:
     return np.asarray(function(*_operands(spec), boundary="reflect", dtype=np.float64))
 
 
-def _case(*fields: Any) -> Case:
-    spec = Chunked(*fields)
+def _case(name: str, width: float, shape: tuple[int, ...], chunks: tuple[int, ...]) -> Case:
+    spec = Chunked(name, width, shape, chunks)
     cells, rank = math.prod(spec.shape), len(spec.shape)
-    shape, chunks = ("x".join(map(str, sizes)) for sizes in (spec.shape, spec.chunks))
+    whole, part = ("x".join(map(str, sizes)) for sizes in (shape, chunks))
     return Case(
-        f"{spec.name} {spec.width:g}, {shape} in {chunks}",
+        f"{name} {width:g}, {whole} in {part}",
         spec,
         flops=2 * cells * spec.taps**rank,
         bytes=8 * cells,
@@ -88,7 +88,8 @@ def _random_cases(count: int, seed: int) -> list[Case]:
             "box_blur": 2 * int(random.integers(1, 8)) + 1,
             "correlate": 2 * int(random.integers(1, 9 - 2 * rank)) + 1,
         }
-        cases.append(_case(*list(widths.items())[random.integers(3)], shape, chunks))
+        name = list(widths)[random.integers(3)]
+        cases.append(_case(name, widths[name], shape, chunks))
     return cases
 
 

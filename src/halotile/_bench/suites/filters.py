@@ -12,6 +12,7 @@ import numpy as np
 import halotile
 from halotile._bench.suite import Case, Comparison, Entrant, Form, Suite
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile._ops.filters import reference
 
 
@@ -49,7 +50,7 @@ def _expected(spec: Filter) -> Array:
     # The reference would take a minute over a large kernel.
     widths = [(spec.taps // 2 * (axis in spec.axes),) * 2 for axis in range(x.ndim)]
     padded = np.pad(x.astype(np.float64), widths, "symmetric")
-    lengths = [-(-padded.shape[axis] // 64) * 64 for axis in spec.axes]
+    lengths = [round_up(padded.shape[axis], 64) for axis in spec.axes]
     taps = kernel.astype(np.float64)[..., None] if spec.channels else kernel.astype(np.float64)
     cells, weights = (np.fft.rfftn(a, lengths, spec.axes) for a in (padded, taps))
     return np.fft.irfftn(cells * weights.conj(), lengths, spec.axes)[tuple(map(slice, x.shape))]

@@ -72,22 +72,22 @@ def _case(title: str, network: Network, flops: float, size: float) -> Case:
 
 SUITE = Suite(
     "models",
-    [  # The operations are those of the convolutions, and the bytes those of the weights.
+    cases=[  # The operations are those of the convolutions, and the bytes those of the weights.
         _case("ResNet-50, 224×224", Network("resnet", (1, 3, 224, 224)), 8.17e9, 102e6),
         _case("VAE decoder, 256×256", Network("decoder", (1, 4, 32, 32)), 618e9, 198e6),
         _case("MobileNet with SiLU, 224×224", Network("mobile", (1, 3, 224, 224)), 0.6e9, 14e6),
     ],
-    [
+    entrants=[
         Entrant("halotile", _halotile, ("torch",), ours=True),
         Entrant("eager", functools.partial(_in_both_layouts, wrap=lambda m: m), ("torch",)),
         Entrant("torch.compile", functools.partial(_in_both_layouts, wrap=_compiled), ("torch",)),
         Entrant("ONNX Runtime", _onnx_runtime, ("torch", "onnx", "onnxruntime")),
     ],
-    _expected,
-    [
+    expected=_expected,
+    comparisons=[
         Comparison("against eager PyTorch in its better layout", "halotile", ["eager"]),
         Comparison("against torch.compile", "halotile", ["torch.compile"]),
         Comparison("against ONNX Runtime", "halotile", ["ONNX Runtime"]),
     ],
-    "flops",
+    bound="flops",
 )

@@ -90,9 +90,8 @@ def mobile() -> nn.Module:
             inputs = outputs
     head = [nn.SiLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)]
     model = nn.Sequential(*layers, unit(inputs, 1280, 1), *head)
-    model(
-        torch.randn(2, 3, 224, 224)
-    )  # gives the norms statistics, so that signals keep their size
+    # One call gives the norms their statistics, so that signals keep their size.
+    model(torch.randn(2, 3, 224, 224))
     return model
 
 
