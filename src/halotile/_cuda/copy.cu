@@ -12,10 +12,13 @@
 #define TO float32
 #endif
 
-struct Axis { int64 size, from, to; };
+struct Axis {
+  int64 size, from, to;
+};
 
 #define AXIS_PARAMETERS(a) int64 size##a, int64 from##a, int64 to##a
-#define AXIS(a) Axis{size##a, from##a, to##a}
+#define AXIS(a) \
+  Axis { size##a, from##a, to##a }
 
 extern "C" __global__ void copy(const FROM* __restrict__ from, TO* __restrict__ to, int64 count,
                                 AXIS_PARAMETERS(0), AXIS_PARAMETERS(1), AXIS_PARAMETERS(2),

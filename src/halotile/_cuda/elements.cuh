@@ -14,8 +14,12 @@ using uint32 = unsigned;
 using uint64 = unsigned long long;
 using float32 = float;
 using float64 = double;
-struct float16 { uint16 bits; };
-struct bfloat16 { uint16 bits; };
+struct float16 {
+  uint16 bits;
+};
+struct bfloat16 {
+  uint16 bits;
+};
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
@@ -24,7 +28,9 @@ template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;
 
 // Elements that move in one instruction.
-template <class T, int N> struct alignas(sizeof(T) * N) Pack { T at[N]; };
+template <class T, int N> struct alignas(sizeof(T) * N) Pack {
+  T at[N];
+};
 
 // The block's dynamic shared memory, as a T.
 template <class T> __device__ __forceinline__ T* shared_memory() {
@@ -78,7 +84,10 @@ template <class Integer, class Real> __device__ __forceinline__ Integer to_integ
   constexpr Integer most = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed);
   constexpr Integer least = is_signed ? -most - 1 : 0;
   const Real whole = rint(value);
-  return whole != whole ? 0 : whole >= Real(most) ? most : whole <= Real(least) ? least : Integer(whole);
+  return whole != whole         ? 0
+         : whole >= Real(most)  ? most
+         : whole <= Real(least) ? least
+                                : Integer(whole);
 }
 
 template <class To, class From> __device__ __forceinline__ To convert(From value) {

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from halotile._core import arguments
+from halotile._core.integers import ceil_div
 from halotile._core.plan import Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._cuda.nvrtc import Compiled, compile_cuda
@@ -87,19 +88,6 @@ def check_block(block: tuple[int, ...]) -> None:
 def in_three(sizes: tuple[int, ...]) -> Dim3:
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
-
-
-def ceil_div(count: int, step: int) -> int:
-    return -(-count // step)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
-
-
-def power_above(count: int) -> int:
-    """The least power of two that is at least `count`."""
-    return 1 << max(count - 1, 0).bit_length()
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,6 +15,7 @@ import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element, cast, dtype_of, element_of, uint8
+from halotile._core.integers import ceil_div
 from halotile._core.resident import DeviceArray
 from halotile._cuda import launch as launches
 from halotile._cuda.gpu import Gpu
@@ -129,7 +130,7 @@ class Call:
         axes = _merged(zip(source.shape, source.steps, target.steps, strict=True))
         inner = (*axes, *[(1, 0, 0)] * _COPY_AXES)[:_COPY_AXES]
         count = math.prod(size for size, _, _ in inner)
-        grid = (launches.ceil_div(count, _COPY_THREADS), 1, 1)
+        grid = (ceil_div(count, _COPY_THREADS), 1, 1)
         numbers = np.array([count, *itertools.chain(*inner)], np.int64)
         outer = np.array(axes[_COPY_AXES:], np.int64).reshape(-1, 3)
         for index in np.ndindex(*outer[:, 0]):

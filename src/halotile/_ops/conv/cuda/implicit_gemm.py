@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from halotile._core import arguments
+from halotile._core.integers import ceil_div, round_up
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
-from halotile._cuda.launch import Launch, ceil_div, round_up
+from halotile._cuda.launch import Launch
 from halotile._ops.conv.cuda import layer
 from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Operands, Packing, Tiling
 from halotile._ops.conv.problem import ConvProblem

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halotile._core.elements import Element
+from halotile._core.integers import round_up
 from halotile._core.plan import Plan, Unsuitable
 from halotile._core.resident import DeviceArray
 from halotile._cuda import launch
-from halotile._cuda.launch import Kernel, Launch, round_up
+from halotile._cuda.launch import Kernel, Launch
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.transfers import Call, Operand, call_on

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array, cast, int64, uint8
+from halotile._core.integers import power_above, round_up
 from halotile._core.plan import Method, Plan
 from halotile._core.resident import DeviceArray
-from halotile._cuda.launch import in_three, power_above, round_up
+from halotile._cuda.launch import in_three
 from halotile._ops.filters.cuda import plans
 from halotile._ops.filters.cuda.axes import OUTER_AXES, UNUSED
 from halotile._ops.filters.cuda.plans import Pass

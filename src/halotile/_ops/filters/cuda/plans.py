@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from halotile._core.integers import ceil_div
 from halotile._core.plan import Schedule, Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
-from halotile._cuda.launch import Kernel, Launch, ceil_div, in_three
+from halotile._cuda.launch import Kernel, Launch, in_three
 from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.cuda import strategies
 from halotile._ops.filters.cuda.axes import Axes, axes_of

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from halotile._core.integers import power_above
 from halotile._core.plan import Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.gpu import WARP
@@ -85,7 +86,7 @@ def input_tile(
                 f"{launch.MAX_BLOCK[2]} deep"
             )
         needed = _with_halo(outputs, mask)
-        starts = _started([launch.power_above(w) for w in mask], needed), _started(mask, needed)
+        starts = _started([power_above(w) for w in mask], needed), _started(mask, needed)
         start = next(each for each in (*starts, mask) if _is_legal(each))
         block = _grown(start, mask, needed, max(2 * _THREADS, 8 * math.prod(mask)))
     for name, size, width in zip("xyz", block, mask, strict=False):

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halotile._core.elements import Element
+from halotile._core.integers import ceil_div, power_above, round_up
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
-from halotile._cuda.launch import Launch, ceil_div, power_above, round_up
+from halotile._cuda.launch import Launch
 from halotile._ops.matvec.problem import MatvecProblem, Tiling
 from halotile._ops.transfers import Operand, call_on
 
