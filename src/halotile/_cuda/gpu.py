@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from halotile._core.integers import ceil_div
+
 WARP = 32
 SECTOR = 32  # bytes, the least that global memory moves
 USUAL_SHARED = 48 << 10  # a kernel must ask the driver for more
@@ -35,7 +37,7 @@ class Gpu(NamedTuple):
     def seconds(self, instructions: float, sectors: float, blocks: int | None = None) -> float:
         """An estimate for one launch. Multiprocessors share its `blocks` out whole."""
         busy = instructions / _INSTRUCTIONS + sectors * SECTOR / _BYTES
-        share = -(-blocks // self.processors) / blocks if blocks else 1 / self.processors
+        share = ceil_div(blocks, self.processors) / blocks if blocks else 1 / self.processors
         return _LAUNCH_SECONDS + busy * share
 
 

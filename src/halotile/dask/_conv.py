@@ -50,12 +50,12 @@ def conv2d(
     lazy = as_lazy(x, "x")
     options, slope = parse(stride, padding, dilation, groups, layout, activation)
     require_in_memory(weight=weight, bias=bias, slope=slope)
-    weights = Weights(weight, bias, slope, options.groups, kept=True)
+    weights = Weights(weight, bias, slope, options.groups, prepared=True)
     y, across, channels = axes = _AXES[options.layout]
     if lazy.ndim >= len(axes):
         require_known(lazy, "x", axes)
     shape = hollow(lazy.shape, lazy.dtype).shape
-    whole = problem_of(shape, None, element_of(lazy.dtype), weights.filters, options)
+    whole = problem_of(shape, None, element_of(lazy.dtype), weights.facts, options)
     cuts = [_cuts.untouched(chunks) for chunks in lazy.chunks]
     cuts[y] = _cuts.swept(lazy.chunks[y], whole.y)
     cuts[across] = _cuts.swept(lazy.chunks[across], whole.x)
@@ -79,7 +79,7 @@ class _Layer:
         y, x, _ = (reaches[axis] for axis in _AXES[self.options.layout])
         options = self.options._replace(padding=((y.before, y.after), (x.before, x.after)))
         form = tile.shape, tile.strides, element_of(tile.dtype)
-        problem = problem_of(*form, self.weights.filters, options)
+        problem = problem_of(*form, self.weights.facts, options)
         return OPERATION.plan(problem, machine_for(self.device), self.algorithm)
 
     def run(self, tile: Array, reaches: Sequence[Reach]) -> Array:

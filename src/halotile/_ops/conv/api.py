@@ -22,7 +22,7 @@ class Conv2d:
     """
 
     __module__ = "halotile"  # pickles name the public path, which cannot move
-    _KEPT = True
+    _PREPARED = True
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Conv2d:
         device: Any = None,
     ) -> None:
         self._options, slope = parse(stride, padding, dilation, groups, layout, activation)
-        self._weights = Weights(weight, bias, slope, self._options.groups, kept=self._KEPT)
+        self._weights = Weights(weight, bias, slope, self._options.groups, prepared=self._PREPARED)
         self._algorithm = as_algorithm(algorithm)
         self._device = None if device is None else str(device)
         self._token = object()  # stands for all of the above, and keeps no weights alive
@@ -69,7 +69,7 @@ class Conv2d:
 class _OneCall(Conv2d):
     """It reads the caller's weights, and so is told that packing them costs time."""
 
-    _KEPT = False
+    _PREPARED = False
 
 
 def conv2d(
@@ -163,13 +163,13 @@ def variant(layer: Conv2d, *, layout: str, activated: bool, evicted: bool) -> Co
     activation = layer._options.activation if activated else None
     vars(other).update(vars(layer), _token=object(), _weights=copy.copy(layer._weights))
     other._options = layer._options._replace(layout=layout, activation=activation)
-    other._weights.filters = layer._weights.filters._replace(widens=False, evicted=evicted)
+    other._weights.facts = layer._weights.facts._replace(widens=False, evicted=evicted)
     return other
 
 
 def _problem(layer: Conv2d, x: Array, residual: bool) -> ConvProblem:
-    filters = layer._weights.filters
-    return problem_of(x.shape, x.strides, element_of(x.dtype), filters, layer._options, residual)
+    facts = layer._weights.facts
+    return problem_of(x.shape, x.strides, element_of(x.dtype), facts, layer._options, residual)
 
 
 def _destination(layer: Conv2d, problem: ConvProblem, x: Array, out: Any) -> Array:

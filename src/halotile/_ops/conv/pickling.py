@@ -21,7 +21,7 @@ def state_of(
     return {
         "version": VERSION,
         "weight": _stored(weights.plain),
-        "weight_widens": weights.filters.widens,
+        "weight_widens": weights.facts.widens,
         "bias": _stored(weights.bias),
         "slope": _stored(weights.slope),
         "stride": options.stride,
@@ -46,8 +46,8 @@ def restore(state: dict[str, Any]) -> tuple[Weights, Options, Algorithm, str | N
     activation = state["activation"] if slope is None else (state["activation"], slope)
     geometry = {name: state[name] for name in ("stride", "padding", "dilation", "groups", "layout")}
     options, _ = parse(**geometry, activation=activation)
-    weights = Weights(weight, bias, slope, options.groups, kept=True)
-    weights.filters = weights.filters._replace(widens=state["weight_widens"])
+    weights = Weights(weight, bias, slope, options.groups, prepared=True)
+    weights.facts = weights.facts._replace(widens=state["weight_widens"])
     return weights, options, Algorithm(state["algorithm"], **state["knobs"]), state["device"]
 
 

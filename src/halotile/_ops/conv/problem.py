@@ -40,13 +40,13 @@ class Strides(NamedTuple):
     channel: int
 
 
-class Filters(NamedTuple):
+class WeightFacts(NamedTuple):
     """What a problem needs to know of the weights."""
 
     shape: tuple[int, ...]  # (Cout, Cin/groups, kH, kW)
     element: Element
     widens: bool  # whether their type may widen the result; a list's may not
-    kept: bool  # whether packed forms outlive the call, so that packing costs nothing
+    prepared: bool  # whether packed forms outlive the call, so that packing costs nothing
     evicted: bool = False  # whether other layers push them out of the caches between calls
 
 
@@ -130,7 +130,7 @@ def problem_of(
     shape: tuple[int, ...],
     strides: tuple[int, ...] | None,
     element: Element,
-    filters: Filters,
+    facts: WeightFacts,
     options: Options,
     residual: bool = False,
 ) -> ConvProblem:
@@ -139,9 +139,9 @@ def problem_of(
     if len(shape) not in (3, 4):
         raise ValueError(f"x must have the axes {layout} or {layout[1:]}, but has shape {shape}")
     batch, height, width, channels = _in_nhwc_order(shape, layout, 1)
-    outputs, inputs, *taps = filters.shape
+    outputs, inputs, *taps = facts.shape
     if channels != inputs * options.groups:
-        raise ValueError(_channel_mismatch(shape, filters, options))
+        raise ValueError(_channel_mismatch(shape, facts, options))
     paddings = options.padding or (None, None)
     y, x = map(_axis, (height, width), taps, options.stride, options.dilation, paddings)
     if options.padding and not (y.outputs and x.outputs):
@@ -150,7 +150,7 @@ def problem_of(
             f"the kernel spans {y.window}×{x.window} cells, dilation included, but the padded "
             f"image has only {padded}: pad it more, or use a smaller kernel"
         )
-    result = result_type(element, filters.element if filters.widens else None)
+    result = result_type(element, facts.element if facts.widens else None)
     problem = ConvProblem(
         batch,
         y,
@@ -161,13 +161,13 @@ def problem_of(
         layout=layout,
         activation=options.activation,
         input_type=element,
-        weight_type=filters.element,
+        weight_type=facts.element,
         result_type=result,
         sum_type=sum_type(element, result),
         input_strides=_strides(shape, strides, element, layout),
         result_strides=Strides(0, 0, 0, 0),  # until its shape is known, below
-        prepared=filters.kept,
-        evicted=filters.evicted,
+        prepared=facts.prepared,
+        evicted=facts.evicted,
         residual=residual,
     )
     return problem._replace(result_strides=_strides(problem.result_shape, None, result, layout))
@@ -203,12 +203,12 @@ def _strides(
     return Strides(image if batch > 1 else height * row, row, pixel, channel)
 
 
-def _channel_mismatch(shape: tuple[int, ...], filters: Filters, options: Options) -> str:
-    needed = filters.shape[1] * options.groups
+def _channel_mismatch(shape: tuple[int, ...], facts: WeightFacts, options: Options) -> str:
+    needed = facts.shape[1] * options.groups
     other = "NCHW" if options.layout == "NHWC" else "NHWC"
     fits = _in_nhwc_order(shape, other, 1)[3] == needed
     return (
         f"x of shape {shape} has {_in_nhwc_order(shape, options.layout, 1)[3]} channels in layout "
-        f"{options.layout}, but weight of shape {filters.shape} with groups={options.groups} "
+        f"{options.layout}, but weight of shape {facts.shape} with groups={options.groups} "
         f"needs {needed}" + (f': if x is {other}, pass layout="{other}"' if fits else "")
     )

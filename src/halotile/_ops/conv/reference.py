@@ -7,7 +7,7 @@ import numpy as np
 from halotile._core import arrays
 from halotile._core.elements import Array, cast, float64
 from halotile._ops.conv.options import parse
-from halotile._ops.conv.problem import Axis, Filters, problem_of
+from halotile._ops.conv.problem import Axis, WeightFacts, problem_of
 
 
 def conv2d(
@@ -24,8 +24,8 @@ def conv2d(
 ) -> Array:
     options, slope = parse(stride, padding, dilation, groups, layout, activation)
     x, weight = _float64(x), _float64(weight)
-    filters = Filters(weight.shape, float64, widens=True, kept=False)
-    p = problem_of(x.shape, None, float64, filters, options)
+    facts = WeightFacts(weight.shape, float64, widens=True, prepared=False)
+    p = problem_of(x.shape, None, float64, facts, options)
     images = x.reshape(p.input_shape)
     images = images if layout == "NHWC" else images.transpose(0, 2, 3, 1)
     padded = np.pad(images, [(0, 0), (p.y.before, p.y.after), (p.x.before, p.x.after), (0, 0)])

@@ -7,16 +7,16 @@ import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element, cast, dtype_of, element_of
-from halotile._ops.conv.problem import Filters
+from halotile._ops.conv.problem import WeightFacts
 
 T = TypeVar("T")
 
 
 class Weights:
-    """With `kept`, it holds copies. Without, it holds the user's arrays for one call."""
+    """If `prepared`, it holds copies. If not, it holds the user's arrays for one call."""
 
-    def __init__(self, weight: Any, bias: Any, slope: Any, groups: int, *, kept: bool) -> None:
-        read = arrays.on_host if kept else arrays.as_operand  # one call leaves them on their GPU
+    def __init__(self, weight: Any, bias: Any, slope: Any, groups: int, *, prepared: bool) -> None:
+        read = arrays.on_host if prepared else arrays.as_operand  # one call leaves them on a GPU
         array = read(weight, "weight")
         if array.ndim != 4 or not array.size:
             raise ValueError(
@@ -27,11 +27,11 @@ class Weights:
             raise ValueError(f"groups must divide weight's {len(array)} outputs, but is {groups}")
         self.plain: Array = array
         if type(array) is np.ndarray:
-            self.plain = np.array(array, order="C", copy=kept or None)
+            self.plain = np.array(array, order="C", copy=prepared or None)
         self.bias = _per_channel(read, bias, "bias", [(len(array),)])
         self.slope = _per_channel(read, slope, "the slope of activation", [(len(array),), (), (1,)])
         widens = arrays.widening_type(weight, array) is not None
-        self.filters = Filters(array.shape, element_of(array.dtype), widens, kept)
+        self.facts = WeightFacts(array.shape, element_of(array.dtype), widens, prepared)
         self._packed: dict[Hashable, Any] = {}
         self._terms: dict[str, tuple[Array, Array]] = {}
 

@@ -88,7 +88,7 @@ def runner(
 
     def run(x: Operand, weights: Weights, out: Operand, residual: None) -> None:
         with call_on(plan.machine, x, weights.plain, weights.bias, weights.slope, out) as call:
-            if weights.filters.kept:
+            if weights.facts.prepared:
                 taps = weights.packed((device, packing), lambda w: _packed(call, w, packing))
                 terms = weights.packed((device, sums), lambda w: _terms(call, w, sums))
             else:  # their memory goes when the call ends
@@ -103,7 +103,7 @@ def runner(
 def _packed(call: Call, weights: Weights, packing: Packing) -> DeviceArray:
     element, inputs, depth, rows = packing
     steps = depth, 1, weights.plain.shape[3] * inputs, inputs
-    return call.arranged(weights.plain, element, steps, rows * depth, keep=weights.filters.kept)
+    return call.arranged(weights.plain, element, steps, rows * depth, keep=weights.facts.prepared)
 
 
 def _terms(
@@ -118,6 +118,6 @@ def _terms(
             values = np.broadcast_to(values, shape)
         elif values.shape != shape:
             values = values.viewed(shape, (0,))
-        return call.dense(values, sums, keep=weights.filters.kept)
+        return call.dense(values, sums, keep=weights.facts.prepared)
 
     return per_channel(weights.bias), per_channel(weights.slope)

@@ -40,7 +40,7 @@ def wmma(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
     kernel = layer.kernel("wmma", "conv_wmma", problem, x, weight, TABLES=tables)
     shared = _WMMA_SHARED + tables * (_WMMA.pixels + 2 * _WMMA.depth) * PLACE_BYTES
     launches = launch.cover(gpu, kernel, _grid(problem, _WMMA), _BLOCK, shared)
-    return _schedule(problem, gpu, {"tables": tables}, _WMMA, launches, converts, 10)
+    return _schedule(problem, gpu, {"tables": tables}, _WMMA, launches, converts, per_load=10)
 
 
 def mma(problem: ConvProblem, gpu: Gpu, tile: Any = None, stages: Any = 3) -> Schedule:
@@ -58,7 +58,8 @@ def mma(problem: ConvProblem, gpu: Gpu, tile: Any = None, stages: Any = 3) -> Sc
     shared = stages * (pixels + channels) * _MMA_DEPTH * weight.size
     launches = launch.cover(gpu, kernel, _grid(problem, tiling), _BLOCK, shared)
     knobs = {"tile": tile, "stages": stages}
-    return _schedule(problem, gpu, knobs, tiling, launches, not _is_chunked(problem), 0.5)
+    converts = not _is_chunked(problem)
+    return _schedule(problem, gpu, knobs, tiling, launches, converts, per_load=0.5)
 
 
 def im2col(problem: ConvProblem, gpu: Gpu) -> Schedule:
@@ -69,16 +70,15 @@ def im2col(problem: ConvProblem, gpu: Gpu) -> Schedule:
     grid = ceil_div(problem.pixels, _EXPANDED), 1, 1
     launches = launch.cover(gpu, expand, grid, (256, 1, 1), _EXPANDED * PLACE_BYTES)
     launches += launch.cover(gpu, multiply, _grid(problem, _WMMA), _BLOCK, _WMMA_SHARED)
-    scratch = problem.pixels * _packing(problem, False).depth * 2
-    seconds = _seconds(problem, gpu, _WMMA, False, 1) + gpu.seconds(scratch / 4, scratch / 8)
+    scratch = problem.pixels * _packing(problem, converts=False).depth * 2
+    seconds = _seconds(problem, gpu, _WMMA, converts=False, per_load=1)
+    seconds += gpu.seconds(scratch / 4, scratch / 8)
     return Schedule({}, seconds, scratch, _WMMA, launches, _narrows(problem))
 
 
 def build(plan: Plan) -> Any:
     problem: ConvProblem = plan.problem
-    converts = (
-        plan.schedule.launches[0].kernel.name in _CONVERSIONS if plan.schedule.launches else False
-    )
+    converts = any(each.kernel.name in _CONVERSIONS for each in plan.schedule.launches[:1])
     packing = _packing(problem, converts)
     element, shape = packing.element, (problem.batch, problem.y.size, problem.x.size)
 
@@ -157,10 +157,8 @@ def _schedule(
 ) -> Schedule:
     seconds, scratch = _seconds(problem, gpu, tiling, converts, per_load), 0
     if converts:
-        cells, padded = (
-            problem.batch * problem.y.size * problem.x.size,
-            _packing(problem, True).inputs,
-        )
+        cells = problem.batch * problem.y.size * problem.x.size
+        padded = _packing(problem, converts).inputs
         scratch = cells * padded * 2
         launches = _conversion(problem, gpu, cells, padded) + launches
         seconds += gpu.seconds(scratch / 4, 2 * scratch / SECTOR)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from halotile._core.integers import ceil_div
 from halotile._ops.filters.boundary import Span
 
 OUTER_AXES = 4  # as stencil.cuh has: before, between and after three filtered axes
@@ -45,7 +46,7 @@ class Axes(NamedTuple):
             for member in reversed(axis.members):
                 is_outermost = member == axis.members[0]
                 extents[member] = extent if is_outermost else min(extent, max(shape[member], 1))
-                extent = -(-extent // extents[member])
+                extent = ceil_div(extent, extents[member])
         return tuple(extents)
 
 

@@ -100,10 +100,14 @@ def _schedule(strategy: Strategy, problem: Problem, gpu: Gpu, **knobs: Any) -> S
         passes.append(Pass(filtered, axes, tiles, launches))
     _, axes, tiles, _ = passes[0]
     tiling = Tiling(
-        axes.along_array(tiles.output_tile, problem.out_shape),
-        axes.along_array(tiles.shared_tile, problem.out_shape),
-        *(tiles.input_tile, tiles.output_tile, tiles.shared_tile),
-        *(tiles.loads_per_thread, tiles.idle_share, tuple(passes)),
+        tile=axes.along_array(tiles.output_tile, problem.out_shape),
+        shared=axes.along_array(tiles.shared_tile, problem.out_shape),
+        input_tile=tiles.input_tile,
+        output_tile=tiles.output_tile,
+        shared_tile=tiles.shared_tile,
+        loads_per_thread=tiles.loads_per_thread,
+        idle_share=tiles.idle_share,
+        passes=tuple(passes),
     )
     # By default each pass of a blur has a block of its own, which no knob could name.
     resolved = (

@@ -35,16 +35,19 @@ class Shape(NamedTuple):
 
 def shared(problem: MatvecProblem, gpu: Gpu, block: Any = _BLOCK) -> Schedule:
     threads = _threads(block, 1)
-    return _schedule("shared", problem, gpu, threads, Shape(1, 1, threads, threads))
+    shape = Shape(rows_per_thread=1, lanes=1, tile=threads, shared=threads)
+    return _schedule("shared", problem, gpu, threads, shape)
 
 
 def ilp2(problem: MatvecProblem, gpu: Gpu, block: Any = _BLOCK) -> Schedule:
     threads = _threads(block, 1)
-    return _schedule("ilp2", problem, gpu, threads, Shape(2, 1, threads, threads))
+    shape = Shape(rows_per_thread=2, lanes=1, tile=threads, shared=threads)
+    return _schedule("ilp2", problem, gpu, threads, shape)
 
 
 def shuffle(problem: MatvecProblem, gpu: Gpu, block: Any = _BLOCK) -> Schedule:
-    return _schedule("shuffle", problem, gpu, _threads(block, WARP), Shape(1, 1, WARP, 0))
+    shape = Shape(rows_per_thread=1, lanes=1, tile=WARP, shared=0)
+    return _schedule("shuffle", problem, gpu, _threads(block, WARP), shape)
 
 
 def warp_per_row(problem: MatvecProblem, gpu: Gpu, block: Any = None) -> Schedule:
