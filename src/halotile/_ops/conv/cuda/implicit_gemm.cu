@@ -28,6 +28,11 @@ constexpr int PIXELS = TILE_PIXELS / DOWN, CHANNELS = TILE_CHANNELS / ACROSS;  /
 constexpr int CELL_LOADS = TILE_PIXELS * DEEP / THREADS;
 constexpr int WEIGHT_LOADS = (TILE_CHANNELS * DEEP + THREADS - 1) / THREADS;
 
+// Two blocks on a multiprocessor leave a thread 128 registers. CUDA 13.5 fits 64 sums into those,
+// where 13.0 spills.
+constexpr int MOST_SUMS = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1305 ? 64 : 32;
+constexpr int RESIDENT = sizeof(Sum) == 4 && PIXELS * CHANNELS <= MOST_SUMS ? 2 : 1;
+
 using Run = Pack<Sum, RUN>;
 
 struct Shared {
@@ -43,7 +48,7 @@ template <int SHARERS> __device__ __forceinline__ int nth(int thread, int i) {
   return (i / RUN * SHARERS + thread) * RUN + i % RUN;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Sum) == 4 ? 2 : 1)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     conv_implicit_gemm(LAYER_PARAMETERS, int64 first_tile, int64 first_group) {
   const Layer layer = LAYER.group(first_group + blockIdx.z);
   Shared& shared = *shared_memory<Shared>();
