@@ -8,6 +8,8 @@ FOR_TESTS := HALOTILE_CACHE_DIR=build/test-cache OPENBLAS_NUM_THREADS=1
 SEED ?= 0
 FIRST ?= 0
 COUNT ?= 10000
+# Of each family, under qemu, where a kernel takes over a second to compile.
+CASES ?= 2
 
 .PHONY: demo test lint bench fuzz qemu qemu-nehalem qemu-aarch64
 
@@ -36,11 +38,11 @@ qemu: .venv/has-dev
 # The oldest CPU that NumPy's wheels run on. It has neither AVX nor float16 conversions.
 qemu-nehalem: .venv/has-dev
 	$(FOR_TESTS) OPENBLAS_CORETYPE=Nehalem PYTHONPATH=tests \
-		qemu-x86_64 -cpu Nehalem $(BIN)/python -m platforms.sample sse2
+		qemu-x86_64 -cpu Nehalem $(BIN)/python -m platforms.sample sse2 $(CASES)
 
 qemu-aarch64: build/aarch64/has-python
 	$(FOR_TESTS) PYTHONPATH=src:tests:build/aarch64/site qemu-aarch64 -cpu cortex-a72 \
-		-L build/aarch64 build/aarch64/usr/bin/python3 -m platforms.sample neon
+		-L build/aarch64 build/aarch64/usr/bin/python3 -m platforms.sample neon $(CASES)
 
 build/aarch64/has-python: tests/platforms/fetch_aarch64.sh | .venv/has-pip
 	$< $(BIN)/python build/aarch64

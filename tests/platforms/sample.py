@@ -1,6 +1,6 @@
 """Fuzz a fixed few families that cover every CPU algorithm. It suits a slow, emulated CPU.
 
-python -m platforms.sample TARGET
+python -m platforms.sample TARGET CASES_PER_FAMILY
 """
 
 import sys
@@ -15,7 +15,6 @@ from halotile._core.machine import host_isa, this_cpu
 
 F64, F32, F16, BF16 = FLOATS
 U8 = np.dtype(np.uint8)
-_CASES = 6  # of each family
 
 
 def _on_cpu(algorithm):
@@ -50,5 +49,5 @@ if __name__ == "__main__":
     assert target == sys.argv[1], f"this CPU was taken for {target}"
     assert not isa.has("avx")
     assert not isa.has("f16c")
-    run(_CASES)
-    print(f"{len(FAMILIES) * _CASES} cases passed on {isa.triple}, {isa.cpu}, {target}")
+    run(each := int(sys.argv[2]))
+    print(f"{len(FAMILIES) * each} cases passed on {isa.triple}, {isa.cpu}, {target}")
