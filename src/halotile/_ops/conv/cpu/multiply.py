@@ -17,7 +17,6 @@ from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._cpu.records import call_with, received
 from halotile._ops.conv.cpu.endings import Ending, Finisher
-from halotile._ops.conv.cpu.frame import operands
 from halotile._ops.conv.problem import ConvProblem
 
 _UNROLL = 4  # input channels per turn of the inner loop
@@ -133,20 +132,19 @@ def multiply_panel(k: Kernel, tile: RegisterTile, call: Value, words: Value) -> 
     pace = (tile.vectors * k.target.vector_bytes * _UNROLL + tiles - 1) // tiles
     for height, first, end in ((tall, 0, split), (tall - 1, split, args.pixels)):
         with k.loop(first, end, height) as pixel:
-            if tile.ending and tile.ending.residual:
-                _prefetch_residual(k, tile, args, pixel, height)
+            _prefetch_results(k, tile, args, pixel, height)
             sums = _multiply_tile(k, tile, args, pixel, height, ahead, pace)
             _put_away(k, tile, args, pixel, sums)
 
 
-def _prefetch_residual(
-    k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, height: int
-) -> None:
-    """It is needed all at once when the sums are done, so a miss then would stall the core."""
+def _prefetch_results(k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, height: int) -> None:
+    """They are needed all at once when the sums are done, so a miss then would stall the core."""
+    if not tile.ending:
+        return
+    size = tile.vectors * k.target.lanes(tile.element) * tile.ending.result.size
     with k.when(k.index(args.ending) > 0), k.loop(pixel, pixel + height) as m:
-        row = operands(k).residual + (args.offset + args.rows[2 * m + 1])
-        for offset in range(0, tile.vectors * k.target.vector_bytes, CACHE_LINE):
-            row.prefetch(offset)
+        for offset in range(0, size, CACHE_LINE):
+            Finisher(k, tile.ending).prefetch(args.offset + args.rows[2 * m + 1] + offset)
 
 
 def _multiply_tile(
