@@ -1,5 +1,6 @@
 """A process that holds one library, so that no library's threads or settings touch another's."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -10,6 +11,7 @@ from halotile._bench import suite
 from halotile._core import timing
 from halotile._core.elements import Array
 
+_PATIENCE = 2  # seconds that a process gets to tidy up
 _THREAD_VARIABLES = (
     "HALOTILE_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -45,9 +47,10 @@ class Worker:
 
     def close(self) -> None:
         if self._process is not None:
+            self._pipe.close()  # which ends it, unless it is busy
+            self._process.join(_PATIENCE)
             self._process.kill()
             self._process.join()
-            self._pipe.close()
             self._process = None
 
     def _start(self) -> None:
@@ -98,4 +101,5 @@ def _serve(pipe: Connection, suite_name: str, threads: int) -> None:
         except Exception as error:
             reply = (False, f"{type(error).__name__}: {error}")
         timing.wait_until_idle()
-        pipe.send(reply)
+        with contextlib.suppress(OSError):  # the parent was interrupted meanwhile
+            pipe.send(reply)

@@ -81,7 +81,7 @@ def _run_cuda(args: argparse.Namespace) -> int:
     from halotile._bench import gpu
 
     if len(args.suites) > 1 or args.plot or args.random is not None or args.entrants:
-        raise ValueError("cuda runs alone, and takes only --only, --counters and --json")
+        raise ValueError("cuda runs alone, and cannot take --plot, --random or --with")
     machine = gpu.machine(args.counters)
     cases = [case for case in gpu.cases(machine, args.only or ()) if _is_wanted(case, args)]
     if not cases:
