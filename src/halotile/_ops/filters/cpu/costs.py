@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from halotile._core import arguments
+from halotile._core.integers import ceil_div
 from halotile._core.machine import CLOCK, Cpu, Target
 from halotile._core.plan import Schedule, Unsuitable
 from halotile._ops.filters.cpu import boxes, columns, layout, ordered
@@ -55,7 +56,7 @@ def schedule_of(
     lanes = cpu.target.lanes(problem.sums)
 
     def row(halo: int, cycles: float) -> float:
-        return -(-(extents.x + halo) * extents.c // lanes) * cycles + _ROW_CYCLES
+        return ceil_div((extents.x + halo) * extents.c, lanes) * cycles + _ROW_CYCLES
 
     taller = 1 + (y.taps - 1) / extents.y
     per_row = row(x.taps - 1, _MOVE_CYCLES) * taller * (1 + (z.taps - 1) / extents.z)
@@ -79,7 +80,7 @@ def _cycles(part: Part, target: Target, rows: int) -> float:
     if part.writer is boxes.along_rows:
         return 1 + boxes.levels_of(across)[1] * unaligned
     if part.writer is columns.weigh_by_fft:  # every step transforms two whole blocks
-        points = -(-rows // (2 * (part.group - height + 1))) * 2 * part.group / rows
+        points = ceil_div(rows, 2 * (part.group - height + 1)) * 2 * part.group / rows
         return points * (26 + 4 * math.log2(part.group) + across * (1.2 if target.fma else 1.7))
     if part.writer is ordered.settle:
         return 2 * _MOVE_CYCLES

@@ -8,7 +8,7 @@ from halotile._core.elements import Array, element_of, float32
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._ops.filters.boundary import Span
-from halotile._ops.filters.cpu import boxes, costs, layout, whole
+from halotile._ops.filters.cpu import boxes, byte_sums, costs, layout
 from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner, runner_of
 from halotile._ops.filters.cpu.taps import Taps, weigh
 from halotile._ops.filters.problem import LONG_KERNEL, Problem
@@ -26,7 +26,7 @@ def schedule(
 ) -> Schedule:
     require_dense(problem.taps)
     rows, vectors = costs.register_tile(cpu.target, not problem.rules.exact, rows, vectors)
-    problem = whole.narrowed(problem)
+    problem = byte_sums.in_16_bits(problem)
     part = part_of(problem, rows, vectors)
     step = rows * (1 + min(part.shape[1] // 64, 3) + (part.shape[1] == 1))
     knobs = {"rows": rows, "vectors": vectors, "width": width}
@@ -34,7 +34,7 @@ def schedule(
 
 
 def build(plan: Plan) -> Runner:
-    return whole.runner(plan, _program)
+    return byte_sums.runner(plan, _program)
 
 
 def _program(plan: Plan) -> Program:

@@ -31,7 +31,7 @@ def schedule(problem: Problem, cpu: Cpu, length: int | None = None) -> Schedule:
         raise Unsuitable(
             f"columns of length {length} need a flat kernel of 2 to {3 * length // 4} rows"
         )
-    problem, step = _narrowed(problem), 2 * (length - y.taps + 1)
+    problem, step = _with_usual_sums(problem), 2 * (length - y.taps + 1)
     return costs.schedule_of(problem, cpu, [_part(problem, cpu, length)], step, {"length": length})
 
 
@@ -50,7 +50,7 @@ def variants(problem: Problem, cpu: Cpu) -> list[dict[str, int]]:
 def build(plan: Plan) -> Runner:
     if not (length := plan.schedule.knobs["length"]):
         return functools.partial(spectral.run, plan)
-    problem = _narrowed(plan.problem)
+    problem = _with_usual_sums(plan.problem)
     part = _part(problem, plan.machine, length)
 
     def pack(weights: Weights) -> list[Packed]:
@@ -61,7 +61,7 @@ def build(plan: Plan) -> Runner:
     return Program(dataclasses.replace(plan, problem=problem), [part], pack)
 
 
-def _narrowed(problem: Problem) -> Problem:
+def _with_usual_sums(problem: Problem) -> Problem:
     """No sum here is longer than a row of the kernel, so many rows alone need no float64."""
     if max(problem.taps) > LONG_LINE:
         return problem

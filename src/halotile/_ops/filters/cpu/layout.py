@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from halotile._core.arrays import CACHE_LINE
+from halotile._core.integers import ceil_div, odd_multiple, round_up
 from halotile._core.machine import Cpu
 from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.problem import Problem
@@ -73,7 +74,7 @@ def spans_of(problem: Problem, roles: Four[tuple[int, ...]]) -> Four[Span]:
 
 def pitch_of(elements: int, problem: Problem) -> int:
     """Bytes for a row: an odd number of cache lines, so that rows fall in different sets."""
-    return (-(-elements * problem.sums.size // CACHE_LINE) | 1) * CACHE_LINE
+    return odd_multiple(elements * problem.sums.size, CACHE_LINE)
 
 
 def cut(
@@ -114,8 +115,8 @@ def share_out(
     least_rows = spans.y.taps * (4 if spans.z.taps == 1 else 24)
     bands = min(wanted / tasks, max(extents.y / least_rows, 2 * cpu.threads / tasks))
     bands = max(bands, seconds / longest / tasks, 1)
-    rows = min(extents.y, -(-extents.y // (math.ceil(bands) * step)) * step)
-    extents = _narrowed(spans, extents._replace(y=min(step, rows)), seconds / cells, seconds)
+    rows = min(extents.y, ceil_div(extents.y, math.ceil(bands) * step) * step)
+    extents = _cut_across(spans, extents._replace(y=min(step, rows)), seconds / cells, seconds)
     extents = extents._replace(y=rows)
     if problem.form != "box":  # a box groups its planes from the first of each tile
         extents = _levelled(spans, extents, cpu.threads)
@@ -125,7 +126,7 @@ def share_out(
     return Tiling(tuple(tile), roles, extents, min(step, rows))
 
 
-def _narrowed(spans: Four[Span], step: Four[int], per_cell: float, seconds: float) -> Four[int]:
+def _cut_across(spans: Four[Span], step: Four[int], per_cell: float, seconds: float) -> Four[int]:
     """Cut a single step that would take long across, alike for any number of threads.
 
     Which columns share a tile decides which of them an FFT leaves to the direct pass.
@@ -133,28 +134,28 @@ def _narrowed(spans: Four[Span], step: Four[int], per_cell: float, seconds: floa
     shortest, longest = _TASK_SECONDS
     fair = max(min(seconds / _TASKS_PER_THREAD, longest), 10 * shortest)
     if (parts := int(per_cell * math.prod(step) / fair)) > 1:
-        least = max(step.x // parts, -(-_LEAST_ROW // step.c))
+        least = max(step.x // parts, ceil_div(_LEAST_ROW, step.c))
         unit = 64 // math.gcd(step.c, 64)
         step = step._replace(x=min(step.x, _evenly(spans.x.outputs, least, unit)))
     parts = int(per_cell * math.prod(step) / (10 * longest))
-    return step._replace(z=-(-step.z // max(parts, 1)))
+    return step._replace(z=ceil_div(step.z, max(parts, 1)))
 
 
 def _levelled(spans: Four[Span], extents: Four[int], threads: int) -> Four[int]:
     """Take fewer planes at a time, if that gives tasks to threads that would idle at the end."""
-    deep, *others = (-(-max(s.outputs, 1) // n) for s, n in zip(spans, extents, strict=True))
-    places = -(-deep * math.prod(others) // threads) * threads
+    deep, *others = (ceil_div(max(s.outputs, 1), n) for s, n in zip(spans, extents, strict=True))
+    places = round_up(deep * math.prod(others), threads)
     deep = min(places // math.prod(others), 2 * deep)
-    return extents._replace(z=min(extents.z, -(-max(spans.z.outputs, 1) // deep)))
+    return extents._replace(z=min(extents.z, ceil_div(max(spans.z.outputs, 1), deep)))
 
 
 def _evenly(size: int, most: int, unit: int) -> int:
     """The extent, near `most`, of equal tiles that cover `size`, in whole `unit`s if several."""
-    tiles = -(-size // most)
-    return max(size, 1) if tiles <= 1 else min(size, -(-size // (tiles * unit)) * unit)
+    tiles = ceil_div(size, most)
+    return max(size, 1) if tiles <= 1 else min(size, ceil_div(size, tiles * unit) * unit)
 
 
 def _spread(tile: list[int], axes: Sequence[int], extent: int, shape: Sequence[int]) -> None:
     for axis in reversed(axes):
         tile[axis] = max(1, min(extent, shape[axis]))
-        extent = -(-extent // tile[axis])
+        extent = ceil_div(extent, tile[axis])

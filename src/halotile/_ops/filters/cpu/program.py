@@ -9,6 +9,7 @@ import numpy as np
 
 from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Array, uint16
+from halotile._core.integers import ceil_div, round_up
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan
 from halotile._cpu.compiler import Writer, compiled
@@ -147,7 +148,7 @@ def _bind(
     tall = [abs(axis.stride) for axis in (z, y) if axis.size > 1]
     by_columns = min(tall, default=CACHE_LINE) < CACHE_LINE <= abs(x.stride)
     if by_columns:
-        tiling = tiling._replace(step=-(-_ROWS_PER_LINE // tiling.step) * tiling.step)
+        tiling = tiling._replace(step=round_up(_ROWS_PER_LINE, tiling.step))
     scratch, targets, scratch_bytes = scratch_for(problem, spans, tiling, parts)
     stages, offset = [], STAGES
     for part, target in zip(parts, targets, strict=True):
@@ -199,7 +200,7 @@ def _axis(
     span: Span, extent: int, ghosts: int, axes: tuple[int, ...], *layouts: tuple[int, ...]
 ) -> Axis:
     stride, out_stride = (strides[axes[-1]] if axes else 0 for strides in layouts)
-    tiles = -(-span.outputs // extent)
+    tiles = ceil_div(span.outputs, extent)
     cells = (span.taps - 1, span.before, span.size, ghosts)
     return Axis(span.outputs, min(extent, span.outputs), tiles, *cells, stride, out_stride)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
-from halotile._ops.filters.cpu import boxes, costs, layout, ordered, staged, whole
+from halotile._ops.filters.cpu import boxes, byte_sums, costs, layout, ordered, staged
 from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner
 from halotile._ops.filters.cpu.taps import Taps, weigh
 from halotile._ops.filters.problem import Problem
@@ -29,7 +29,7 @@ def schedule(
     if problem.form == "dense":
         raise Unsuitable("the kernel is not the outer product of one vector for each axis")
     rows, vectors = costs.register_tile(cpu.target, True, rows, vectors)
-    narrow = whole.narrowed(problem)
+    narrow = byte_sums.in_16_bits(problem)
     parts = [part for _, part in _parts(narrow, rows, vectors)]
     height = layout.spans_of(problem, layout.roles_of(problem)).y.taps
     if problem.form == "box" and height >= boxes.LEAST_TAPS:
@@ -54,7 +54,7 @@ def schedule(
 def build(plan: Plan) -> Runner:
     if not plan.schedule.knobs["fused"]:
         return functools.partial(staged.run, plan)
-    return whole.runner(plan, _program)
+    return byte_sums.runner(plan, _program)
 
 
 def _program(plan: Plan) -> Program:

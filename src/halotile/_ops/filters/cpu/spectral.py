@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array, cast, float64
+from halotile._core.integers import ceil_div, power_above
 from halotile._core.plan import Plan
 from halotile._core.threads import using_threads
 from halotile._cpu.pool import checkpoint, run_python
@@ -44,7 +45,7 @@ def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
 
     def seconds(lengths: Sequence[int]) -> float:
         spans, points = zip(problem.spans, lengths, strict=True), math.prod(lengths)
-        tiles = math.prod(-(-span.outputs // (n - span.taps + 1)) for span, n in spans)
+        tiles = math.prod(ceil_div(span.outputs, n - span.taps + 1) for span, n in spans)
         nanoseconds = 14 + math.log2(points) / 2 + 3 * max(0, math.log2(points / _POINTS))
         return (
             tiles * others * (1 + problem.skips) + 0.5
@@ -77,7 +78,7 @@ def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
 
 def _quick(least: int) -> int:
     """The next length that is a power of two, or three or five times one."""
-    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
+    return min(odd * power_above(ceil_div(least, odd)) for odd in (1, 3, 5))
 
 
 def run(plan: Plan, x: Array, weights: Weights, out: Array) -> None:
@@ -86,7 +87,7 @@ def run(plan: Plan, x: Array, weights: Weights, out: Array) -> None:
     shape = [problem.span_of[a].taps if a in problem.axes else 1 for a in range(x.ndim)]
     with np.errstate(all="ignore"):
         spectrum = np.fft.rfftn(weights.dense.reshape(shape), lengths, problem.axes).conj()
-    counts = [-(-size // extent) for size, extent in zip(out.shape, tile, strict=True)]
+    counts = [ceil_div(size, extent) for size, extent in zip(out.shape, tile, strict=True)]
 
     def task(number: int) -> None:
         corner = zip(np.unravel_index(number, counts), tile, out.shape, strict=True)

@@ -17,7 +17,7 @@ _MOST_TAPS = 256  # so many bytes add up to under 2¹⁶
 _BYTES = frozenset(range(256))
 
 
-def narrowed(problem: Problem) -> Problem:
+def in_16_bits(problem: Problem) -> Problem:
     """`problem` with uint16 sums, if they give its result."""
     small_box = problem.form == "box" and 1 < math.prod(problem.taps) <= _MOST_TAPS
     of_bytes = (problem.x, problem.sums) == (uint8, float32) and not problem.skips
@@ -26,7 +26,7 @@ def narrowed(problem: Problem) -> Problem:
 
 def runner(plan: Plan, build: Callable[[Plan], Runner]) -> Runner:
     """`build(plan)`, with narrow sums in every call whose `cval` is a byte too."""
-    wide, problem = build(plan), narrowed(plan.problem)
+    wide, problem = build(plan), in_16_bits(plan.problem)
     if problem is plan.problem:
         return wide
     narrow = build(dataclasses.replace(plan, problem=problem))
