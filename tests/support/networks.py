@@ -4,6 +4,7 @@ import re
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from halotile.torch import accelerate, summary
 
@@ -33,13 +34,22 @@ def counts(fast):
 
 
 def pytorch_convolutions(call):
-    with torch.profiler.profile() as profile:
+    seen = []
+
+    class Counter(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    with Counter():
         call()
-    return sum(event.name == "aten::convolution" for event in profile.events())
+    return seen.count(torch.conv2d) + seen.count(torch.conv_transpose2d)
 
 
 def assert_same(found, expected, tolerance=1e-5):
-    torch.testing.assert_close(found, expected, rtol=0, atol=tolerance * float(expected.abs().max()))
+    torch.testing.assert_close(
+        found, expected, rtol=0, atol=tolerance * float(expected.abs().max())
+    )
 
 
 def checked(model, x=None):

@@ -59,10 +59,15 @@ CHANGES = {
     "one value through data": lambda m: m[3].weight.data[0, 0, 0].fill_(3),
     "through numpy": edit_through_numpy,
     "new data": lambda m: setattr(m[0].bias, "data", m[3].bias.data * 9),
+    "transposed": lambda m: setattr(m[0].weight, "data", m[0].weight.data.transpose(2, 3)),
+    "sliced": lambda m: setattr(m[0].weight, "data", m[0].weight.data[:, :, :2]),
+    "shared": lambda m: m.share_memory()[0].weight.mul_(2),
+    "tied": lambda m: (setattr(m[3], "weight", m[0].weight), m[0].weight.mul_(2)),
     "new parameter": lambda m: setattr(m[3], "bias", nn.Parameter(m[3].bias + 1, False)),
     "no bias": lambda m: setattr(m[3], "bias", None),
     "state": lambda m: m.load_state_dict({k: v * 2 for k, v in m.state_dict().items()}),
     "statistics": lambda m: m[1].running_mean.data.add_(1),
+    "no statistics": lambda m: m[1]._buffers.update(running_mean=None, running_var=None),
     "eps": lambda m: setattr(m[1], "eps", m[1].eps + 1),
     "slope": lambda m: m[2].weight.data.add_(1),
     "padding_mode": lambda m: setattr(m[0], "padding_mode", "circular"),
@@ -96,6 +101,34 @@ def test_a_numpy_view_that_is_kept_is_watched_on_every_call():
     before = fast(image())
     view *= 2
     assert_same(fast(image()), 2 * before)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+@torch.no_grad()
+def test_a_parametrization_may_be_added_later(index):
+    model = unit()
+    fast = checked(model)
+    for each in (model, fast):
+        nn.utils.parametrize.register_parametrization(each[index], "weight", nn.Tanh().eval())
+    for _ in range(2):
+        assert_same(fast(image()), model(image()))
+        for each in (model, fast):
+            each[index].parametrizations.weight.original.mul_(2)
+
+
+@torch.no_grad()
+def test_weights_in_a_mapped_file_may_change(tmp_path):
+    fast = checked(nn.Sequential(conv(bias=False)))
+    torch.save(fast.state_dict(), tmp_path / "weights")
+    fast.load_state_dict(torch.load(tmp_path / "weights", mmap=True), assign=True)
+    before = fast(image())
+    fast[0].weight.mul_(2)
+    assert_same(fast(image()), 2 * before)
+
+
+def test_a_graph_module_is_fused():
+    model = net(lambda self, x: self.relu(self.norm(self.a(x))))
+    assert counts(checked(torch.fx.symbolic_trace(model))) == (1, 1, 1, 0, 1)
 
 
 def test_hooks_see_what_they_would_have_seen():
@@ -135,6 +168,7 @@ def test_other_sizes_and_kinds_of_input():
     with torch.inference_mode():
         for shape in [(1, 8, 40, 3), (8, 5, 5), (3, 8, 1, 1)]:
             assert_same(fast(image(*shape)), model(image(*shape)))
+        assert_same(fast.a(image().to_mkldnn()).to_dense(), model.a(image()))
         assert fast(image(0, 8, 4, 4)).shape == (0, 8, 4, 4)
         with torch.autocast("cpu"):
             assert fast.a(image()).dtype == torch.bfloat16

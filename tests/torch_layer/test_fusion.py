@@ -86,8 +86,8 @@ def reads_a_weight(self, x):
         (shared_modules, (1, 0, 1)),
         (adds_into_its_input, (0, 0, 0)),
         (input_changes_before_the_addition, (0, 0, 0)),
-        (broadcast_residual, (0, 1, 1)),
-        (strided_residual, (0, 1, 1)),
+        (broadcast_residual, (0, 0, 0)),
+        (strided_residual, (0, 0, 0)),
         (scaled_addition, (0, 0, 0)),
         (doubled, (0, 0, 0)),
         (views, (0, 0, 1)),
@@ -126,7 +126,28 @@ def test_every_padding(padding, mode):
         assert pytorch_convolutions(lambda fast=fast: fast(image())) == 0
 
 
-SCALE, KEPT = 2, []
+@pytest.mark.parametrize(
+    ("pad", "mode", "fused"),
+    [
+        (nn.ZeroPad2d((0, 1, 2, 3)), "zeros", True),
+        (net(lambda self, x: F.pad(x, [2, 1])), "zeros", True),
+        (net(lambda self, x: F.pad(x, (0, 0, 0, 0), "constant", 0.0)), "zeros", True),
+        (net(lambda self, x: F.pad(x, (1, 1, 1, 1), "reflect")), "zeros", False),
+        (net(lambda self, x: F.pad(x, (1, x.shape[0]))), "zeros", False),
+        (nn.ZeroPad2d((1, -1, 0, 0)), "zeros", False),
+        (nn.ConstantPad2d(1, 2.0), "zeros", False),
+        (nn.ZeroPad2d(1), "reflect", False),
+    ],
+)
+def test_zeros_put_around_the_input_become_the_layers_padding(pad, mode, fused):
+    model = nn.Sequential(pad, conv(padding_mode=mode))
+    fast = checked(model)
+    assert ("+ padding" in summary(fast)) == fused
+    with torch.no_grad():
+        assert_same(fast(image(8, 5, 5)), model(image(8, 5, 5)))
+
+
+SCALES, KEPT = [2], []
 
 
 def branches_on_values(self, x):
@@ -153,7 +174,7 @@ def draws_a_number(self, x):
 
 
 def reads_a_global(self, x):
-    return self.a(x) * SCALE
+    return self.a(x) * SCALES[0]
 
 
 def writes_through_a_view(self, x):
@@ -170,7 +191,7 @@ def writes_through_a_view(self, x):
         (appends, "reads the variable KEPT"),
         (asks_for_a_type, "calls isinstance"),
         (draws_a_number, "uses random"),
-        (reads_a_global, "reads the variable SCALE"),
+        (reads_a_global, "reads the variable SCALES"),
         (writes_through_a_view, "writes through a view"),
     ],
 )
@@ -221,6 +242,12 @@ def flat(x):
 def test_the_result_has_the_layout_of_the_input(model, layout):
     x = image().contiguous(memory_format=layout)
     assert checked(model, x)(x).is_contiguous(memory_format=layout)
+
+
+def test_a_result_that_the_model_permutes_itself_stays_permuted():
+    model = net(lambda self, x: self.mix(self.a(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
+    model.mix = nn.Linear(8, 8)
+    assert checked(model)(image()).stride() == model(image()).stride()
 
 
 def test_optional_arguments_and_flags_are_honoured():

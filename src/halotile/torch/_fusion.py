@@ -1,4 +1,4 @@
-"""Rewriting a graph: each convolution takes in what follows it, and layouts are settled.
+"""Rewriting a graph: each convolution takes in what surrounds it, and layouts are settled.
 
 A node joins a convolution only if nothing else reads the value between them.
 """
@@ -13,7 +13,8 @@ from torch import fx, nn
 from torch.nn import functional
 
 from halotile.torch import _layouts, _tracing
-from halotile.torch._layers import Activation, Layer, Lone
+from halotile.torch._layers import Activation, Layer, Zeros
+from halotile.torch._lone import lone_of
 from halotile.torch._tracing import Fetch, Untraceable
 
 _ACTIVATIONS: dict[Any, str] = {
@@ -26,6 +27,7 @@ _ADDITIONS: dict[Any, Callable[[Any, Any], Any]] = {
     **dict.fromkeys([operator.add, torch.add, "add"], operator.add),
     **dict.fromkeys([operator.iadd, "add_"], operator.iadd),
 }
+_FRESH = ("add", "sub", "mul", "truediv", "matmul", "bmm", "cat", "softmax", "mean", "size")
 _IDLE = (nn.Identity, nn.Dropout, nn.Dropout2d)  # in evaluation mode
 
 
@@ -47,13 +49,45 @@ def rewrite(graph: fx.Graph) -> None:
             _fuse(graph, node)
         elif type(_known(node)) is nn.GroupNorm and len(node.users) == 1:
             _activate_in_place(next(iter(node.users)), node)
+    permuted: set[fx.Node] = set()  # values whose layout may not be the one that PyTorch gives
     for node in list(graph.nodes):
+        follows = permuted.intersection(node.all_input_nodes) and not _resets_layout(node)
+        if follows or isinstance(node.target, Layer):
+            permuted.add(node)
         if node.op == "call_method" and node.target in ("view", "view_as"):
-            if any(_may_write(user) and user.args[:1] == (node,) for user in node.users):
-                raise Untraceable("writes through a view")
-            node.target = node.target.replace("view", "reshape")
+            _view_by_reshaping(node)
         elif node.op == "output" or _minds_layout(node):
-            _restore_layout(graph, node, layout)
+            _restore_layout(graph, node, layout, permuted)
+
+
+def _view_by_reshaping(view: fx.Node) -> None:
+    """`reshape` takes any layout but may copy, which shows if either side is written to later."""
+    if view.kwargs or any(isinstance(size, torch.dtype) for size in view.args):
+        raise Untraceable("views a tensor as another type, or by keyword")
+    sharing, waiting = {view}, [view]
+    while waiting:
+        node = waiting.pop()
+        near = {*(user for user in node.users if not _is_fresh(user)), *_aliased(node)}
+        waiting += near - sharing
+        sharing |= near
+    later = _between(view, next(reversed(view.graph.nodes)))
+    if any(_may_write(node) and sharing.intersection(node.all_input_nodes) for node in later):
+        raise Untraceable("writes through a view")
+    view.target = str(view.target).replace("view", "reshape")
+
+
+def _aliased(node: fx.Node) -> list[fx.Node]:
+    """The value, if any, whose memory its result may share."""
+    return [] if _is_fresh(node) else node.all_input_nodes[:1]
+
+
+def _is_fresh(node: fx.Node) -> bool:
+    """Whether its result surely shares no memory with its inputs."""
+    if isinstance(node.target, nn.Module):
+        return not (_may_write(node) or isinstance(node.target, nn.Flatten | nn.Unflatten))
+    name = getattr(node.target, "__name__", node.target)
+    asks_shape = node.target is getattr and node.args[1] == "shape"
+    return isinstance(node.target, Layer) or asks_shape or name in _FRESH
 
 
 def _known(node: fx.Node) -> nn.Module | None:
@@ -62,6 +96,12 @@ def _known(node: fx.Node) -> nn.Module | None:
     if isinstance(module, nn.Module) and _tracing.is_leaf(module):
         return None if _tracing.has_hooks(module) or "forward" in vars(module) else module
     return None
+
+
+def _resets_layout(node: fx.Node) -> bool:
+    """Whether its result is contiguous, whatever the layout of its input."""
+    plain_copy = node.target == "contiguous" and not node.kwargs
+    return plain_copy or type(_known(node)) in (nn.Linear, nn.LayerNorm)
 
 
 def _minds_layout(node: fx.Node) -> bool:
@@ -75,11 +115,11 @@ def _minds_layout(node: fx.Node) -> bool:
 def _is_convolution(node: fx.Node) -> bool:
     conv = _known(node)
     plain = isinstance(conv, nn.Conv2d) and type(conv).forward is nn.Conv2d.forward
-    return plain and isinstance(vars(conv).get("_conv_forward"), Lone) and len(node.args) == 1
+    return plain and lone_of(conv) is not None and len(node.args) == 1
 
 
 def _fuse(graph: fx.Graph, conv: fx.Node) -> None:
-    chain = [conv]
+    chain, zeros = [conv], _take_padding(graph, conv)
 
     def take(parse: Callable[[fx.Node, fx.Node], Any]) -> Any:
         users = list(chain[-1].users)
@@ -91,8 +131,7 @@ def _fuse(graph: fx.Graph, conv: fx.Node) -> None:
     norm = take(_as_norm)
     add, residual, place = take(functools.partial(_as_addition, chain=chain)) or (None, None, conv)
     activation = take(_as_activation)
-    lone = vars(conv.target)["_conv_forward"]
-    fused: Any = Layer(lone.layer.conv, lone.layer.evicted, norm, add, activation)
+    fused = vars(conv.target)["_conv_forward"].fused(zeros, norm, add, activation)
     with graph.inserting_before(place):
         args = (conv.args[0], True, *([residual] if add else []))
         chain[-1].replace_all_uses_with(
@@ -100,6 +139,27 @@ def _fuse(graph: fx.Graph, conv: fx.Node) -> None:
         )
     for node in reversed(chain):
         graph.erase_node(node)
+
+
+def _take_padding(graph: fx.Graph, conv: fx.Node) -> Zeros | None:
+    """Remove a padding with zeros that comes just before, which would copy the whole image."""
+    pad: Any = conv.prev
+    if conv.args != (pad,) or len(pad.users) != 1 or len(pad.all_input_nodes) != 1:
+        return None
+    if isinstance(module := _known(pad), nn.ConstantPad2d):
+        cells, mode, value = module.padding, "constant", module.value
+    elif pad.target is functional.pad and len(pad.args) == 2:
+        cells, mode, value = pad.args[1], pad.kwargs.get("mode"), pad.kwargs.get("value")
+    else:
+        return None
+    zeros_only = mode == "constant" and not value and vars(conv.target)["padding_mode"] == "zeros"
+    if not (zeros_only and isinstance(cells, tuple | list) and len(cells) in (2, 4)):
+        return None
+    if not all(type(n) is int and n >= 0 for n in cells):
+        return None
+    conv.args = (pad.all_input_nodes[0],)
+    graph.erase_node(pad)
+    return (*cells, 0, 0)[:4]
 
 
 def _as_norm(node: fx.Node, x: fx.Node) -> nn.BatchNorm2d | None:
@@ -150,9 +210,7 @@ def _as_activation(node: fx.Node, x: fx.Node) -> Activation | None:
         if isinstance(module, nn.ReLU6) and (module.min_val, module.max_val) != (0, 6):
             return None
         slope = module if isinstance(module, nn.PReLU) else getattr(module, "negative_slope", None)
-        return Activation(name, slope, module)
-    options = {} if slope is None else {"negative_slope": slope}
-    return Activation(name, slope, functools.partial(getattr(functional, name), **options))
+    return Activation(name, slope)
 
 
 def _activate_in_place(node: fx.Node, x: fx.Node) -> None:
@@ -162,11 +220,11 @@ def _activate_in_place(node: fx.Node, x: fx.Node) -> None:
         node.kwargs = {"inplace": True}
 
 
-def _restore_layout(graph: fx.Graph, node: fx.Node, layout: fx.Node) -> None:
+def _restore_layout(graph: fx.Graph, node: fx.Node, layout: fx.Node, permuted: set[Any]) -> None:
     """Code that the graph does not show may call `.view`, so it gets PyTorch's own layout."""
     for source in node.all_input_nodes:
         if isinstance(source.target, Layer):
             source.update_arg(1, layout)  # it writes that layout, unless a residual has another
-        if source.op != "placeholder" and not isinstance(source.target, Fetch):
+        if source in permuted:
             with graph.inserting_before(node):
                 graph.call_function(_layouts.restore, (source, layout))

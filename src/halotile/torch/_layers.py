@@ -1,28 +1,27 @@
 """One of a model's convolutions, with whatever is fused into it, on halotile."""
 
 import contextlib
-import copy
-import functools
+import enum
 import itertools
-import types
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 from halotile._core import arrays
 from halotile._core.elements import Array, cast, float32, float64
 from halotile._core.machine import host_isa
 from halotile._ops.conv import api
-from halotile.torch._layouts import is_channels_last, scope
-from halotile.torch._team import on_team
 from halotile.torch._watch import Watch
 
 # Between two layers an image stays a NumPy array with the axes NHWC, whatever its strides.
 Image: TypeAlias = Tensor | Array
+Zeros: TypeAlias = tuple[int, ...]  # cells to the left, right, top and bottom
 
 _TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -30,7 +29,26 @@ _TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 class Activation(NamedTuple):
     name: str  # as `conv2d` has it
     slope: float | nn.PReLU | None
-    function: Callable[[Tensor], Tensor]  # PyTorch's own
+
+    def on_pytorch(self, x: Tensor) -> Tensor:
+        if isinstance(self.slope, nn.PReLU):
+            return functional.prelu(x, self.slope.weight)
+        slope = () if self.slope is None else (self.slope,)
+        result: Tensor = getattr(functional, self.name)(x, *slope, inplace=True)
+        return result
+
+
+class Outcome(enum.Enum):
+    """How a layer's latest call went."""
+
+    NOT_CALLED = enum.auto()
+    FUSED = enum.auto()
+    ADDED_APART = enum.auto()  # PyTorch added the residual, and then activated
+    REFUSED = enum.auto()
+    TOO_SMALL = enum.auto()
+
+
+_FUSED = Outcome.FUSED  # looking a member up is slow
 
 
 class Prepared(NamedTuple):
@@ -38,29 +56,31 @@ class Prepared(NamedTuple):
 
     weight: Tensor
     bias: Tensor | None
-    geometry: tuple[Any, ...] = ()
+    settings: tuple[Any, ...] = ()
     watch: Watch | None = None
     dtype: Any = None
     variants: dict[tuple[bool, bool], api.Conv2d] | None = None  # by (NHWC, activated)
 
 
 class Layer:
-    """conv → norm → + residual → activation. It reads the modules anew on every call."""
+    """zeros → conv → norm → + residual → activation. It follows changes to its modules."""
 
     def __init__(
         self,
         conv: nn.Conv2d,
         evicted: bool,
+        zeros: Zeros | None = None,
         norm: nn.BatchNorm2d | None = None,
         add: Callable[[Tensor, Any], Any] | None = None,
         activation: Activation | None = None,
     ) -> None:
         self.conv, self.evicted = conv, evicted
-        self.norm, self.add, self.activation = norm, add, activation
+        self.zeros, self.norm, self.add, self.activation = zeros, norm, add, activation
+        self.latest = Outcome.NOT_CALLED
         self._prepared: Prepared | None = None
 
-    def __call__(self, x: Any, channels_last: bool, residual: Any = None) -> Any:
-        return as_tensor(self.run(self.prepared(*self.weights()), x, channels_last, residual))
+    def __call__(self) -> None:
+        """A node's target must be callable, but a program calls `run`."""
 
     def weights(self) -> tuple[Tensor, Tensor | None]:
         return self.conv.weight, self.conv.bias
@@ -75,12 +95,13 @@ class Layer:
         found = [weight, bias, *(held[name] for m in others for held, name in places_of(m))]
         tensors = [tensor for tensor in found if tensor is not None]
         refuse_training(conv, *tensors)
-        if why_not(weight):
+        if why_not(weight) or (self.norm and self.norm.running_var is None):
             return Prepared(weight, bias)
-        geometry = conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode
+        eps = self.norm and self.norm.eps
+        settings = conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode, eps
         last = self._prepared
         if not (
-            last and last.geometry == geometry and last.watch and last.watch.unchanged(tensors)
+            last and last.settings == settings and last.watch and last.watch.unchanged(tensors)
         ):
             layer, both = self._fold(weight, bias), (False, True)
             variants = {
@@ -94,7 +115,7 @@ class Layer:
             }
             dtype = _as_array(torch.empty(0, 0, 0, 0, dtype=weight.dtype)).dtype
             last = self._prepared = Prepared(
-                weight, bias, geometry, Watch(tensors), dtype, variants
+                weight, bias, settings, Watch(tensors), dtype, variants
             )
         return last
 
@@ -107,6 +128,7 @@ class Layer:
             )
         array = padded if type(padded) is np.ndarray else self._readable(padded)
         if variants and array is not None and array.dtype == prepared.dtype:
+            self.latest = _FUSED
             try:
                 if self.add is None:
                     return _apply(variants[channels_last, True], array, channels_last)
@@ -117,16 +139,20 @@ class Layer:
                 pass
             with contextlib.suppress(ValueError):  # PyTorch words the error, as users know it
                 y = as_tensor(_apply(variants[channels_last, False], array, channels_last))
+        self.latest = Outcome.REFUSED if y is None else Outcome.ADDED_APART
         if y is None:
+            x = functional.pad(as_tensor(x), self.zeros) if self.zeros else x
             y = nn.Conv2d._conv_forward(conv, as_tensor(x), prepared.weight, prepared.bias)
             y = y if self.norm is None else self.norm(y)
         y = self.add(y, as_tensor(residual)) if self.add else y
-        return self.activation.function(y) if self.activation else y
+        return self.activation.on_pytorch(y) if self.activation else y
 
     def _readable(self, x: Any) -> Array | None:
         if type(x) is np.ndarray:
             return x
-        if not (is_plain(x) and x.dim() == 4 and x.dtype in _TYPES):
+        if not (type(x) is Tensor and x.is_cpu and x.dim() == 4 and x.dtype in _TYPES):
+            return None
+        if x.layout is not torch.strided:
             return None
         refuse_training(self.conv, x)
         return _as_array(x)
@@ -143,7 +169,7 @@ class Layer:
         ending: Any = activation and activation.name
         if activation and (slope := activation.slope) is not None:
             ending = ending, _numbers(slope.weight) if isinstance(slope, nn.PReLU) else slope
-        left, right, top, bottom = _zeros_around(conv)
+        left, right, top, bottom = map(operator.add, _zeros_around(conv), self.zeros or [0] * 4)
         return api.Conv2d(
             cast(taps, float64 if weight.dtype is torch.float64 else float32),
             terms + np.zeros(len(taps)),
@@ -175,38 +201,6 @@ def as_tensor(x: Any) -> Any:
     return arrays.as_tensor(x.transpose(0, 3, 1, 2)) if type(x) is np.ndarray else x
 
 
-class Lone:
-    """A convolution's `_conv_forward`, for calls from code that was not rewritten."""
-
-    def __init__(self, conv: nn.Conv2d, evicted: bool) -> None:
-        self.layer = Layer(conv, evicted)
-
-    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        layer: Layer = self.layer
-        if not is_plain(x):
-            own: Tensor = nn.Conv2d._conv_forward(layer.conv, x, weight, bias)
-            return own
-        last = scope.free or is_channels_last(x) or is_channels_last(weight)
-        result: Tensor = as_tensor(on_team(layer.run, layer.prepared(weight, bias), x, last))
-        return result
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Lone":
-        return Lone(copy.deepcopy(self.layer.conv, memo), self.layer.evicted)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the plain model, and so needs nothing of halotile's to open."""
-        return functools.partial, (nn.Conv2d._conv_forward, self.layer.conv)
-
-
-def is_replaceable(conv: nn.Conv2d) -> bool:
-    """Whether its `_conv_forward` is PyTorch's or ours, and not one of the user's own."""
-    method: Any = conv._conv_forward
-    inner = (
-        method.__func__ if isinstance(method, types.MethodType) else getattr(method, "func", None)
-    )
-    return isinstance(method, Lone) or inner is nn.Conv2d._conv_forward
-
-
 def why_not(weight: Tensor) -> str | None:
     """Why a convolution with these weights stays with PyTorch."""
     if type(weight) not in (Tensor, nn.Parameter) or weight.layout is not torch.strided:
@@ -227,13 +221,14 @@ def why_not(weight: Tensor) -> str | None:
     )
 
 
-def is_plain(x: Any) -> bool:
-    """Whether `x` is memory to compute on now, and nothing is recording or recasting the call."""
+def is_intercepted() -> bool:
+    """Whether PyTorch is recording, recasting or transforming calls, and so must see them all."""
     return (
-        type(x) is Tensor
-        and x.is_cpu
-        and not (torch.compiler.is_compiling() or torch._C._is_tracing())
-        and not torch.is_autocast_enabled("cpu")
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch.is_autocast_enabled("cpu")
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
     )
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from halotile.torch._tracing import has_own_forward
 
@@ -62,9 +63,17 @@ class Indifference:
         root, *inner = module.modules()
         self._by_code = not any(map(_minds, (root, *inner)))
         self._hooks = [h for m in inner for h in (m._forward_hooks, m._forward_pre_hooks)]
+        self._children = [m._modules for m in (root, *inner) if m._modules]
+        self._seen = [children.copy() for children in self._children]
+        self._hooked, self._hooks_made = any(self._hooks), RemovableHandle.next_id
+
+    def is_stale(self) -> bool:
+        return self._children != self._seen
 
     def holds(self) -> bool:
-        return self._by_code and not (any(self._hooks) or any(GLOBAL_HOOKS))
+        if self._hooked or self._hooks_made != RemovableHandle.next_id:
+            self._hooks_made, self._hooked = RemovableHandle.next_id, any(self._hooks)
+        return self._by_code and not (self._hooked or any(GLOBAL_HOOKS))
 
 
 def _minds(module: nn.Module) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from halotile._core.machine import this_cpu
-from halotile.torch import _layers
+from halotile.torch._lone import Lone, is_replaceable
 from halotile.torch._parts import Part
 
 M = TypeVar("M", bound=nn.Module)
@@ -34,7 +34,7 @@ def accelerate(model: M) -> M:
     for parameter in fast.parameters():
         parameter.requires_grad = False
     held = (p.nbytes for p in fast.parameters() if not nn.parameter.is_lazy(p))
-    evicted = sum(held) > this_cpu().l3 // 2
+    evicted = sum(held) > this_cpu().l3 // 2  # then each call reads its weights from memory
     _replace_methods(fast, evicted)
     return fast
 
@@ -52,7 +52,7 @@ def _computed_tensors(model: nn.Module) -> dict[int, Any]:
 def _replace_methods(model: nn.Module, evicted: bool) -> None:
     for module in model.modules():
         if isinstance(module, nn.Conv2d):
-            if _layers.is_replaceable(module):
-                vars(module)["_conv_forward"] = _layers.Lone(module, evicted)
+            if is_replaceable(module):
+                vars(module)["_conv_forward"] = Lone(module, evicted)
         elif Part.suits(module):
             vars(module)["forward"] = Part(module)

@@ -5,18 +5,18 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
-from halotile._core.lazy import lazy
 from halotile.torch import _layers, _layouts, _tracing
 from halotile.torch._program import Program
 from halotile.torch._state import State
-from halotile.torch._tracing import TENSOR, Untraceable
+from halotile.torch._tracing import Call, NeedsShapes, Untraceable
 
-_MOST_GRAPHS = 16  # per module: one for each way in which it is called
+_MOST_GRAPHS = 16  # per module; past that, tracing new kinds of call would cost more than it gains
+_SIMPLE = frozenset((Tensor, types.NoneType, bool, int, float, str))  # arguments that a graph takes
 
 
 class Part(_tracing.Replacement):
@@ -24,7 +24,9 @@ class Part(_tracing.Replacement):
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
-        self._graphs: dict[Hashable, tuple[State, Program | str]] = {}
+        self._graphs: dict[Call, tuple[State | None, Program | Untraceable]] = {}
+        self._latest: Call | Untraceable | None = None  # for `summary`
+        self._indifference: _layouts.Indifference | None = None
 
     @staticmethod
     def suits(module: nn.Module) -> bool:
@@ -37,19 +39,26 @@ class Part(_tracing.Replacement):
         """The class's own method, whose signature `inspect` then finds."""
         return types.MethodType(type(self.module).forward, self.module)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        values = [*args, *kwargs.values()]
-        tensors = [value for value in values if isinstance(value, Tensor)]
-        if not (tensors and all(map(_layers.is_plain, tensors))):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _layers.is_intercepted():
             return self.__wrapped__(*args, **kwargs)
         _layers.refuse_training(self.module)
+        values = [*args, *kwargs.values()]
+        kinds, tensors = tuple(map(type, values)), [v for v in values if type(v) is Tensor]
         last = _layouts.scope.free or any(map(_layouts.is_channels_last, tensors))
-        marked = tuple(TENSOR if isinstance(value, Tensor) else value for value in values)
-        if all(v is TENSOR or v is None or type(v) in (bool, str) for v in marked):
-            program = self.program(marked, tuple(kwargs))
-            if isinstance(program, Program) and not any(_layouts.GLOBAL_HOOKS):
+        if any(_layouts.GLOBAL_HOOKS):
+            self._latest = Untraceable("is watched by a global hook")
+        elif not (tensors and _SIMPLE.issuperset(kinds)):
+            self._latest = Untraceable("is given something other than tensors, numbers and flags")
+        else:
+            simple = tuple([None if type(value) is Tensor else value for value in values])
+            program = self._program(call := Call(kinds, simple, tuple(kwargs)))
+            if type(program) is NeedsShapes:
+                program = self._program(call := call._replace(shapes=_shapes(tensors)))
+            self._latest = call
+            if isinstance(program, Program):
                 return program(last, tensors)
-        if last or not self._indifference.holds():
+        if last or not (tensors and self._is_indifferent()):
             return self.__wrapped__(*args, **kwargs)
         try:
             _layouts.scope.free = True
@@ -59,31 +68,34 @@ class Part(_tracing.Replacement):
         _layouts.restore(result)
         return result
 
-    @lazy
-    def _indifference(self) -> _layouts.Indifference:
-        return _layouts.Indifference(self.module)
-
-    def usual_program(self) -> Program | str:
-        """For a call with a tensor for each argument that has no default."""
+    def latest_program(self) -> Program | Untraceable:
+        """For its latest call or, before any, for one with a tensor for each required argument."""
+        if isinstance(self._latest, Untraceable):
+            return self._latest
         parameters = inspect.signature(self.__wrapped__).parameters.values()
         positional = (p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
-        return self.program((TENSOR,) * max(1, sum(p.default is p.empty for p in positional)), ())
+        count = max(1, sum(p.default is p.empty for p in positional))
+        return self._program(self._latest or Call((Tensor,) * count, (None,) * count, ()))
 
-    def program(self, values: tuple[Any, ...], names: tuple[str, ...]) -> Program | str:
-        """The graph for these arguments, of which the last have names, or why there is none."""
-        state, program = self._graphs.get((values, names), (None, ""))
-        if state is None or not state.holds():
-            split = len(values) - len(names)
-            kwargs = dict(zip(names, values[split:], strict=True))
-            try:
-                program = Program(_tracing.trace(self.module, values[:split], kwargs))
-                state = State(list(self.module.modules()))
-            except Untraceable as reason:
-                state, program = State([]), str(reason)
-            if len(self._graphs) >= _MOST_GRAPHS:
-                self._graphs.clear()
-            self._graphs[values, names] = state, program
+    def _program(self, call: Call) -> Program | Untraceable:
+        if known := self._graphs.get(call):
+            state, program = known
+            if state is None or state.holds():
+                return program
+        elif len(self._graphs) >= _MOST_GRAPHS:
+            return Untraceable(f"is called with more than {_MOST_GRAPHS} sizes or settings")
+        try:
+            trace = _tracing.trace(self.module, call)
+            state, program = State(self.module, trace.constants), Program(trace)
+        except Untraceable as reason:
+            state, program = None, type(reason)(str(reason))  # no traceback, which holds tensors
+        self._graphs[call] = state, program
         return program
+
+    def _is_indifferent(self) -> bool:
+        if self._indifference is None or self._indifference.is_stale():
+            self._indifference = _layouts.Indifference(self.module)
+        return self._indifference.holds()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Part":
         return Part(copy.deepcopy(self.module, memo))
@@ -91,3 +103,7 @@ class Part(_tracing.Replacement):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the plain model, and so needs nothing of halotile's to open."""
         return functools.partial, (operator.call, type(self.module).forward, self.module)
+
+
+def _shapes(tensors: list[Tensor]) -> tuple[Any, ...]:
+    return tuple([tensor.shape for tensor in tensors])

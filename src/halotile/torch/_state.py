@@ -15,11 +15,15 @@ _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 class State:
     """It is checked on every call, from cold caches, and so touches as few objects as it can."""
 
-    def __init__(self, modules: list[nn.Module]) -> None:
+    def __init__(self, root: nn.Module, constants: list[tuple[Any, str]]) -> None:
+        modules = list(root.modules())
         self._attributes = [vars(module) for module in modules]
-        self._getters = [
+        self._getters: list[Any] = [
             operator.itemgetter(*own.keys() - _BOOKKEEPING) for own in self._attributes
         ]
+        self._getters += [operator.itemgetter(name) for _, name in constants]
+        self._namespaces = self._attributes + [namespace for namespace, _ in constants]
+        self._weighted = [m for m in modules if m._parameters]  # a parametrization swaps the class
         self._holders = [holder for module in modules for holder in _holders(module)]
         self._seen = (*self._glance(), [copy.copy(holder) for holder in self._holders])
         self._hooks = [h for m in modules for h in (m._forward_hooks, m._forward_pre_hooks)]
@@ -35,15 +39,19 @@ class State:
         except (KeyError, RuntimeError, ValueError):  # an attribute went, or two tensors differ
             return False
 
-    def _glance(self) -> tuple[list[int], list[Any]]:
-        values = map(operator.call, self._getters, self._attributes)
-        return list(map(len, self._attributes)), list(values)
+    def _glance(self) -> tuple[list[Any], ...]:
+        values = map(operator.call, self._getters, self._namespaces)
+        return list(map(len, self._attributes)), list(values), list(map(type, self._weighted))
 
 
 def _holders(module: nn.Module) -> Iterator[Any]:
     """What can change without an attribute being set."""
     if module._modules:
         yield module._modules
+    if not isinstance(module, nn.Conv2d):  # whose layer looks at its weights anyway
+        for held in (module._parameters, module._buffers):
+            if any(tensor is None for tensor in held.values()):  # a graph knows which are missing
+                yield held
     for name, value in vars(module).items():
         if name in _BOOKKEEPING or callable(value):
             continue

@@ -1,40 +1,57 @@
 """`summary`: where each convolution of an accelerated model runs."""
 
+import inspect
 from collections.abc import Iterator
 
 from torch import nn
 
 from halotile.torch import _layers
-from halotile.torch._layers import Layer
+from halotile.torch._layers import Layer, Outcome
+from halotile.torch._lone import is_replaceable, lone_of
 from halotile.torch._parts import Part
+from halotile.torch._tracing import Untraceable
 
 _CONVOLUTION = nn.modules.conv._ConvNd
+_LEFT = {
+    Outcome.REFUSED: "halotile could not take its latest call, as when there is no batch axis",
+    Outcome.TOO_SMALL: "it is quicker on a single pixel",
+}
 
 
 def summary(model: nn.Module) -> str:
-    """Which layers run on halotile and what is fused into them, and why the others do not."""
+    """Which layers run on halotile and what is fused into them, and why the others do not.
+
+    It describes each part's latest call or, before the first, a call with tensors alone.
+    """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    fused: dict[nn.Module, list[str]] = {}
-    untraced: dict[nn.Module, str] = {}
-    for module, found in _parts(model, set()):
-        if isinstance(found, str):
-            untraced[module] = found
-        else:
-            fused.setdefault(found.conv, _fused_names(found))
     names = {module: name or "(the model)" for name, module in model.named_modules()}
-    reasons = {m: _why_not(m) for m in names if isinstance(m, _CONVOLUTION)}
+    layers: dict[nn.Module, Layer] = {}
+    untraced: dict[nn.Module, Untraceable] = {}
+    for module, found in _parts(model, set()):
+        if isinstance(found, Layer):
+            layers.setdefault(found.conv, found)
+        else:
+            untraced[module] = found
+    layers = {module: lone.layer for module in names if (lone := lone_of(module))} | layers
+    reasons = {m: _why_not(m, layers.get(m)) for m in names if isinstance(m, _CONVOLUTION)}
     ours = [module for module, reason in reasons.items() if not reason]
-    words = [word for module in ours for word in fused.get(module, ())]
+    words = [word for module in ours for word in _fused_names(layers[module])]
+    idle = [module for module in ours if layers[module].latest is Outcome.NOT_CALLED]
     norms, additions = words.count("batch norm"), words.count("residual")
+    activations = len(words) - norms - additions - words.count("padding")
     lines = [
         f"{len(ours)} of {len(reasons)} convolutions run on halotile. Fused into them: "
         f"{norms} batch norms, {additions} residual additions, "
-        f"{len(words) - norms - additions} activations."
+        f"{activations} activations."
     ]
     width = max((len(names[module]) for module in [*reasons, *untraced]), default=0)
     for module, reason in reasons.items():
-        where = f"PyTorch: {reason}" if reason else " + ".join(["halotile", *fused.get(module, ())])
+        if reason:
+            where = f"PyTorch: {reason}"
+        else:
+            where = " + ".join(["halotile", *_fused_names(layers[module])])
+            where += " (not called so far)" if module in idle and idle != ours else ""
         lines.append(f"  {names[module]:{width}}  {where}")
     if untraced:
         lines.append("These run as they are written, around the parts that were rewritten:")
@@ -42,15 +59,17 @@ def summary(model: nn.Module) -> str:
     return "\n".join(lines)
 
 
-def _parts(module: nn.Module, seen: set[nn.Module]) -> Iterator[tuple[nn.Module, Layer | str]]:
+def _parts(
+    module: nn.Module, seen: set[nn.Module]
+) -> Iterator[tuple[nn.Module, Layer | Untraceable]]:
     """The fused layers of the largest parts that can be traced, and why the others cannot."""
     if module in seen:
         return
     seen.add(module)
     inner, part = list(module.children()), vars(module).get("forward")
     if isinstance(part, Part):
-        program = part.usual_program()
-        if isinstance(program, str):
+        program = part.latest_program()
+        if isinstance(program, Untraceable):
             yield module, program
         else:
             yield from ((module, layer) for layer in program.layers)
@@ -61,22 +80,22 @@ def _parts(module: nn.Module, seen: set[nn.Module]) -> Iterator[tuple[nn.Module,
 
 
 def _fused_names(layer: Layer) -> list[str]:
-    words = (
-        layer.norm and "batch norm",
-        layer.add and "residual",
-        layer.activation and layer.activation.name,
-    )
-    return [word for word in words if isinstance(word, str)]
+    words = ["padding"] if layer.zeros else []
+    words += ["batch norm"] if layer.norm else []
+    if layer.latest is not Outcome.ADDED_APART:
+        words += ["residual"] if layer.add else []
+        words += [layer.activation.name] if layer.activation else []
+    return words
 
 
-def _why_not(conv: nn.Module) -> str | None:
+def _why_not(conv: nn.Module, layer: Layer | None) -> str | None:
     if not isinstance(conv, nn.Conv2d):
         return f"halotile has no {type(conv).__name__}"
-    if not _layers.is_replaceable(conv):
+    if not is_replaceable(conv):
         return "it has a _conv_forward of its own"
-    if not isinstance(vars(conv).get("_conv_forward"), _layers.Lone):
+    if layer is None:
         return "it has not been through accelerate"
-    used = type(conv).forward.__code__.co_names
-    if "_conv_forward" not in used and "forward" not in used:
+    used = inspect.unwrap(type(conv).forward).__code__.co_names
+    if layer.latest is Outcome.NOT_CALLED and not {"_conv_forward", "forward"}.intersection(used):
         return "its class calls PyTorch's conv2d by itself"
-    return _layers.why_not(conv.weight)
+    return _layers.why_not(conv.weight) or _LEFT.get(layer.latest)

@@ -6,19 +6,30 @@ one call in its parent's graph.
 """
 
 import functools
-import operator
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import fx, nn
-from torch.fx.proxy import Attribute, GraphAppendingTracer
+from torch import Tensor, fx, nn
+from torch.fx.proxy import GraphAppendingTracer
 
-from halotile.torch import _purity
+from halotile.torch._proxies import OnlyProxies, Proxy, SizedProxy
+from halotile.torch._purity import Impure, Inspector
 
-TENSOR = object()  # stands for a tensor among the arguments
-_IN_PLACE = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor")
+# These change with no sign that Python shows, so a twin gets a useless object in their place.
+_UNWATCHABLE = (np.ndarray, np.random.Generator, np.random.RandomState, deque, Iterator)
+
+
+class Call(NamedTuple):
+    """The arguments that a graph is for."""
+
+    kinds: tuple[type, ...]
+    values: tuple[Any, ...]  # None for each tensor
+    names: tuple[str, ...]  # of the last ones
+    shapes: tuple[torch.Size, ...] | None = None  # of the tensors, if the code asks for them
 
 
 class Trace(NamedTuple):
@@ -26,46 +37,41 @@ class Trace(NamedTuple):
 
     graph: fx.Graph
     inlined: list[nn.Module]  # whose forward the graph replaces
+    constants: list[tuple[Any, str]]  # the globals that it read: a namespace and a name
 
 
 class Untraceable(Exception):
     """The message completes "its forward "."""
 
 
-class _Proxy(fx.Proxy):
-    """It records `x += y` as that, and not as `x = x + y`."""
-
-    def __getattr__(self, name: str) -> Attribute:
-        return _Attribute(self, name)
-
-
-class _Attribute(Attribute, _Proxy):
-    pass
-
-
-def _recorder(operation: Any) -> Callable[[_Proxy, Any], fx.Proxy]:
-    return lambda x, y: x.tracer.create_proxy("call_function", operation, (x, y), {})
-
-
-for _name in _IN_PLACE:
-    setattr(_Proxy, f"__{_name}__", _recorder(getattr(operator, _name)))
+class NeedsShapes(Untraceable):
+    """It may yet be traced for one size of input."""
 
 
 class _Tracer(GraphAppendingTracer):
     def __init__(self) -> None:
         super().__init__(fx.Graph())
         self._shadows: dict[nn.Module, nn.Module] = {}
+        self._unknown_results = 0  # calls of code that the graph does not show
         self.inlined: list[nn.Module] = []
+        self.inspector = Inspector()
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Proxy(node, self)
+        return Proxy(node, self)
+
+    def create_arg(self, a: Any) -> Any:
+        if type(a) is nn.Parameter:
+            raise Impure("reads a weight that is not its own")
+        return super().create_arg(a)
 
     def shadow(self, module: nn.Module) -> nn.Module:
         """Its twin, whose weights are placeholders and whose calls are recorded."""
         if module not in self._shadows:
             twin = self._shadows[module] = object.__new__(type(module))
             call = functools.partial(self._call, module)
-            vars(twin).update(vars(module), forward=call, _compiled_call_impl=call)
+            for name, value in vars(module).items():
+                vars(twin)[name] = object() if isinstance(value, _UNWATCHABLE) else value
+            vars(twin).update(forward=call, _compiled_call_impl=call)
             vars(twin)["_modules"] = {
                 name: None if child is None else self.shadow(child)
                 for name, child in module._modules.items()
@@ -79,7 +85,12 @@ class _Tracer(GraphAppendingTracer):
 
     def inline(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         self.inlined.append(module)
-        return type(module).forward(self.shadow(module), *args, **kwargs)
+        unknown, tests = self._unknown_results, self.inspector.tests_for_none
+        result = type(module).forward(self.shadow(module), *args, **kwargs)
+        # A placeholder is never None, though the result that it stands for may be.
+        if self._unknown_results > unknown and self.inspector.tests_for_none > tests:
+            raise Impure("tests for None beside a part that cannot be traced")
+        return result
 
     def _fetch(self, module: nn.Module, name: str) -> fx.Proxy:
         return self._node(Fetch(module, name), (), {})
@@ -89,14 +100,17 @@ class _Tracer(GraphAppendingTracer):
 
     def _call(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not (is_leaf(module) or has_hooks(module) or has_own_forward(module)):
+            tests = self.inspector.tests_for_none
             last, inlined = next(iter(reversed(self.graph.nodes))), len(self.inlined)
             try:
                 return self.inline(module, args, kwargs)
             except Exception:
-                _purity.watch()
+                self.inspector.start()
+                self.inspector.tests_for_none = tests
                 while (node := next(iter(reversed(self.graph.nodes)))) is not last:
                     self.graph.erase_node(node)
                 del self.inlined[inlined:]
+        self._unknown_results += not is_leaf(module) or isinstance(module, nn.MultiheadAttention)
         return self._node(module, args, kwargs)
 
 
@@ -112,7 +126,8 @@ class Fetch(NamedTuple):
 
 def is_leaf(module: nn.Module) -> bool:
     """PyTorch's own layers are called as they are, and so is any kind of convolution."""
-    own = type(module).forward.__module__.startswith(("torch.nn.", "torch.ao."))
+    home = type(module).forward.__module__ or ""  # generated code has none
+    own = home.startswith(("torch.nn.", "torch.ao."))
     return isinstance(module, nn.Conv2d) or (own and not isinstance(module, nn.Sequential))
 
 
@@ -131,28 +146,34 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
-def trace(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace:
-    """Each `TENSOR` becomes a placeholder."""
-    tracer = _Tracer()
+def trace(module: nn.Module, call: Call) -> Trace:
+    """Each tensor among the arguments becomes a placeholder."""
+    tracer, shapes = _Tracer(), iter(call.shapes or ())
 
-    def given(value: Any) -> Any:
-        return tracer.create_proxy("placeholder", "x", (), {}) if value is TENSOR else value
+    def given(kind: type, value: Any) -> Any:
+        if kind is not Tensor:
+            return value
+        proxy = tracer.create_proxy("placeholder", "x", (), {})
+        return SizedProxy(proxy, next(shapes)) if call.shapes else proxy
 
     def run() -> None:
-        arguments = tuple(map(given, args)), {name: given(v) for name, v in kwargs.items()}
+        values, split = list(map(given, call.kinds, call.values)), len(call.kinds) - len(call.names)
+        kwargs = dict(zip(call.names, values[split:], strict=True))
         tracer.shadow(module)
-        _purity.watch()
-        with torch.no_grad():
-            result = tracer.inline(module, *arguments)
+        with OnlyProxies():
+            tracer.inspector.start()
+            result = tracer.inline(module, values[:split], kwargs)
         tracer.create_proxy("output", "output", (result,), {})
 
+    failure = Untraceable if call.shapes else NeedsShapes
     with ThreadPoolExecutor(1) as thread:  # whose profiler is nobody else's
         try:
             thread.submit(run).result()
-        except _purity.Impure as reason:
+        except Impure as reason:
             raise Untraceable(str(reason)) from None
         except fx.proxy.TraceError:
-            raise Untraceable("branches or loops on a tensor's shape or values") from None
+            raise failure("branches or loops on a tensor's shape or values") from None
         except Exception as error:
-            raise Untraceable(f"cannot run on placeholders ({type(error).__name__})") from None
-    return Trace(tracer.graph, tracer.inlined)
+            raise failure(f"cannot run on placeholders ({type(error).__name__})") from None
+    constants = [(space, name) for (_, name), space in tracer.inspector.constants.items()]
+    return Trace(tracer.graph, tracer.inlined, constants)

@@ -4,6 +4,8 @@ A copy-on-write clone shares a tensor's memory until the tensor is written to, b
 through `.data` or through NumPy. So while the two have one address, they are equal.
 """
 
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,12 @@ import torch
 from torch import Tensor
 
 _address = getattr(Tensor, "const_data_ptr", None) or getattr(torch._C, "_data_address", id)
+_cloning = threading.Lock()  # a tensor's first such clone alters its storage, unguarded
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_cloning.acquire, after_in_parent=_cloning.release, after_in_child=_cloning.release
+    )
 
 
 class Watch:
@@ -19,7 +27,9 @@ class Watch:
 
     def shares_memory(self, tensors: Sequence[Tensor]) -> bool:
         """The quick proof that they are unchanged. Without it they may be so all the same."""
-        return list(map(_address, tensors)) == self._addresses
+        return list(map(_address, tensors)) == self._addresses and (
+            [(tensors[n].shape, tensors[n].stride()) for n in self._filters] == self._forms
+        )
 
     def unchanged(self, tensors: Sequence[Tensor]) -> bool:
         """Whether these hold the values that were first given."""
@@ -31,11 +41,15 @@ class Watch:
         return True
 
     def _remember(self, tensors: Sequence[Tensor], equal: Sequence[Tensor] = ()) -> None:
-        shared = [_shared_clone(tensor.detach()) for tensor in tensors]
+        with _cloning:
+            shared = [_shared_clone(tensor.detach()) for tensor in tensors]
         self._clones = [
             clone if clone is not None else equal[n] if equal else tensors[n].detach().clone()
             for n, clone in enumerate(shared)
         ]
+        # A slice or a transpose of a filter has its address, too.
+        self._filters = [n for n, tensor in enumerate(tensors) if tensor.dim() > 1]
+        self._forms = [(tensors[n].shape, tensors[n].stride()) for n in self._filters]
         self._addresses = list(map(_address, self._clones))
 
 
