@@ -21,8 +21,11 @@ class OnlyArray:
 
 
 class OnlyDlpack:
-    __dlpack__ = staticmethod(VALUES.__dlpack__)
-    __dlpack_device__ = staticmethod(VALUES.__dlpack_device__)
+    def __dlpack__(self, **options):
+        return VALUES.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return VALUES.__dlpack_device__()
 
 
 class Subclass(np.ndarray):

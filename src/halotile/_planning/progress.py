@@ -14,7 +14,9 @@ def progress_bar(steps: int) -> Iterator[Callable[[str], None]]:
     It has no thread, which would disturb the timing.
     """
     console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, auto_refresh=False, disable=hidden) as progress:
+    if not (console.is_terminal or console.is_jupyter):
+        yield lambda text: None  # a disabled bar still prints a newline in older releases of rich
+        return
+    with Progress(console=console, transient=True, auto_refresh=False) as progress:
         bar = progress.add_task("", total=steps + 1)
         yield lambda text: progress.update(bar, description=text, advance=1, refresh=True)
