@@ -228,9 +228,9 @@ def test_it_borrows_pytorchs_threads_but_not_in_a_forked_child():
 @pytest.mark.parametrize(
     ("name", "size", "replaced"),
     [
-        ("resnet", (1, 3, 224, 224), (53, 53, 53, 16, 49)),
+        ("resnet", (1, 3, 32, 32), (53, 53, 53, 16, 49)),
         ("decoder", (1, 4, 4, 4), (36, 36, 0, 14, 0)),
-        ("mobile", (1, 3, 96, 96), (52, 52, 52, 10, 35)),
+        ("mobile", (1, 3, 32, 32), (52, 52, 52, 10, 35)),
     ],
 )
 def test_the_benchmark_models_are_replaced_whole(name, size, replaced):
