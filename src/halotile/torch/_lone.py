@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import types
 import weakref
 from typing import Any
@@ -51,6 +52,12 @@ class Lone:
 def lone_of(module: object) -> Lone | None:
     method = vars(module).get("_conv_forward")
     return method if isinstance(method, Lone) else None
+
+
+def calls_pytorch_itself(conv: nn.Conv2d) -> bool:
+    """Whether its class's `forward` shows no sign of reaching `_conv_forward`."""
+    used = inspect.unwrap(type(conv).forward).__code__.co_names
+    return "_conv_forward" not in used and "forward" not in used
 
 
 def is_replaceable(conv: nn.Conv2d) -> bool:

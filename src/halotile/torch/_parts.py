@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from halotile.torch import _layers, _layouts, _tracing
+from halotile.torch._lone import calls_pytorch_itself
 from halotile.torch._program import Program
 from halotile.torch._state import State
 from halotile.torch._tracing import Call, NeedsShapes, Untraceable
@@ -32,7 +33,8 @@ class Part(_tracing.Replacement):
     def suits(module: nn.Module) -> bool:
         if _tracing.is_leaf(module) or _tracing.has_own_forward(module):
             return False
-        return any(isinstance(inner, nn.Conv2d) for inner in module.modules())
+        convolutions = (inner for inner in module.modules() if isinstance(inner, nn.Conv2d))
+        return not all(map(calls_pytorch_itself, convolutions))
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:

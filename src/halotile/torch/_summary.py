@@ -1,13 +1,12 @@
 """`summary`: where each convolution of an accelerated model runs."""
 
-import inspect
 from collections.abc import Iterator
 
 from torch import nn
 
 from halotile.torch import _layers
 from halotile.torch._layers import Layer, Outcome
-from halotile.torch._lone import is_replaceable, lone_of
+from halotile.torch._lone import calls_pytorch_itself, is_replaceable, lone_of
 from halotile.torch._parts import Part
 from halotile.torch._tracing import Untraceable
 
@@ -95,7 +94,6 @@ def _why_not(conv: nn.Module, layer: Layer | None) -> str | None:
         return "it has a _conv_forward of its own"
     if layer is None:
         return "it has not been through accelerate"
-    used = inspect.unwrap(type(conv).forward).__code__.co_names
-    if layer.latest is Outcome.NOT_CALLED and not {"_conv_forward", "forward"}.intersection(used):
+    if layer.latest is Outcome.NOT_CALLED and calls_pytorch_itself(conv):
         return "its class calls PyTorch's conv2d by itself"
     return _layers.why_not(conv.weight) or _LEFT.get(layer.latest)
