@@ -1,6 +1,6 @@
 """Blur a Zarr volume that is four times the size of all the workers' memory.
 
-    pip install 'halotile[dask]' distributed zarr
+    pip install '.[dask]' distributed zarr
     python examples/blur_zarr.py
 
 It writes the volume and the result to a temporary folder, 6.5 GB in all, and removes them.
