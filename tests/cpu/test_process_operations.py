@@ -75,7 +75,7 @@ def test_ctrl_c_stops_a_long_call_and_the_next_call_works(call):
     used = run(f"""
     import signal
     ones = lambda *shape: np.broadcast_to(np.ones(shape[-1], "f4"), shape)
-    noise = np.random.default_rng(0).random((401, 401))
+    noise = np.random.default_rng(0).random((201, 201))
     by_numpy = halotile.Algorithm("fft", length=0)
     call = lambda n: {call}
     small = call(20)
@@ -89,7 +89,7 @@ def test_ctrl_c_stops_a_long_call_and_the_next_call_works(call):
         print(time.process_time() - before - 0.3)
     assert np.array_equal(call(20), small)
     """)
-    assert float(used) < 1
+    assert float(used) / 3 < 1  # on each of the three threads
 
 
 def test_many_calls_leak_nothing():

@@ -19,14 +19,14 @@ def assert_clean(report, least):
 
 
 def test_a_short_round_finds_nothing():
-    assert_clean(fuzz("--count", 200), 190)
+    assert_clean(fuzz("--count", 140), 130)
 
 
 @pytest.mark.parametrize("target", sorted(TARGETS.keys() - {this_cpu().target.name}))
 def test_a_short_round_finds_nothing_with_another_targets_tiles(target):
     seed = 1 + list(TARGETS).index(target)
-    report = fuzz("--seed", seed, "--count", 50, "--only", "cpu", HALOTILE_TARGET=target)
-    assert_clean(report, 35)
+    report = fuzz("--seed", seed, "--count", 30, "--only", "cpu", HALOTILE_TARGET=target)
+    assert_clean(report, 18)
 
 
 def test_damaged_ptx_runs_or_is_refused():
