@@ -1,6 +1,8 @@
 """A graph does on every call what the code would have done, or the code runs as it is written."""
 
+import gc
 import sys
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -191,3 +193,36 @@ def test_eight_threads_may_make_the_first_call():
     with ThreadPoolExecutor(8) as threads:
         for found in threads.map(accelerate(model), [image()] * 16):
             assert_same(found, model(image()))
+
+
+def test_a_garbage_collection_is_not_taken_for_the_models_code():
+    phases, thresholds = [], gc.get_threshold()
+    gc.callbacks.append(lambda phase, _: phases.append(phase))
+    gc.set_threshold(20)
+    try:
+        fast = checked(nn.Sequential(conv(), nn.BatchNorm2d(8), nn.ReLU()))
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
+    assert phases
+    assert gc.isenabled()
+    assert counts(fast) == (1, 1, 1, 0, 1)
+
+
+class Noisy:
+    def __del__(self):
+        self.gone = True
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_code_after_a_finaliser_is_not_trusted_unchecked():
+    def forward(self, x):
+        Noisy()
+        return self.a(x) if isinstance(x, torch.Tensor) else self.b(x)
+
+    assert "sets an attribute" in summary(checked(net(forward)))
+
+
+def test_a_container_keeps_its_class():
+    fast = accelerate(ready(net(lambda self, x: OrderedDict(out=self.a(x)))))
+    assert type(fast(image())) is OrderedDict

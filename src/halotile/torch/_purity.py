@@ -49,10 +49,24 @@ class Inspector:
     def __init__(self) -> None:
         self.constants: dict[tuple[int, str], Any] = {}  # (its id, a name in it) → a namespace
         self.tests_for_none = 0  # functions entered that ask whether a value is None
+        self._raised: Impure | None = None
 
     def start(self) -> None:
         """From now on, or until it first raises Impure, check this thread's calls."""
-        sys.setprofile(self._check)
+        self._raised = None
+        sys.setprofile(self._profile)
+
+    def confirm(self) -> None:
+        """Raise again what a finaliser or C code swallowed, since nothing was checked after it."""
+        if self._raised:
+            raise self._raised
+
+    def _profile(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        try:
+            self._check(frame, event, argument)
+        except Impure as reason:
+            self._raised = reason
+            raise
 
     def _check(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if event == "call" and _is_users(frame):

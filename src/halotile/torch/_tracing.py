@@ -5,7 +5,9 @@ model for one line. Here a shadow of the model is traced, and a module that cann
 one call in its parent's graph.
 """
 
+import contextlib
 import functools
+import gc
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +23,7 @@ from halotile.torch._purity import Impure, Inspector
 
 # These change with no sign that Python shows, so a twin gets a useless object in their place.
 _UNWATCHABLE = (np.ndarray, np.random.Generator, np.random.RandomState, deque, Iterator)
+_FROZEN = "torch.fx.immutable_collections"  # a graph keeps plain lists and dictionaries as these
 
 
 class Call(NamedTuple):
@@ -62,6 +65,8 @@ class _Tracer(GraphAppendingTracer):
     def create_arg(self, a: Any) -> Any:
         if type(a) is nn.Parameter:
             raise Impure("reads a weight that is not its own")
+        if isinstance(a, dict | list) and type(a).__module__ not in ("builtins", _FROZEN):
+            raise Impure(f"builds a container of type {type(a).__name__}")
         return super().create_arg(a)
 
     def shadow(self, module: nn.Module) -> nn.Module:
@@ -87,6 +92,7 @@ class _Tracer(GraphAppendingTracer):
         self.inlined.append(module)
         unknown, tests = self._unknown_results, self.inspector.tests_for_none
         result = type(module).forward(self.shadow(module), *args, **kwargs)
+        self.inspector.confirm()
         # A placeholder is never None, though the result that it stands for may be.
         if self._unknown_results > unknown and self.inspector.tests_for_none > tests:
             raise Impure("tests for None beside a part that cannot be traced")
@@ -146,6 +152,18 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The collector runs anyone's finalisers, which would count as the model's own code."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def trace(module: nn.Module, call: Call) -> Trace:
     """Each tensor among the arguments becomes a placeholder."""
     tracer, shapes = _Tracer(), iter(call.shapes or ())
@@ -166,7 +184,7 @@ def trace(module: nn.Module, call: Call) -> Trace:
         tracer.create_proxy("output", "output", (result,), {})
 
     failure = Untraceable if call.shapes else NeedsShapes
-    with ThreadPoolExecutor(1) as thread:  # whose profiler is nobody else's
+    with _no_collection(), ThreadPoolExecutor(1) as thread:  # whose profiler is nobody else's
         try:
             thread.submit(run).result()
         except Impure as reason:
