@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import tracemalloc
 
 import pytest
 import torch
@@ -239,3 +240,21 @@ def test_the_benchmark_models_are_replaced_whole(name, size, replaced):
     assert counts(fast) == replaced
     assert_same(fast(x), model(x), 1e-4)
     assert pytorch_convolutions(lambda: fast(x)) == 0
+
+
+def test_large_buffers_are_used_again_but_never_while_a_result_holds_one():
+    model = ready(nn.Sequential(conv(taps=1), conv(taps=1), conv(taps=1)))
+    fast, x = accelerate(model), image(1, 8, 400, 400)
+    with torch.no_grad():
+        kept = [fast(x * scale)[:, :2] for scale in (1, 2, 3)]
+        for scale, result in enumerate(kept, 1):
+            assert_same(result, model(x * scale)[:, :2])
+    fast(x)
+    tracemalloc.start()
+    fast(x)
+    assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
+    fast(image(1, 8, 400, 401))
+    assert tracemalloc.get_traced_memory()[0] > x.nbytes
+    fast(image())
+    assert tracemalloc.get_traced_memory()[0] < x.nbytes / 2
+    tracemalloc.stop()

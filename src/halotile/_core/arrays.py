@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from halotile._core import resident, system
+from halotile._core import recycling, resident, system
 from halotile._core.elements import (
     BFLOAT16_BITS,
     Array,
@@ -88,7 +88,7 @@ def empty(shape: tuple[int, ...], element: Element, *, aligned: bool = False) ->
             f"an array of shape {shape} and type {element} needs {size / 2**30:,.1f} GiB, "
             f"and this process may use {system.memory_bytes() / 2**30:,.1f} GiB"
         )
-    block = np.empty(size + CACHE_LINE, np.uint8)
+    block = recycling.block(size + CACHE_LINE)
     return np.ndarray(shape, dtype_of(element), block, -address(block) % CACHE_LINE)
 
 

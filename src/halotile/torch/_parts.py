@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from halotile._core import recycling
 from halotile.torch import _layers, _layouts, _tracing
 from halotile.torch._lone import calls_pytorch_itself
 from halotile.torch._program import Program
@@ -28,6 +29,7 @@ class Part(_tracing.Replacement):
         self._graphs: dict[Call, tuple[State | None, Program | Untraceable]] = {}
         self._latest: Call | Untraceable | None = None  # for `summary`
         self._indifference: _layouts.Indifference | None = None
+        self._memory = recycling.Store()
 
     @staticmethod
     def suits(module: nn.Module) -> bool:
@@ -44,6 +46,9 @@ class Part(_tracing.Replacement):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _layers.is_intercepted():
             return self.__wrapped__(*args, **kwargs)
+        return self._memory.run(self._run, args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _layers.refuse_training(self.module)
         values = [*args, *kwargs.values()]
         kinds, tensors = tuple(map(type, values)), [v for v in values if type(v) is Tensor]
