@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 _SHORTEST_SAMPLE = 2e-4  # seconds; quicker calls are timed in batches
+_NO_WARM_UP = 3  # seconds; in a slower call, cold caches and fresh pages do not show
 
 
 def seconds_per_call(call: Callable[[], Any], budget: float) -> float:
@@ -15,7 +16,7 @@ def seconds_per_call(call: Callable[[], Any], budget: float) -> float:
         call()
         calls += 1
     estimate = (time.perf_counter() - start) / calls
-    if estimate > 10 * budget:  # so slow that cold caches and sleeping threads do not show
+    if estimate > _NO_WARM_UP:
         return estimate
     batch = range(max(1, int(_SHORTEST_SAMPLE / estimate)))
     samples: list[float] = []
