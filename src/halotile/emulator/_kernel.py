@@ -1,8 +1,10 @@
 """One kernel: checking a launch of it, running that batch by batch, and reporting on it."""
 
+import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,8 @@ _BATCH_BYTES = 16 << 20  # of shared memory and stacks
 _WORK = 3_000_000  # the default limit for one warp, in `Decoder.cost`: a few seconds
 _LANES_PER_COST = 2048  # an instruction takes twice as long on this many lanes as on a few
 
+Binder = Callable[[Memory], AbstractContextManager[None]]  # gives a launch its parameters
+
 
 class Kernel:
     def __init__(
@@ -47,6 +51,7 @@ class Kernel:
     ) -> None:
         self.signature = signature
         self._layout = Layout(unit, function, storage)
+        self.parameter_bytes = self._layout.parameters.size
         self._resources = resources
         self._listing = Listing(unit, function, texts)
         self._routines: dict[Function, _flow.Routine] = {}
@@ -73,6 +78,12 @@ class Kernel:
     def launch(
         self, grid: Any, block: Any, args: Sequence[Any], shared_bytes: int, max_steps: int | None
     ) -> Report:
+        binder = functools.partial(bind, args, self.signature, self._layout)
+        return self.run(grid, block, binder, shared_bytes, max_steps)
+
+    def run(
+        self, grid: Any, block: Any, binder: Binder, shared_bytes: int, max_steps: int | None
+    ) -> Report:
         layout = self._layout
         grid = _limits.dimensions(grid, "grid", _limits.MAX_GRID)
         block = _limits.dimensions(block, "block", _limits.MAX_BLOCK)
@@ -91,7 +102,7 @@ class Kernel:
         # Once a block this large has been freed, glibc stops handing smaller ones back to the
         # system. Otherwise page faults on temporary arrays can take longer than the arithmetic.
         np.empty(_BATCH_BYTES, np.uint8)
-        with bind(args, self.signature, layout, memory), np.errstate(all="ignore"):
+        with binder(memory), np.errstate(all="ignore"):
             for first in range(0, grid.size, blocks):
                 geometry = Geometry(grid, block, first, min(blocks, grid.size - first))
                 memory.start(geometry, shared)

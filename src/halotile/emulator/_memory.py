@@ -55,7 +55,7 @@ class Memory:
         self.counters: defaultdict[Instruction, Counters] = defaultdict(Counters)
         self.changes = 0  # lets the scheduler tell a loop that waits from one that works
         self.allocations = self.heap_bytes = 0  # by malloc
-        self._find = find
+        self.sources = [find]  # of the regions that are added when a kernel first touches them
 
     def start(self, geometry: Geometry, shared: list[Extent]) -> None:
         """Begin a batch, with new shared memory and stacks."""
@@ -81,8 +81,9 @@ class Memory:
         return region
 
     def region(self, number: int) -> Region | None:
-        if number not in self.regions and (found := self._find(number)):
-            self.add(number, found)
+        for find in () if number in self.regions else self.sources:
+            if found := find(number):
+                return self.add(number, found)
         return self.regions.get(number)
 
     def use_stack(self, top: int, lanes: Lanes) -> None:

@@ -16,6 +16,7 @@ from halotile.emulator._races import Shadow
 REGION_SHIFT = 40
 SHARED, LOCAL, PARAMETERS, FIRST_ARGUMENT = 1, 2, 3, 4
 FIRST_VARIABLE, FIRST_ALLOCATION, LAST_REGION = 1 << 20, 1 << 21, (1 << 22) - 1
+HEAP = range(1 << 22, 1 << 23)
 WINDOWS = {"shared": SHARED, "local": LOCAL}  # their own addresses are offsets into these regions
 
 
