@@ -69,6 +69,10 @@ class Cpu(NamedTuple):
     def device(self) -> str:
         return "cpu"
 
+    @property
+    def is_emulated(self) -> bool:
+        return False
+
 
 def this_cpu() -> Cpu:
     return _cpu_with(get_num_threads())

@@ -118,6 +118,8 @@ class Method:
     # (problem, machine) -> the settings of the knobs that are worth timing.
     variants: Callable[[Any, Any], Iterable[Mapping[str, Any]]] = lambda problem, machine: ({},)
     automatic: bool = True  # False for a baseline, which "auto" never picks
+    # The lines that `explain` shows for this algorithm alone, by their labels.
+    facts: Callable[["Plan"], Mapping[str, str]] = lambda plan: {}
 
 
 @dataclass(frozen=True, eq=False)

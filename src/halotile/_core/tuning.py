@@ -67,7 +67,7 @@ def name_of(machine: Any) -> str:
     if isinstance(machine, Cpu):
         caches = "/".join(str(size >> 10) for size in (machine.l1, machine.l2, machine.l3))
         return f"{system.cpu_model()} ({host_isa().cpu}), {machine.target.name}, {caches} KB"
-    if machine.device == "emulator":
+    if machine.is_emulated:
         return f"emulator, {machine.arch}"
     return f"{machine.name}, {machine.arch}, {machine.processors} multiprocessors"
 

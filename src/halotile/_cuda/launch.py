@@ -26,6 +26,12 @@ class Kernel(NamedTuple):
     path: Path
     name: str
     defines: tuple[tuple[str, str], ...]
+    specific: bool = False  # it uses instructions of one architecture alone, as in sm_90a
+
+    def given(self, **defines: object) -> "Kernel":
+        """With these -D values too."""
+        values = {k: str(int(v) if isinstance(v, bool) else v) for k, v in defines.items()}
+        return self._replace(defines=tuple((dict(self.defines) | values).items()))
 
     def __repr__(self) -> str:
         flags = "".join(f" -D{macro}={value}" for macro, value in self.defines)
@@ -38,12 +44,15 @@ class Launch(NamedTuple):
     block: Dim3
     shared_bytes: int = 0  # all of it dynamic
     first: tuple[int, int] = (0, 0)  # the y and z at which this grid lies in one too large for CUDA
+    cluster: Dim3 = (1, 1, 1)  # blocks
+    # It may start before the last launch has ended, and so must run `griddepcontrol.wait` before
+    # it touches global memory. NVIDIA calls this programmatic dependent launch.
+    overlaps: bool = False
 
 
 def kernel(module: str, stem: str, name: str = "", /, **defines: object) -> Kernel:
     """The kernel `name`, or `stem`, of the file `stem`.cu beside the Python file `module`."""
-    values = ((k, str(int(v) if isinstance(v, bool) else v)) for k, v in defines.items())
-    return Kernel(Path(module).with_name(f"{stem}.cu"), name or stem, tuple(values))
+    return Kernel(Path(module).with_name(f"{stem}.cu"), name or stem, ()).given(**defines)
 
 
 def cover(
@@ -94,7 +103,7 @@ def in_three(sizes: tuple[int, ...]) -> Dim3:
 def compiled(kernel: Kernel, arch: str) -> Compiled:
     source = kernel.path.read_text(encoding="utf-8")
     headers = _headers(source, kernel.path.parent)
-    defines = dict(kernel.defines)
+    defines, arch = dict(kernel.defines), arch + "a" * kernel.specific
     return compile_cuda(source, arch=arch, name=kernel.path.name, headers=headers, defines=defines)
 
 

@@ -20,9 +20,11 @@ def machine_for(device: Any, *operands: Any) -> Machine:
         else:
             return this_cpu()
     name = "cuda" if device is None else str(device)
-    if not re.fullmatch(r"cpu|emulator|cuda(:\d{1,9})?", name):
+    if not re.fullmatch(r"cpu|emulator|cuda(:\d{1,9})?", name) and name not in gpu.EMULATED:
+        archs = ", ".join(each.arch for each in gpu.EMULATED.values())
         raise ValueError(
             f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'emulator', not {device!r}"
+            f" (as in 'emulator:sm_90', the emulator imitates any of {archs})"
         )
     homes = sorted(set(filter(None, map(_home, operands))))
     if len(homes) > 1:
@@ -34,7 +36,9 @@ def machine_for(device: Any, *operands: Any) -> Machine:
         )
     if name == "cpu":
         return this_cpu()
-    return gpu.ASSUMED if name == "emulator" else _real(homes[0] if homes else name)
+    if name.startswith("emulator"):
+        return gpu.EMULATED.get(name, gpu.ASSUMED)
+    return _real(homes[0] if homes else name)
 
 
 def require(machine: Machine) -> None:

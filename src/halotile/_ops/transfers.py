@@ -156,7 +156,7 @@ def dense_steps(shape: Sequence[int]) -> tuple[int, ...]:
 
 def _queue(gpu: Gpu, streams: Sequence[int]) -> contextlib.AbstractContextManager[Queue]:
     # Each is slow to import, and a program seldom needs both.
-    if gpu.device == "emulator":
+    if gpu.is_emulated:
         from halotile._ops import emulated
 
         return contextlib.nullcontext(emulated.Queue(gpu))

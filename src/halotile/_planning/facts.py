@@ -34,6 +34,7 @@ def facts(plan: Plan) -> list[Fact]:
         Fact("knobs", dict(algorithm.knobs)),
         Fact("reason", plan.reason, plan.reason),
         *view(plan).facts,
+        *(Fact(label, line, line) for label, line in plan.method.facts(plan).items()),
         Fact("flops", flops, f"{flops:,} operations in the direct sum"),
         Fact("bytes", size, f"{in_bytes(size)} of operands and result"),
         Fact("intensity", intensity, f"{intensity:,.{2 if intensity < 10 else 0}f} flops per byte"),

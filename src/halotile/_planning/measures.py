@@ -57,7 +57,7 @@ def with_own_out(call: Call) -> Call:
 
 def checked_seconds(call: Call, plan: Plan, check: Check) -> float:
     """`plan` is any plan for the call's machine."""
-    if plan.machine.device != "emulator":
+    if not plan.machine.is_emulated:
         check(call)
         return seconds(call, plan)
     from halotile import emulator

@@ -86,7 +86,7 @@ def _race(
             warnings.warn(f"tune leaves out {algorithm}: {error}", RuntimeWarning, stacklevel=3)
     if not times:
         raise RuntimeError("no candidate ran correctly: the warnings above say why")
-    if plan.machine.device != "emulator":  # counters have no noise
+    if not plan.machine.is_emulated:  # counters have no noise
         _finals(call, plan, times, step)
     trials = (Trial(algorithm, statistics.median(each)) for algorithm, each in times.items())
     return sorted(trials, key=lambda trial: trial.seconds)
