@@ -38,45 +38,69 @@ class _Point(NamedTuple):
 
 def figure(whole: dict[str, Any]) -> style.Figure:
     """`whole` is what `halotile bench --json` prints."""
-    drawn = [(report, points) for report in whole["suites"] if (points := _points(report))]
+    machine = whole["machine"]
+    footer = (
+        f"halotile {machine['version']} on {machine['cpu']}, {machine['target']}, "
+        f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}"
+    )
+    panels = [(report["suite"], _rival(report), _points(report)) for report in whole["suites"]]
+    return _figure(panels, whole["limits"], "float32", footer)
+
+
+def gpu_figure(whole: dict[str, Any]) -> style.Figure:
+    """`whole` is what `halotile bench cuda --json` prints on a GPU."""
+    panels = []
+    for report in whole["suites"]:
+        counted = next((each["ratios"] for each in report["comparisons"]), {})
+        found = (
+            _point(r, r["entrant"], r["against"], r["name"] in counted) for r in report["cases"]
+        )
+        points = [point for point in found if point]
+        peers = {point.peer for point in points if point.peer}
+        panels.append((report["suite"], peers.pop() if len(peers) == 1 else "its peers", points))
+    return _figure(panels, whole["limits"], "float16", f"halotile on {whole['gpu']}")
+
+
+def _figure(
+    panels: Sequence[tuple[str, str, list[_Point]]],
+    limits: dict[str, float] | None,
+    peak_type: str,
+    footer: str,
+) -> style.Figure:
+    """Each panel is a suite's name, its rival and its points."""
+    drawn = [panel for panel in panels if panel[2]]
     if not drawn:
         raise ValueError("--plot has nothing to draw, because no case was timed")
-    heights = [max(len(points), _LEAST_ROWS) * _ROW_INCHES for _, points in drawn]
+    heights = [max(len(points), _LEAST_ROWS) * _ROW_INCHES for _, _, points in drawn]
     picture = style.Figure(11.5, sum(heights) + 1.1 * len(drawn) + 0.3)
     grid = picture.add_gridspec(len(drawn), 2, height_ratios=heights, width_ratios=(6, 5))
-    for row, (report, points) in enumerate(drawn):
-        rival = _rival(report)
-        title = f"{report['suite']}: speed over {rival}"
+    for row, (name, rival, points) in enumerate(drawn):
+        title = f"{name}: speed over {rival}"
         _ratios(picture.add_subplot(grid[row, 0]), title, [p for p in points if p.peer])
         roofline = picture.add_subplot(grid[row, 1], anchor="N")
         if len(points) > 1.6 * _LEAST_ROWS:
             roofline.set_box_aspect(1)
-        _roofline(roofline, points, rival, whole["limits"])
-    machine = whole["machine"]
-    picture.supxlabel(
-        f"halotile {machine['version']} on {machine['cpu']}, {machine['target']}, "
-        f"{machine['threads']} thread{'s' * (machine['threads'] > 1)}",
-        x=0.99,
-        ha="right",
-        size=style.SMALL,
-        color=style.GREY,
-    )
+        _roofline(roofline, points, rival, limits, peak_type)
+    picture.supxlabel(footer, x=0.99, ha="right", size=style.SMALL, color=style.GREY)
     return picture
 
 
 def _points(report: dict[str, Any]) -> list[_Point]:
-    headline, points = suite.load(report["suite"]).comparisons[0], []
-    for row in report["cases"]:
-        times = {name: r["seconds"] for name, r in row["results"].items() if "seconds" in r}
-        if ours := times.get(headline.entrant):
-            peers = [name for name in headline.against if name in times]
-            peer = min(peers, key=times.__getitem__, default="")
-            ratio = times[peer] / ours if peer else 1
-            counts = set(headline.tags) <= set(row["tags"])
-            points.append(
-                _Point(row["name"], row["flops"], row["bytes"], ours, peer, ratio, counts)
-            )
-    return points
+    headline = suite.load(report["suite"]).comparisons[0]
+    points = (
+        _point(row, headline.entrant, headline.against, set(headline.tags) <= set(row["tags"]))
+        for row in report["cases"]
+    )
+    return [point for point in points if point]
+
+
+def _point(row: dict[str, Any], ours: str, against: Sequence[str], counts: bool) -> _Point | None:
+    times = {name: r["seconds"] for name, r in row["results"].items() if "seconds" in r}
+    if ours not in times:
+        return None
+    peer = min((name for name in against if name in times), key=times.__getitem__, default="")
+    ratio = times[peer] / times[ours] if peer else 1
+    return _Point(row["name"], row["flops"], row["bytes"], times[ours], peer, ratio, counts)
 
 
 def _rival(report: dict[str, Any]) -> str:
@@ -122,7 +146,11 @@ def _ratios(axes: Axes, title: str, points: Sequence[_Point]) -> None:
 
 
 def _roofline(
-    axes: Axes, points: Sequence[_Point], rival: str, limits: dict[str, float] | None
+    axes: Axes,
+    points: Sequence[_Point],
+    rival: str,
+    limits: dict[str, float] | None,
+    peak_type: str,
 ) -> None:
     across = [point.flops / point.bytes for point in points]
     ours = [point.flops / point.seconds / 1e9 for point in points]
@@ -136,7 +164,7 @@ def _roofline(
         axes.scatter(across, theirs, color=style.GREY, label=label, zorder=3, **dots)
     note = "The machine's limits were not measured."
     if limits:
-        _roof(axes, limits["flops"] / 1e9, limits["bytes"] / 1e9, across)
+        _roof(axes, limits["flops"] / 1e9, limits["bytes"] / 1e9, across, peak_type)
         note = "Above the roof: data in cache, or multiplications saved"
     style.entitle(axes, "Roofline", note)
     axes.set_xlabel("operations per byte of operands", size=style.SMALL, color=style.GREY)
@@ -152,12 +180,14 @@ def _roofline(
     style.unframe(axes)
 
 
-def _roof(axes: Axes, peak: float, bandwidth: float, across: Sequence[float]) -> None:
+def _roof(
+    axes: Axes, peak: float, bandwidth: float, across: Sequence[float], peak_type: str
+) -> None:
     """`peak` is in GFLOP/s and `bandwidth` in GB/s."""
     ridge = peak / bandwidth
     edges = [min(min(across) / 1.6, ridge / 8), ridge, max(max(across) * 1.6, ridge * 8)]
     heights = [edges[0] * bandwidth, peak, peak]
-    label = f"limits: {peak:,.0f} GFLOP/s in float32, {bandwidth:.0f} GB/s"
+    label = f"limits: {peak:,.0f} GFLOP/s in {peak_type}, {bandwidth:.0f} GB/s"
     axes.plot(edges, heights, color=style.INK, linewidth=1.4, zorder=1, label=label)
     low, high = axes.get_ylim()
     floor = low / (high / low) ** 0.14  # room for the legend

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from halotile._bench import comparisons
 from halotile._bench.limits import Gauges
-from halotile._bench.suite import Case, Comparison, Entrant, Suite
+from halotile._bench.suite import Case, Entrant, Suite
 from halotile._bench.worker import EntrantFailed, Worker
 from halotile._core import timing
 from halotile._core.elements import Array
@@ -65,13 +66,12 @@ def run(
             for worker in {standing.worker for standing in standings if standing.names}:
                 worker.ask("forget")
             rows.append(_row(suite, case, standings, statistics.median(limits) if limits else None))
-    summaries = (_summary(comparison, rows) for comparison in suite.comparisons)
     return {
         "suite": suite.name,
         "bound": suite.bound,
         "not_installed": sorted({e.library or e.name for e in missing}),
         "cases": rows,
-        "comparisons": [summary for summary in summaries if summary],
+        "comparisons": comparisons.summaries(suite.comparisons, rows),
     }
 
 
@@ -138,32 +138,5 @@ def _row(
         "rate": rate,
         "limit": limit,
         "share_of_limit": rate and limit and rate / limit,
-        "ratio": _ratio(suite.comparisons[0], results),
-    }
-
-
-def _ratio(comparison: Comparison, results: dict[str, dict[str, Any]]) -> float | None:
-    times: dict[str, float] = {k: r["seconds"] for k, r in results.items() if "seconds" in r}
-    others = [times[name] for name in comparison.against if name in times]
-    if not others or comparison.entrant not in times:
-        return None
-    return min(others) / times[comparison.entrant]
-
-
-def _summary(comparison: Comparison, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
-    ratios = {
-        row["name"]: ratio
-        for row in rows
-        if set(comparison.tags) <= set(row["tags"])
-        and (ratio := _ratio(comparison, row["results"]))
-    }
-    if not ratios:
-        return None
-    worst = min(ratios, key=ratios.__getitem__)
-    return {
-        "title": comparison.title,
-        "geometric_mean": statistics.geometric_mean(ratios.values()),
-        "worst": ratios[worst],
-        "worst_case": worst,
-        "ratios": ratios,
+        "ratio": comparisons.ratio(suite.comparisons[0], results),
     }

@@ -8,7 +8,8 @@ from typing import Any
 from rich.console import Console
 
 from halotile._bench import limits, runner, suite, tables
-from halotile._bench.suite import Case, Entrant, Suite
+from halotile._bench.selection import cases_of, plain
+from halotile._bench.suite import Entrant, Suite
 from halotile._cli import info
 from halotile._core import arguments
 from halotile._core.threads import get_num_threads, set_num_threads
@@ -17,7 +18,7 @@ from halotile._planning.progress import progress_bar
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    choices = f"any of {', '.join(suite.NAMES)} (default: all), or cuda alone"
+    choices = f"any of {', '.join(suite.NAMES)} (default: all), or cuda and any of its own"
     add("suites", nargs="*", metavar="SUITE", help=choices)
     add("--only", action="append", metavar="TEXT", help="run the cases with this in a name or tag")
     add("--with", action="append", dest="entrants", metavar="NAME", help="time only these others")
@@ -31,13 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if "cuda" in args.suites:
-        return _run_cuda(args)
     rounds = arguments.integer(args.rounds, "--rounds", 1)
     if args.plot is not None:
         from halotile._planning import style
 
         style.check_destination(args.plot)
+    if "cuda" in args.suites:
+        from halotile._cli import bench_cuda
+
+        return bench_cuda.run(args, rounds)
     if args.threads is not None:
         set_num_threads(args.threads)
     names = [
@@ -45,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     ]
     suites = [suite.load(name) for name in names]
     _check_entrants(suites, args.entrants or ())
-    work = [(each, cases) for each in suites if (cases := _cases(each, args))]
+    work = [(each, cases) for each in suites if (cases := cases_of(each, args))]
     if not work:
         raise ValueError(f"no case of {', '.join(names)} matches --only and --random")
 
@@ -77,52 +80,15 @@ def run(args: argparse.Namespace) -> int:
     return int(any(_ours_failed(each, r) for (each, _), r in zip(work, reports, strict=True)))
 
 
-def _run_cuda(args: argparse.Namespace) -> int:
-    from halotile._bench import gpu
-
-    if len(args.suites) > 1 or args.plot or args.random is not None or args.entrants:
-        raise ValueError("cuda runs alone, and cannot take --plot, --random or --with")
-    machine = gpu.machine(args.counters)
-    cases = [case for case in gpu.cases(machine, args.only or ()) if _is_wanted(case, args)]
-    if not cases:
-        raise ValueError("no case of cuda matches --only")
-    with progress_bar(len(cases)) as step:
-        report = gpu.run(machine, cases, lambda case: step(case.name))
-    if args.json:
-        print(json.dumps(report, indent=2))
-    else:
-        gpu.show(Console(highlight=False, markup=False, soft_wrap=True), report)
-    return int(gpu.has_failed(report))
-
-
-def _cases(each: Suite, args: argparse.Namespace) -> list[Case]:
-    cases = each.cases
-    if args.random is not None:
-        count = arguments.integer(args.random, "--random", 1, 1000)
-        seed = arguments.integer(args.seed, "--seed", 0)
-        cases = each.random_cases(count, seed) if each.random_cases else ()
-    return [case for case in cases if _is_wanted(case, args)]
-
-
-def _is_wanted(case: Any, args: argparse.Namespace) -> bool:
-    wanted = map(_plain, args.only or [""])
-    return any(text in _plain(case.name) or text in case.tags for text in wanted)
-
-
-def _plain(text: str) -> str:
-    """As it can be typed on any keyboard."""
-    return text.lower().replace("×", "x").replace("→", "->").replace("σ", "sigma")
-
-
 def _check_entrants(suites: list[Suite], asked: Sequence[str]) -> None:
-    known = sorted({_plain(entrant.name) for each in suites for entrant in each.entrants})
+    known = sorted({plain(entrant.name) for each in suites for entrant in each.entrants})
     for name in asked:
-        arguments.one_of(_plain(name), "--with", known)
+        arguments.one_of(plain(name), "--with", known)
 
 
 def _entrants(each: Suite, asked: Sequence[str] | None) -> list[Entrant]:
     ours, *others = each.entrants
-    return [ours, *(e for e in others if asked is None or _plain(e.name) in map(_plain, asked))]
+    return [ours, *(e for e in others if asked is None or plain(e.name) in map(plain, asked))]
 
 
 def _ours_failed(each: Suite, report: dict[str, Any]) -> bool:

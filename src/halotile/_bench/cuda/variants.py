@@ -1,6 +1,5 @@
-"""`halotile bench cuda`: timings beside PyTorch's on a GPU, and the emulator's counters without."""
+"""Every variant of a few cases: the emulator's counters, or times on a GPU that PyTorch lacks."""
 
-import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from halotile._bench import counters, gpu_cases
-from halotile._bench.gpu_cases import Case
+from halotile._bench.cuda import counters, variant_cases
+from halotile._bench.cuda.variant_cases import Case
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Plan
 from halotile._cuda import driver, nvrtc
@@ -18,9 +17,7 @@ from halotile._cuda.gpu import ASSUMED, Gpu
 from halotile._ops.devices import machine_for
 from halotile._planning.views import crossed
 
-_PEER_REPEATS = 20
-_PEER_TOLERANCE = 1e-2  # loose, since cuDNN may use TF32 or Winograd
-_TIMES = {"Time, µs": ("microseconds", "{:,.1f}"), "PyTorch's over ours": ("ratio", "{:.2f}×")}
+_TIMES = {"Time, µs": ("microseconds", "{:,.1f}")}
 
 
 def machine(wants_counters: bool) -> Gpu:
@@ -30,8 +27,8 @@ def machine(wants_counters: bool) -> Gpu:
 
 def cases(gpu: Gpu, asked: Sequence[str]) -> list[Case]:
     if gpu.device != "emulator":
-        return gpu_cases.large()
-    return gpu_cases.small() + [gpu_cases.reference_layer()] * ("full" in asked)
+        return variant_cases.large()
+    return variant_cases.small() + [variant_cases.reference_layer()] * ("full" in asked)
 
 
 def run(gpu: Gpu, chosen: Sequence[Case], starting: Callable[[Case], None]) -> dict[str, Any]:
@@ -49,7 +46,7 @@ def show(console: Console, report: dict[str, Any]) -> None:
     console.print(f"{what}, on {report['gpu']}, compiled by NVRTC {report['nvrtc']}")
     columns = counters.COLUMNS if emulated else _TIMES
     for case in report["cases"]:
-        console.print(f"\n{case['name']}" + ("" if emulated else f"; {_peer_note(case)}"))
+        console.print(f"\n{case['name']}")
         table = Table(box=box.MARKDOWN)
         table.add_column("Algorithm", no_wrap=True)
         for title in columns:
@@ -68,17 +65,14 @@ def _run_case(gpu: Gpu, case: Case, starting: Callable[[Case], None]) -> dict[st
     operands = case.operands()
     expected = case.expected(*operands)
     emulated = gpu.device == "emulator"
-    peer = None if emulated else _pytorch_seconds(case, operands, expected, gpu)
     rows = []
     for plan in case.plans(operands, gpu.device):
         result, figures = (counters.measure if emulated else _timed)(case, operands, plan)
-        if peer:
-            figures["ratio"] = peer * 1e6 / figures["microseconds"]
         # The operands are small integers, so every sum is exact.
         algorithm, right = plan.algorithm, np.array_equal(result, expected.astype(result.dtype))
         identity = {"algorithm": algorithm.name, "knobs": dict(algorithm.knobs)}
         rows.append({"name": _label(algorithm), **identity, "right": right, **figures})
-    return {"name": case.name, "pytorch_seconds": peer, "variants": rows}
+    return {"name": case.name, "variants": rows}
 
 
 def _timed(case: Case, operands: tuple[Array, Array], plan: Plan) -> tuple[Array, dict[str, Any]]:
@@ -89,37 +83,6 @@ def _timed(case: Case, operands: tuple[Array, Array], plan: Plan) -> tuple[Array
 
     seconds = driver.kernel_seconds(call)
     return results[0], {"microseconds": seconds * 1e6}
-
-
-def _pytorch_seconds(
-    case: Case, operands: tuple[Array, Array], expected: Array, gpu: Gpu
-) -> float | None:
-    if not importlib.util.find_spec("torch"):
-        return None
-    import torch
-
-    if not torch.cuda.is_available():
-        return None
-    torch.backends.cudnn.benchmark = True  # it may tune, as the variants here amount to
-    with torch.cuda.device(gpu.ordinal), torch.no_grad():
-        call = case.peer(torch, *(torch.from_numpy(each).cuda() for each in operands))
-        error = np.abs(call().cpu().numpy() - expected).max()
-        if not error <= _PEER_TOLERANCE * np.abs(expected).max():
-            return None
-        event: Any = torch.cuda.Event
-        before, after = event(enable_timing=True), event(enable_timing=True)
-        before.record()
-        for _ in range(_PEER_REPEATS):
-            call()
-        after.record()
-        after.synchronize()
-        return float(before.elapsed_time(after)) / 1e3 / _PEER_REPEATS
-
-
-def _peer_note(case: dict[str, Any]) -> str:
-    if seconds := case["pytorch_seconds"]:
-        return f"PyTorch takes {seconds * 1e6:,.1f} µs"
-    return "no PyTorch with CUDA gave its result"
 
 
 def _label(algorithm: Algorithm) -> str:

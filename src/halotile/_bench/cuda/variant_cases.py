@@ -1,4 +1,4 @@
-"""What `halotile bench cuda` runs: each operation in each storage order, by every variant."""
+"""What `variants` runs: each operation in each storage order."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -28,7 +28,6 @@ class Case:
     run: Callable[..., Array]  # (*operands, algorithm=, device=)
     describe: Callable[..., Plan]  # likewise
     expected: Callable[..., Array]  # (*operands)
-    peer: Callable[..., Any]  # (torch, *tensors) -> the call to time
     algorithms: Callable[[Plan], Iterator[Algorithm]]  # from the plan that "auto" makes
 
     def plans(self, operands: tuple[Array, Array], device: str) -> Iterator[Plan]:
@@ -97,12 +96,6 @@ def _layer(
     shape = (1, side, side, inputs) if layout == "NHWC" else (1, inputs, side, side)
     options: dict[str, Any] = {"padding": 1, "layout": layout}
 
-    def peer(torch: Any, x: Any, weight: Any) -> Callable[[], Any]:
-        if layout == "NHWC":
-            x, weight = x.permute(0, 3, 1, 2), weight.contiguous(memory_format=torch.channels_last)
-        weight, order = weight.to(x.dtype), (0, 2, 3, 1) if layout == "NHWC" else (0, 1, 2, 3)
-        return lambda: torch.nn.functional.conv2d(x, weight, padding=1).permute(order)
-
     return Case(
         f"conv2d {side}×{side}×{inputs}→{outputs}, 3×3, {np.dtype(dtype)} {layout}",
         tags,
@@ -110,7 +103,6 @@ def _layer(
         run=functools.partial(conv.conv2d, **options),
         describe=functools.partial(conv.describe_conv2d, **options),
         expected=functools.partial(conv_reference.conv2d, **options),
-        peer=peer,
         algorithms=algorithms or functools.partial(_variants, CONV),
     )
 
@@ -127,16 +119,11 @@ def _product(rows: int, cols: int, order: str) -> Case:
         run=matvec.matvec,
         describe=matvec.describe_matvec,
         expected=matvec_reference.matvec,
-        peer=lambda torch, matrix, x: lambda: torch.mv(matrix, x),
         algorithms=functools.partial(_variants, MATVEC),
     )
 
 
 def _stencil(side: int, width: int) -> Case:
-    def peer(torch: Any, x: Any, mask: Any) -> Callable[[], Any]:
-        x, mask = x[None, None], mask[None, None]
-        return lambda: torch.nn.functional.conv2d(x, mask, padding=width // 2)[0, 0]
-
     return Case(
         f"correlate {side}×{side}, {width}×{width}, float32",
         ("filters",),
@@ -144,6 +131,5 @@ def _stencil(side: int, width: int) -> Case:
         run=filters.correlate,
         describe=filters.describe_correlate,
         expected=filter_reference.correlate,
-        peer=peer,
         algorithms=functools.partial(_variants, FILTERS),
     )

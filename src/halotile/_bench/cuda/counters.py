@@ -3,7 +3,7 @@
 from typing import Any
 
 from halotile import emulator
-from halotile._bench.gpu_cases import Case
+from halotile._bench.cuda.variant_cases import Case
 from halotile._core.elements import Array
 from halotile._core.plan import Plan
 from halotile._cuda.gpu import SECTOR

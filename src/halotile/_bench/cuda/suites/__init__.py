@@ -1,0 +1,1 @@
+"""One module for each suite, with a `SUITE`. `suite.names` finds them."""
