@@ -1,6 +1,7 @@
 import dataclasses
 import json
-from pathlib import Path
+import os
+import sys
 
 import pytest
 from support import processes
@@ -8,7 +9,6 @@ from support import processes
 from halotile._bench.cuda import variant_cases
 from halotile._cli.main import main
 
-_TESTS = Path(__file__).parent.parent
 _COUNTERS = ["bench", "cuda", "--counters", "--only"]
 
 
@@ -48,6 +48,6 @@ def test_with_a_gpu_that_pytorch_lacks_it_times_every_variant():
         variant_cases.large = lambda: [variant_cases._product(8, 8, "F")]
         assert main(["bench", "cuda"]) == 0
     """
-    printed = processes.run(program, PYTHONPATH=_TESTS)
+    printed = processes.run(program, PYTHONPATH=os.pathsep.join(sys.path))
     assert "by CUDA events, on Stand-in sm_86" in printed
     assert printed.count(" 1,000.0 |") >= 16  # each of the stand-in's launches takes 1 ms

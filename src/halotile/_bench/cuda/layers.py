@@ -92,7 +92,7 @@ def layer_case(
         scale = math.prod(layer.weight_shape[1:]) ** -0.5
         weight = data.normal(layer.weight_shape, weight_dtype or dtype, scale)
         biases = [data.normal([layer.out_channels], dtype)] if bias else []
-        settings = layer.options | {"layout": layout, "activation": activation}
+        settings: dict[str, Any] = {**layer.options, "layout": layout, "activation": activation}
         entrants = []
         for name, algorithm in (algorithms or {"halotile": "auto"}).items():
             prepared = halotile.Conv2d(weight, *biases, **settings, algorithm=algorithm)

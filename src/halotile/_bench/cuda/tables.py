@@ -30,4 +30,4 @@ def show(console: Console, report: dict[str, Any]) -> None:
 def _microseconds(result: dict[str, Any]) -> str:
     if "seconds" not in result:
         return "failed" if result else ""
-    return f"{result['seconds'] * 1e6:,.1f}" + "*" * result["waits"]
+    return f"{result['seconds'] * 1e6:,.1f}" + ("*" if result["waits"] else "")
