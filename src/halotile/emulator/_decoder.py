@@ -39,6 +39,8 @@ P = TypeVar("P", bound=Plain)
 T = TypeVar("T", bound=Typed)
 
 CARRY = Register("the carry flag", 0, 1)
+_SPACES: tuple[str, ...] = ("global", "const", "local", "shared", "shared::cta", "shared::cluster")
+_SPACES += ("param", "param::entry", "param::func")
 _PLAIN: dict[str, Plain] = {}
 _TYPED: defaultdict[str, dict[str, Typed]] = defaultdict(dict)
 
@@ -121,8 +123,7 @@ class Decoder:
 
     def space(self) -> str:
         """Take the modifier that names an address space."""
-        name = self.option("global", "const", "local", "shared", "shared::cta", "param")
-        return (name or self.option("param::entry", "param::func") or "generic").partition(":")[0]
+        return (self.option(*_SPACES) or "generic").partition(":")[0]
 
     def ignore(self, *prefixes: str) -> bool:
         """Take every modifier that starts with one of the prefixes, and tell if there was one."""
@@ -186,7 +187,7 @@ class Decoder:
             case Negated(predicate) if kind is PRED:
                 inner = self.reader(predicate, PRED)
                 return lambda group: ~inner(group)
-            case Name() if kind.kind in ("b", "u", "s") and kind.bits <= 64:
+            case Name() if kind.kind in ("b", "u", "s", "pred") and kind.bits <= 64:
                 named = self._named(operand)
                 return lambda group: named(group).astype(dtype, copy=False)
         self.fail(f"has an operand that is not a value of type .{kind.name}")
@@ -243,8 +244,8 @@ class Decoder:
                 return lambda group: value
         elif name.text in SPECIAL:
             return SPECIAL[name.text]
-        elif name.text.startswith(("%envreg", "%cluster", "%ncluster", "%is_", "%pm", "%total_")):
-            self.unknown(f"the register {name.text}, which serves clusters or cooperative launches")
+        elif name.text.startswith(("%envreg", "%pm", "%total_", "%aggr_", "%current_")):
+            self.unknown(f"the register {name.text}")
         self.fail(f"uses {name.text}, which is not a declared register or variable")
 
     def _is_wider(self, register: Register, kind: Type, allowed: bool) -> bool:

@@ -16,11 +16,21 @@ from halotile.emulator._blocks import BasicBlock, Decoded
 from halotile.emulator._decoder import CARRY, Decoder
 from halotile.emulator._layout import Layout, Packed, frame_of
 from halotile.emulator._speculation import defer_checks
-from halotile.emulator._state import Barrier, Call, Collective, Group, Jump, Leave, Reader, Step
+from halotile.emulator._state import (
+    Barrier,
+    Call,
+    Collective,
+    Group,
+    Jump,
+    Leave,
+    Reader,
+    Step,
+    Wait,
+)
 from halotile.emulator._syntax import Address, Function, Instruction, Name
 from halotile.emulator._types import PRED, TYPES
 
-_POLLING = ("atom", "ld.volatile", "ld.relaxed", "ld.acquire", "nanosleep", "mbarrier")
+_POLLING = ("atom", "ld.volatile", "ld.relaxed", "ld.acquire", "nanosleep", "mbarrier.test_wait")
 
 
 class Routine(NamedTuple):
@@ -181,7 +191,7 @@ def _trace_registers(blocks: list[BasicBlock]) -> int:
 
     at_barriers = 0
     for block in blocks:
-        if isinstance(block.end, Barrier | Collective | Call):
+        if isinstance(block.end, Barrier | Collective | Call | Wait):
             at_barriers |= after[block]
     checks = defer_checks(blocks, at_barriers)
     for block in blocks:

@@ -50,3 +50,9 @@ class Heap:
             return None
         data, name = found
         return Region("global", data, [Extent(0, len(data), name)], data.flags.writeable)
+
+    def stray(self, address: int) -> tuple[str, str] | None:
+        number = address >> REGION_SHIFT
+        if number in HEAP and number not in self._allocations:
+            return "out-of-bounds", f"outside all arrays, at {address:#x}, which has been freed"
+        return None

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from halotile._core.arguments import integer
 from halotile._core.integers import even_part, round_up
 from halotile._cuda.gpu import WARP
 from halotile._cuda.nvrtc import Resources
-from halotile.emulator import _bypass, _flow, _limits
+from halotile.emulator import _bypass, _flow
 from halotile.emulator._arguments import bind
 from halotile.emulator._blocks import BasicBlock
+from halotile.emulator._config import Config, checked, read_config
 from halotile.emulator._faults import Fault, Line
 from halotile.emulator._lanes import Geometry
 from halotile.emulator._layout import Layout, frame_of
 from halotile.emulator._limits import Dim3
 from halotile.emulator._listing import Listing
 from halotile.emulator._memory import Memory
+from halotile.emulator._regions import WORKSPACE, Extent, Region
 from halotile.emulator._report import Counters, Report
 from halotile.emulator._scheduler import Budget, Scheduler
 from halotile.emulator._signatures import Signature
@@ -78,24 +79,24 @@ class Kernel:
     def launch(
         self, grid: Any, block: Any, args: Sequence[Any], shared_bytes: int, max_steps: int | None
     ) -> Report:
+        config = read_config(grid, block, shared_bytes, max_steps)
         binder = functools.partial(bind, args, self.signature, self._layout)
-        return self.run(grid, block, binder, shared_bytes, max_steps)
+        return self.run(config._replace(cooperative=self._layout.syncs_grid), binder)
 
-    def run(
-        self, grid: Any, block: Any, binder: Binder, shared_bytes: int, max_steps: int | None
-    ) -> Report:
+    def run(self, config: Config, binder: Binder) -> Report:
         layout = self._layout
-        grid = _limits.dimensions(grid, "grid", _limits.MAX_GRID)
-        block = _limits.dimensions(block, "block", _limits.MAX_BLOCK)
-        shared_bytes = integer(shared_bytes, "shared_bytes", 0)
-        max_steps = None if max_steps is None else integer(max_steps, "max_steps", 1)
-        self._check(grid, block, shared_bytes)
-        memory, issued = Memory(layout.storage.region), Counter[BasicBlock]()
+        config = checked(config, self.signature.name, layout, self._resources)
+        grid, block, shared_bytes, max_steps, cluster, *_ = config
+        memory, issued = Memory(layout.storage.region, config.overlaps), Counter[BasicBlock]()
+        if config.cooperative:
+            extents = [Extent(0, 8, "the grid's barrier")]
+            memory.add(WORKSPACE, Region("global", np.zeros(8, np.uint8), extents))
         entry, shared = self.routine(layout.kernel), layout.shared_extents(shared_bytes)
         width = round_up(block.size, WARP)
         block_bytes = (shared[-1].end if shared else 0) + width * frame_of(layout.kernel).size
         blocks = max(1, min(self._lanes // width, _BATCH_BYTES // max(block_bytes, 1)))
-        blocks = even_part(grid.size, blocks)
+        clusters = even_part(grid.size // cluster.size, max(1, blocks // cluster.size))
+        blocks = grid.size if config.cooperative else clusters * cluster.size
         slowdown = 1 + min(blocks * width, 2 * _LANES_PER_COST) / _LANES_PER_COST
         budget = Budget(max_steps, math.inf) if max_steps else Budget(math.inf, _WORK / slowdown)
 
@@ -104,9 +105,11 @@ class Kernel:
         np.empty(_BATCH_BYTES, np.uint8)
         with binder(memory), np.errstate(all="ignore"):
             for first in range(0, grid.size, blocks):
-                geometry = Geometry(grid, block, first, min(blocks, grid.size - first))
+                geometry = Geometry(grid, block, first, min(blocks, grid.size - first), cluster)
                 memory.start(geometry, shared)
-                scheduler = Scheduler(Batch(geometry, memory, shared_bytes), self, budget, issued)
+                scheduler = Scheduler(
+                    Batch(geometry, memory, shared_bytes, geometry.everyone), self, budget, issued
+                )
                 try:
                     scheduler.run(entry)
                 except Fault as fault:
@@ -117,33 +120,6 @@ class Kernel:
                         f"{where}: the emulator does not know {error}"
                     ) from None
         return self._report(grid, block, shared_bytes, issued, memory.counters)
-
-    def _check(self, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
-        """Refuse a launch as a GPU would."""
-        layout, name = self._layout, self.signature.name
-        directives, static = layout.kernel.directives, layout.static_shared
-        padded, arch = round_up(block.size, WARP), layout.unit.target
-
-        def limit(what: str, value: int, most: int, whose: str = "a GPU") -> None:
-            if value > most:
-                raise ValueError(f"{what} is {value:,}, but {whose} allows at most {most:,}")
-
-        threads = f"the number of threads in block {block}"
-        limit(threads, block.size, _limits.MAX_BLOCK_THREADS)
-        if bounds := directives.get("maxntid"):
-            limit(threads, block.size, math.prod(bounds), f"the __launch_bounds__ of {name}")
-        if (required := directives.get("reqntid")) and (*required, 1, 1)[:3] != block:
-            raise ValueError(f"block is {block}, but {name} was compiled for {tuple(required)}")
-        if self._resources:
-            registers = round_up(self._resources.registers, 8) * padded
-            limit(f"the number of registers in block {block}", registers, _limits.BLOCK_REGISTERS)
-        limit(f"the static shared memory of {name}", static, _limits.MAX_STATIC_SHARED)
-        shared = static + shared_bytes
-        limit("shared_bytes plus static shared memory", shared, _limits.shared_limit(arch), arch)
-        limit("the size of the parameters", layout.parameters.size, _limits.MAX_PARAMETERS)
-        limit(f"the stack of {name}", frame_of(layout.kernel).size, _limits.MAX_STACK)
-        total, most = grid.size * padded, _limits.MAX_LAUNCH_THREADS
-        limit("the number of threads in the launch", total, most, "the emulator")
 
     def _report(
         self,

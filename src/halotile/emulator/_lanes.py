@@ -6,6 +6,7 @@ that what all blocks share is computed once.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from halotile._core.elements import Array
 from halotile._core.integers import round_up
 from halotile._core.lazy import lazy
 from halotile._cuda.gpu import WARP
-from halotile.emulator._limits import Dim3
+from halotile.emulator._limits import ONE, Dim3
 
 FULL_MASK = 0xFFFFFFFF
+WARPGROUP = 4 * WARP
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Geometry:
     block: Dim3
     first_block: int
     blocks: int
+    cluster: Dim3 = ONE  # the blocks of a cluster are numbered one after another
 
     @lazy
     def width(self) -> int:
@@ -72,10 +75,21 @@ class Geometry:
         """A register from one value for each lane of each warp, or one for each warp."""
         return (value if value.ndim == 2 else value.repeat(WARP)).reshape(-1, self.width)
 
+    @lazy
+    def clusters(self) -> Dim3:
+        return Dim3(*(size // part for size, part in zip(self.grid, self.cluster, strict=True)))
+
+    def block_index(self, number: Any) -> tuple[Any, Any, Any]:
+        """The `blockIdx` of a block of the launch, or of an array of them."""
+        cluster, rank = divmod(number, self.cluster.size)
+        outer, inner = self.clusters.coordinates(cluster), self.cluster.coordinates(rank)
+        x, y, z = (a * size + b for a, size, b in zip(outer, self.cluster, inner, strict=True))
+        return x, y, z
+
     def locate(self, thread: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
         """The block and thread indices of a thread of the launch."""
         block, column = divmod(thread, self.width)
-        return self.grid.coordinates(block), self.block.coordinates(column)
+        return self.block_index(block), self.block.coordinates(column)
 
 
 class Lanes:
@@ -132,6 +146,11 @@ class Lanes:
     def warps(self) -> int:
         """How many warps have a member."""
         return int(np.count_nonzero(ballot(self.mask))) * (self.geometry.blocks // len(self.mask))
+
+    @lazy
+    def warp_index(self) -> Array:
+        """The numbers, within the batch, of the warps that have a member."""
+        return np.flatnonzero(ballot(self.geometry.spread(self.mask)))
 
     def pick(self, value: Array) -> Array:
         """The members' values of a register, in one flat array."""

@@ -49,6 +49,7 @@ class Layout:
         self.static_shared = pack(static).size
         self.peeks = {each for function in self.functions for each in _peeks(function)}
 
+        self.syncs_grid = any(name.text.startswith("%envreg") for name in names)
         is_reserved = any(name.text.startswith("%reserved_smem") for name in names)
         self._extents = [Extent(0, RESERVED_SHARED, "reserved shared memory")] * is_reserved
         self._shared: dict[Variable, int] = {}

@@ -1,5 +1,6 @@
 """PTX text as a stream of tokens."""
 
+import operator
 import re
 from typing import NoReturn
 
@@ -9,13 +10,24 @@ _TOKEN = re.compile(
     r"""
       [A-Za-z_$%][\w$]*(?:(?:\.|::)[\w$]+)* | \n | [,;]
     | \d+\.\d*(?:[eE][+-]?\d+)? | \d+[eE][+-]\d+ | \d\w* | \.[\w$]+(?:::\w+)*
-    | //[^\n]* | /\*.*?(?:\*/|\Z) | "[^"\n]*" | \S
+    | //[^\n]* | /\*.*?(?:\*/|\Z) | "[^"\n]*" | << | >> | \S
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _INTEGER = re.compile(r"(0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})u?")
 _FLOAT_BITS = re.compile(r"0f[0-9a-f]{8}|0d[0-9a-f]{16}")
 _DECIMAL = re.compile(r"\d+(\.\d*)?(e[+-]?\d+)?")
+# The operators of constant expressions, each with its precedence.
+_OPERATORS = {
+    "*": (5, operator.mul),
+    "+": (4, operator.add),
+    "-": (4, operator.sub),
+    "<<": (3, lambda a, b: a << (b & 63)),
+    ">>": (3, lambda a, b: a >> (b & 63)),
+    "&": (2, operator.and_),
+    "^": (1, operator.xor),
+    "|": (0, operator.or_),
+}
 END = "the end of the text"
 
 
@@ -69,7 +81,18 @@ class Tokens:
         first = self.next[0]
         return self.next is not END and (first in "%_$" or (first.isascii() and first.isalpha()))
 
-    def number(self) -> Number:
+    def number(self, least_precedence: int = 0) -> Number:
+        """A literal, or an expression of integers."""
+        left = self._literal()
+        while self.next in _OPERATORS and _OPERATORS[self.next][0] >= least_precedence:
+            precedence, apply = _OPERATORS[self.take()]
+            right = self.number(precedence + 1)
+            if any(each.float_bits or isinstance(each.value, float) for each in (left, right)):
+                self.fail("only integers can be combined in a constant")
+            left = Number((apply(left.value, right.value) + 2**63) % 2**64 - 2**63)
+        return left
+
+    def _literal(self) -> Number:
         sign = -1 if self.accept("-") else 1
         text = self.next.lower()
         if match := _INTEGER.fullmatch(text):

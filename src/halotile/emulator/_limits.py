@@ -20,6 +20,8 @@ BLOCK_REGISTERS = 65536
 _SHARED_KB = {70: 96, 72: 96, 75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 _USUAL_SHARED_KB = 99
 
+MAX_RESIDENT_THREADS = 132 * 2048  # of an H100, for a cooperative launch
+
 MAX_LAUNCH_THREADS = 2**31 - 1  # a thread's number must fit in a stamp of the race check
 MAX_VARIABLE = 4 << 30
 MAX_CALL_DEPTH = 512
@@ -43,6 +45,9 @@ class Dim3(NamedTuple):
         return index % self.x, index // self.x % self.y, index // (self.x * self.y)
 
 
+ONE = Dim3(1)
+
+
 def dimensions(value: Any, name: str, most: tuple[int, int, int]) -> Dim3:
     """The argument `grid` or `block`."""
     sizes = tuple(value) if isinstance(value, tuple | list) or np.ndim(value) else (value,)
@@ -53,5 +58,14 @@ def dimensions(value: Any, name: str, most: tuple[int, int, int]) -> Dim3:
 
 def shared_limit(arch: str) -> int:
     """The most shared memory that one block can have, in bytes."""
-    number = int(re.sub(r"\D", "", arch) or 0)
+    number = _number(arch)
     return _SHARED_KB.get(number, 48 if number < 70 else _USUAL_SHARED_KB) << 10
+
+
+def cluster_limit(arch: str) -> int:
+    """The most blocks in a cluster. Over 8 needs the kernel's consent, and a large chip."""
+    return 1 if _number(arch) < 90 else 16 if _number(arch) < 120 else 8
+
+
+def _number(arch: str) -> int:
+    return int(re.sub(r"\D", "", arch) or 0)

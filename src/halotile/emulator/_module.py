@@ -168,6 +168,10 @@ class Module:
             self._kernels[name] = Kernel(unit, function, self._storage, signature, resources, texts)
         return self._kernels[name]
 
+    def _instance(self, expression: str) -> str:
+        """Compile the kernel that a C++ expression names. Its symbol can then be launched."""
+        return self._compile(expression).compiled.symbols[expression]
+
     def _entries(self) -> list[Function]:
         functions = self._programs[0].unit.functions.values()
         return [each for each in functions if each.is_kernel and each.body is not None]
@@ -181,6 +185,9 @@ class Module:
         return names + [f"{name}<...>" for name in self._templates() if name not in bare]
 
     def _find(self, name: str) -> tuple[_Program, Function]:
+        for program in self._programs[1:]:
+            if name in program.compiled.symbols.values():
+                return program, program.unit.functions[name]
         found = [each for each in self._entries() if answers_to(each.name, name)]
         exact = [each for each in found if name in (each.name, source_name(each.name))]
         if len(exact or found) == 1:

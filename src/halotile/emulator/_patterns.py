@@ -25,6 +25,7 @@ class Pattern:
         distinct = self.all if lanes.is_all or register.size == 1 else self.active
         self.low, self.high = int(distinct.min()), int(distinct.max())
         self.differing_bits = int(np.bitwise_or.reduce(distinct ^ self.low, axis=None))
+        self.owners: Array | None = None  # whose shared memory it is, if not each lane's own
         self.indices: dict[tuple[int, int], Array] = {}
         self.costs: dict[tuple[int, int], tuple[int, int]] = {}
 
@@ -35,7 +36,7 @@ class Pattern:
             index = np.subtract(self.active, self.low, dtype=np.int64)
             if region.stride:
                 owners = self.lanes.rows if region.space == "shared" else self.lanes.index
-                index += owners * region.stride
+                index += (owners if self.owners is None else self.owners) * region.stride
             index >>= size.bit_length() - 1
             self.indices[region.stride, size] = index
         return index

@@ -18,6 +18,7 @@ from halotile.emulator._syntax import Instruction
 _LARGEST_CELL = 32
 _LOG_ENTRIES = 256
 _LOG_LANES = 1 << 20
+_UNFENCED = "wrote through another proxy"
 
 
 class Access(NamedTuple):
@@ -30,6 +31,7 @@ class Access(NamedTuple):
     low: int  # the bytes that it spans; in shared memory, counted from the start of each block's
     high: int
     strong: bool
+    agent: int | None = None  # who performs it, if not the threads: see `Clock.assign`
 
 
 class Conflict(Exception):
@@ -40,9 +42,15 @@ class Conflict(Exception):
 
     def fault(self, access: Access, doing: str, clock: Clock) -> Fault:
         thread, other = int(access.threads[self.at]), clock.origin(self.stamp)
-        if self.stamp >= IN_FLIGHT:
+        span = clock.geometry.width * clock.geometry.cluster.size
+        if self.did == _UNFENCED:
+            reason = "wrote ({there}) with no fence.proxy.async after it"
+        elif self.stamp >= IN_FLIGHT and self.did == "read":
+            reader = "wgmma" if other[1].opcode.startswith("wgmma") else "copy"
+            reason = f"may still be reading ({{there}}): wait for its {reader} first"
+        elif self.stamp >= IN_FLIGHT:
             reason = "is still copying to ({there}): wait for the copy first"
-        elif other[0] // clock.geometry.width == thread // clock.geometry.width:
+        elif other[0] // span == thread // span:
             reason = f"{self.did} ({{there}}) with no barrier between them"
         else:
             reason = f"{self.did} ({{there}}); blocks run in any order"
@@ -57,6 +65,7 @@ class Shadow:
         self._writers: Array | None = None
         self._readers: list[Array] = []
         self._log: list[tuple[Access, int]] = []
+        self._last_logged = 0
         self._last_write = self._last_read = 0  # the latest stamps in the cells
 
     @property
@@ -71,6 +80,8 @@ class Shadow:
             stamps = self._stamps(self._writers, access)
             if self._last_write >= self._floor:
                 self._check(stamps, access, "wrote")
+            if access.agent is not None and stamps.min() < IN_FLIGHT:
+                self._require_proxy_fence(stamps, access)
             if self._is_shared and not stamps.all():
                 unwritten = stamps == 0
         elif self._is_shared:
@@ -120,7 +131,18 @@ class Shadow:
         self._log = []
 
     def _stamp(self, access: Access) -> int:
-        return self._clock.tick(access.instruction) << TIME_SHIFT | access.strong * STRONG
+        time = self._clock.tick(access.instruction)
+        if access.agent is None:
+            return time << TIME_SHIFT | access.strong * STRONG
+        self._clock.assign(time, access.agent)
+        return time << TIME_SHIFT | IN_FLIGHT
+
+    def _require_proxy_fence(self, stamps: Array, access: Access) -> None:
+        """The tensor cores and the copy engine see ordinary stores only after a fence."""
+        is_unfenced = self._clock.lacks_proxy_fence(stamps, access.threads[:, None])
+        if is_unfenced.any():
+            lane, cell = np.argwhere(is_unfenced)[0]
+            raise Conflict(int(lane), int(stamps[lane, cell]), _UNFENCED)
 
     def _stamps(self, cells: Array, access: Access) -> Array:
         """A row for each lane, with the stamp of each cell that it touches."""
@@ -177,8 +199,9 @@ class Shadow:
 
     def _remember(self, access: Access, stamp: int) -> None:
         log = self._log
-        if log and log[-1][1] < self._floor:
+        if self._last_logged < self._floor:
             log.clear()
+        self._last_logged = max(self._last_logged, stamp)
         log.append((access, stamp))
         if len(log) > _LOG_ENTRIES or len(log) * len(access.items) > _LOG_LANES:
             if self._writers is None:

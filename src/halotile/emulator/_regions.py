@@ -6,16 +6,18 @@ that range. So a stray index, however wild, still names the array that it straye
 
 import bisect
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.lazy import lazy
 from halotile.emulator._races import Shadow
 
 REGION_SHIFT = 40
 SHARED, LOCAL, PARAMETERS, FIRST_ARGUMENT = 1, 2, 3, 4
 FIRST_VARIABLE, FIRST_ALLOCATION, LAST_REGION = 1 << 20, 1 << 21, (1 << 22) - 1
+WORKSPACE = FIRST_VARIABLE - 1
 HEAP = range(1 << 22, 1 << 23)
 WINDOWS = {"shared": SHARED, "local": LOCAL}  # their own addresses are offsets into these regions
 
@@ -44,6 +46,7 @@ class Region:
         self.extents = extents  # in order, and not overlapping
         self.writable = writable
         self.shadow: Shadow | None = None
+        self.written: Array | None = None  # a flag for each byte, where unset memory is a fault
         self._views: dict[int, Array] = {}
 
     def items(self, size: int) -> Array:
@@ -59,13 +62,20 @@ class Region:
 
     def holds(self, low: int, high: int) -> bool:
         """Whether one array holds a whole range of bytes."""
-        return any(start <= low and high <= end for start, end, _, _ in self.extents)
+        after = bisect.bisect(self.extents, low, key=lambda extent: extent.start)
+        return after > 0 and high <= self.extents[after - 1].end
+
+    @lazy
+    def _bounds(self) -> Array:
+        return np.array([(-(2**62), -(2**62)), *(each[:2] for each in self.extents)]).T
+
+    def set_extents(self, extents: Sequence[Extent]) -> None:
+        self.extents = extents
+        vars(self).pop("_bounds", None)
 
     def outside(self, offsets: Array, size: int) -> Array:
-        inside = np.zeros(len(offsets), bool)
-        for start, end, _, _ in self.extents:
-            inside |= (offsets >= start) & (offsets <= end - size)
-        return ~inside
+        starts, ends = self._bounds
+        return np.asarray(offsets + size > ends[np.searchsorted(starts, offsets, "right") - 1])
 
     def describe(self, offset: int, size: int) -> str:
         """Some bytes, by their place in the nearest array."""
@@ -76,3 +86,13 @@ class Region:
         start, end, name, _ = min(near, key=lambda e: max(e.start - offset, offset - e.end + 1))
         amount = f"{size} bytes" if size > 1 else "the byte"
         return f"{amount} at offset {offset - start} of {name} ({end - start} bytes)"
+
+
+class AddressSpace(Protocol):
+    """Global memory that outlives a launch."""
+
+    def region(self, number: int) -> Region | None:
+        """Asked once in each launch that touches the region."""
+
+    def stray(self, address: int) -> tuple[str, str] | None:
+        """For an address in no array: the kind of fault and the place, if more is known."""

@@ -23,6 +23,7 @@ from halotile.emulator._state import (
     Group,
     Jump,
     Leave,
+    Wait,
 )
 from halotile.emulator._syntax import Function, Instruction, Variable
 
@@ -45,19 +46,35 @@ class Scheduler:
     def __init__(self, batch: Batch, linker: Linker, budget: Budget, issued: Counter[BasicBlock]):
         self.instruction: Instruction | None = None  # the one that is running
         self._batch, self._linker, self._budget, self._issued = batch, linker, budget, issued
-        self._alive = batch.geometry.everyone
         self._ready: dict[Place, Group] = {}
         self._waiting: dict[Place, Group] = {}  # at the end of their block, for other threads
         self._resting: list[Group] = []  # in loops that poll
-        self._named = _meeting.NamedBarriers()
+        self._named = _meeting.NamedBarriers(batch.memory.clock)
         self._steps = self._polls = self._changes_seen = 0
+        self._stalls = 0  # how often all threads have waited since memory last changed
+        self._stall: tuple[int, Instruction, Fault] | None = None
+
+    @property
+    def _alive(self) -> Lanes:
+        return self._batch.alive
 
     def run(self, kernel: Routine) -> None:
         group = Group(self._batch, self._alive, kernel.entry, dict(kernel.registers))
         self._enter(group, kernel.entry)
         ready = self._ready
-        while ready or self._unblock():
-            self._run_block(ready.pop(min(ready)))
+        try:
+            while ready or self._unblock():
+                self._run_block(ready.pop(min(ready)))
+        except Fault as fault:
+            # A wait that traps when it has taken too long is better reported as the wait.
+            if (
+                fault.kind == "assert"
+                and self._stall
+                and self._stall[0] == self._batch.memory.changes
+            ):
+                _, self.instruction, stall = self._stall
+                raise stall from None
+            raise
 
     def _enter(self, group: Group, block: BasicBlock | None) -> None:
         assert block
@@ -118,7 +135,8 @@ class Scheduler:
             case Jump(choice=choice) if choice:
                 self._branch(group, choice(group), self._jump)
             case Leave(is_exit) if is_exit or not group.callers:
-                self._alive -= group.lanes
+                self._batch.alive -= group.lanes
+                self._batch.memory.visits.check_exit(group.lanes, self._alive)
             case Leave():
                 self._return(group)
             case Call(callee=Function() as callee):
@@ -195,9 +213,16 @@ class Scheduler:
     def _try_to_meet(self, group: Group) -> None:
         end = group.block.end
         self.instruction = group.block.code[-1].instruction
-        if isinstance(end, Collective):
+        if isinstance(end, Wait):
+            if lanes := group.lanes.where(end.is_ready(group)):
+                self._pass(self._free(group, lanes))
+        elif isinstance(end, Collective):
             members = _meeting.members_of(group, end)
-            if lanes := _meeting.complete_warps(group.lanes, members, self._alive):
+            if end.is_warpgroup:
+                lanes = _meeting.complete_warpgroups(group.lanes)
+            else:
+                lanes = _meeting.complete_warps(group.lanes, members, self._alive)
+            if lanes:
                 self._perform([self._free(group, lanes)], lanes, members)
         elif isinstance(end, Barrier) and end.threads is None:
             lanes = _meeting.complete_blocks(group.lanes, self._alive)
@@ -215,7 +240,7 @@ class Scheduler:
 
     def _pass(self, group: Group) -> None:
         barrier = group.block.end
-        if isinstance(barrier, Barrier) and barrier.then:
+        if isinstance(barrier, Barrier | Wait) and barrier.then:
             barrier.then(group)
         self._enter(group, group.block.next)
 
@@ -249,6 +274,7 @@ class Scheduler:
             self._meet_across_places()
             self._meet_at_named_barriers()
         if not self._ready:
+            self._give_up_waits()
             resting, self._resting = self._resting, []
             for group in resting:
                 self._enter(group, group.block.next)
@@ -257,6 +283,23 @@ class Scheduler:
             self.instruction = group.block.code[-1].instruction
             raise fault
         return bool(self._ready)
+
+    def _give_up_waits(self) -> None:
+        """A `try_wait` fails in the end. If the threads only come back to it, they are stuck."""
+        ends = ((group, group.block.end) for group in self._waiting.values())
+        waits = [(group, end) for group, end in ends if isinstance(end, Wait) and end.may_give_up]
+        if not waits:
+            return
+        changes = self._batch.memory.changes
+        self._stalls = self._stalls + 1 if self._stall and self._stall[0] == changes else 0
+        fault = _meeting.endless_wait(waits)
+        self._stall = changes, waits[0][0].block.code[-1].instruction, fault
+        if self._stalls > _PATIENCE:
+            self.instruction = self._stall[1]
+            raise fault
+        for group, _ in waits:
+            self.instruction = group.block.code[-1].instruction
+            self._pass(self._free(group, group.lanes))
 
     def _meet_across_places(self) -> None:
         """Lanes may meet at different copies of one warp instruction, such as `__syncwarp`."""
@@ -277,9 +320,7 @@ class Scheduler:
         ends = ((group, group.block.end) for group in self._waiting.values())
         waiting = [(group, end) for group, end in ends if isinstance(end, Barrier) and end.threads]
         if waiting:
-            free, clock = self._named.release(waiting, self._alive), self._batch.memory.clock
+            free = self._named.release(waiting, self._alive)
             for group, _ in waiting:
                 if lanes := group.lanes.where(free):
-                    clock.release()
-                    clock.acquire(lanes)
                     self._pass(self._free(group, lanes))

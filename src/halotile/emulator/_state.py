@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.lazy import lazy
+from halotile.emulator._clusters import ClusterBarrier
 from halotile.emulator._lanes import Geometry, Lanes
 from halotile.emulator._memory import Memory, Part
 from halotile.emulator._syntax import Function, Variable
@@ -35,11 +37,21 @@ class Batch:
     geometry: Geometry
     memory: Memory
     dynamic_shared: int  # bytes
+    alive: Lanes
     work: int = 0  # see `Decoder.cost`; the clock registers count it too
     copies: list[Copy] = field(default_factory=list)
     committed: Array = field(default_factory=lambda: uniform(0, np.int32))
     # Matrices that were lately gathered from registers, and those registers, by their ids.
     fragments: dict[object, tuple[Array, Sequence[Array]]] = field(default_factory=dict)
+    # The latest results of wgmma, their registers and their threads, by the first register's id.
+    products: dict[int, tuple[Array, Sequence[Array], Lanes]] = field(default_factory=dict)
+    # Each mbarrier's vector clock: of all arrivals so far, and as of its last complete phase.
+    gathered: dict[int, Array] = field(default_factory=dict)
+    completed: dict[int, Array] = field(default_factory=dict)
+
+    @lazy
+    def cluster_barrier(self) -> ClusterBarrier:
+        return ClusterBarrier(self.memory.clock)
 
 
 class Caller(NamedTuple):
@@ -134,6 +146,17 @@ class Collective:
     # (batch, lanes, members, *sources) -> targets
     apply: Callable[..., Sequence[Array]] = lambda *_: ()
     orders_memory: bool = True
+    is_warpgroup: bool = False  # it takes four whole warps
 
 
-Control: TypeAlias = Jump | Leave | Call | Barrier | Collective
+@dataclass(frozen=True)
+class Wait:
+    """An instruction that holds each thread until a condition is true for it."""
+
+    is_ready: Reader
+    then: Step
+    subject: Callable[[Group], str]  # what the first thread waits for
+    may_give_up: bool = False  # when nothing else can run, `then` runs all the same
+
+
+Control: TypeAlias = Jump | Leave | Call | Barrier | Collective | Wait

@@ -28,13 +28,14 @@ def literal(number: Number, kind: Type) -> Array:
 
 
 class Storage:
-    def __init__(self) -> None:
+    def __init__(self, first: int = FIRST_VARIABLE) -> None:
+        self._first = first  # region
         self._numbers: dict[str, int] = {}
         self._owners: dict[int, Variable | Function] = {}
         self._bytes: dict[str, Array] = {}
 
     def address(self, owner: Variable | Function) -> int:
-        number = self._numbers.setdefault(owner.name, FIRST_VARIABLE + len(self._numbers))
+        number = self._numbers.setdefault(owner.name, self._first + len(self._numbers))
         self._owners.setdefault(number, owner)
         return base_of(number)
 

@@ -13,4 +13,5 @@ from halotile.emulator._instructions import (  # noqa: F401
     mbarrier,
     memory,
     warp,
+    wgmma,
 )

@@ -58,7 +58,7 @@ def _in_turns(function: Callable[..., Array], cells: Array, index: Array, values
     return found
 
 
-def _updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Array]:
+def updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Array]:
     """A function of (cells, index, *operands), all of the type, that returns the old values."""
     if t.kind == "f" and name not in ("add", "min", "max"):
         op.unknown()
@@ -93,7 +93,7 @@ def atomic(op: Decoder, t: Type) -> Step:
     op.ignore(*SCOPES, "noftz")
     skip_hints(op)
     site = Site(op.instruction, where, count * t.size, strong=True)
-    update = _updater(op, name, t, is_used)
+    update = updater(op, name, t, is_used)
     # A lock is often released with no fence before it. That is taken as meant.
     releases = order in ("release", "acq_rel") or name in ("exch", "cas")
     op.cost = 3 * COST

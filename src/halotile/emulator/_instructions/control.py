@@ -4,9 +4,10 @@ import numpy as np
 
 from halotile.emulator._decoder import Decoder, instruction
 from halotile.emulator._faults import Fault
+from halotile.emulator._instructions.cluster import cluster_barrier
 from halotile.emulator._instructions.runtime import FUNCTIONS, built_in
 from halotile.emulator._names import source_name
-from halotile.emulator._state import Barrier, Call, Collective, Group, Jump, Leave, Step
+from halotile.emulator._state import Barrier, Call, Collective, Group, Jump, Leave, Step, Wait
 from halotile.emulator._syntax import Function, Name, Operand, Register, Several, Variable
 from halotile.emulator._types import B32, PRED, U32, U64
 
@@ -79,8 +80,10 @@ def call(op: Decoder) -> Call | Step:
 
 
 @instruction("bar", "barrier")
-def barrier(op: Decoder) -> Barrier | Collective:
+def barrier(op: Decoder) -> Barrier | Collective | Step | Wait:
     op.cost = 8
+    if op.option("cluster"):
+        return cluster_barrier(op)
     if op.option("warp"):
         op.require("sync")
         return Collective(op.source(B32))

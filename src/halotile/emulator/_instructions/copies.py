@@ -9,8 +9,9 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, instruction
 from halotile.emulator._faults import Fault
+from halotile.emulator._instructions.bulk import bulk
 from halotile.emulator._instructions.mbarrier import ONE, ZERO, advance
-from halotile.emulator._instructions.memory import COST, skip_hints
+from halotile.emulator._instructions.memory import COST, hint, skip_hints
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._memory import Site
 from halotile.emulator._state import Batch, Copy, Group, Reader, Step, uniform
@@ -20,10 +21,11 @@ from halotile.emulator._types import PRED, U32
 
 @instruction("cp")
 def asynchronous(op: Decoder) -> Step:
+    reduces = bool(op.option("reduce"))
     op.require("async")
     op.cost = COST
     if op.option("bulk"):
-        return _bulk_copy(op)
+        return hint(op) if op.option("prefetch") else bulk(op, reduces)
     if op.option("commit_group"):
         return _commit
     if op.option("wait_all"):
@@ -51,30 +53,6 @@ def _arrive_when_done(op: Decoder) -> Step:
     return step
 
 
-def _bulk_copy(op: Decoder) -> Step:
-    """One thread copies a whole range, which lands at once, and tells a barrier of its bytes."""
-    op.require("shared::cta", "shared::cluster")
-    op.require("global")
-    op.require("mbarrier::complete_tx::bytes")
-    target, source, size = op.location("shared"), op.location("global"), op.source(U32)
-    tell = advance(op, "shared")
-    skip_hints(op)
-    reading, writing = Site(op.instruction, "global", 16), Site(op.instruction, "shared", 16)
-
-    def step(group: Group) -> None:
-        memory, sizes, at = group.batch.memory, size(group), 0
-        if strays := group.lanes.where(sizes % 16 != 0):
-            raise Fault("misaligned", strays.first(), "copies a size that is not a multiple of 16")
-        while lanes := group.lanes.where(sizes > at):
-            values = memory.load(reading, lanes, source.base(group), source.offset + at)
-            memory.store(writing, lanes, target.base(group), target.offset + at, values)
-            at += 16
-        group.batch.work += at
-        tell(group, ZERO, -sizes)
-
-    return step
-
-
 def _commit(group: Group) -> None:
     batch, lanes = group.batch, group.lanes
     batch.committed = batch.committed + (1 if lanes is batch.geometry.everyone else lanes.mask)
@@ -89,7 +67,7 @@ def land(batch: Batch, lanes: Lanes, before: Array) -> None:
             done = done.where(lanes.mask)
         if done:
             access = part.access
-            if done is not part.pattern.lanes:
+            if done is not part.lanes:
                 chosen = np.searchsorted(access.threads, done.threads)
                 access = access._replace(threads=done.threads, items=access.items[chosen])
             assert part.region.shadow

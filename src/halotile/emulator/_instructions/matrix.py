@@ -4,8 +4,6 @@ One rule places every operand. A matrix is cut into cores of 8 rows, taken downw
 across, with one register, or two for sums, in each lane for each core. Lane 4·r + q holds the q-th
 quarter of row r of the core. B is held as its transpose. For `mma.sync` that is what the PTX manual
 draws; WMMA's layout is unspecified, and this is the one that current GPUs use.
-
-Products are summed in float32, and not with the hardware's own rounding.
 """
 
 import functools
@@ -18,7 +16,7 @@ from halotile._core.elements import Array
 from halotile._cuda.gpu import WARP
 from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._faults import Fault
-from halotile.emulator._instructions import rounding
+from halotile.emulator._instructions import rounding, tensor_sums
 from halotile.emulator._instructions.integer import saturated
 from halotile.emulator._instructions.memory import COST
 from halotile.emulator._lanes import Geometry, Lanes
@@ -30,7 +28,7 @@ from halotile.emulator._types import B32, B64, TYPES, U32, Type
 
 _INPUTS = ("f16", "bf16", "tf32", "f64", "s8", "u8", "e4m3", "e5m2")
 _SUMS = ("f16", "f32", "f64", "s32")
-_ELEMENTS = TYPES | {name: Type(name, "f", 8, np.dtype(np.uint8)) for name in ("e4m3", "e5m2")}
+ELEMENTS = TYPES | {name: Type(name, "f", 8, np.dtype(np.uint8)) for name in ("e4m3", "e5m2")}
 _MMA_SHAPES = ("m8n8k4", "m8n8k16", "m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32")
 _WMMA_SHAPES = ("m16n16k16", "m32n8k16", "m8n32k16", "m16n16k8", "m8n8k4")
 
@@ -64,7 +62,9 @@ class Fragment(NamedTuple):
         return [words[..., index] for index in range(self.registers)]
 
     def numbers(self, geometry: Geometry, registers: Sequence[Array]) -> Array:
-        stored = self.matrices(geometry, registers)
+        return self.widen(self.matrices(geometry, registers))
+
+    def widen(self, stored: Array) -> Array:
         if self.element.kind != "f":
             return stored.astype(np.float64)  # exact, and NumPy multiplies it far faster
         return rounding.widen(stored, rounding.FORMATS[self.element.name])
@@ -81,7 +81,7 @@ def _places(fragment: Fragment) -> tuple[Array, Array]:
 
 def _fragment(op: Decoder, role: str, shape: str, name: str) -> Fragment:
     m, n, k = map(int, shape[1:].replace("n", "k").split("k"))
-    element = _ELEMENTS[name]
+    element = ELEMENTS[name]
     if role in "cd":
         return Fragment(m, n, element, 2)
     fragment = Fragment(m if role == "a" else n, k, element, max(32 // element.bits, 1))
@@ -103,11 +103,25 @@ def _targets(op: Decoder, role: str, fragment: Fragment) -> list[Writer]:
     return [op.writer(each, fragment.word) for each in op.items(_count(op, role, fragment))]
 
 
+def fold(a: Array, b: Array, c: Array, given: Type, result: Type, saturates: bool) -> Array:
+    """a @ b.T + c, for stacks of matrices of numbers, as the result's type stores it."""
+    if given.name in ("f16", "bf16", "tf32"):
+        sums = tensor_sums.multiply_add(a, b, c, rounding.FORMATS[given.name])
+        if result.name == "f32":
+            return tensor_sums.truncated(sums)
+    else:
+        sums = a @ b.transpose(0, 2, 1) + c
+    if result.kind == "f":
+        return rounding.narrow(sums, rounding.format_of(result))
+    whole = sums.astype(np.int64)
+    return saturated(whole) if saturates else whole.astype(np.int32)
+
+
 def _multiply(op: Decoder, shape: str, types: Sequence[str]) -> Collective:
     d, a, b, c = (_fragment(op, role, shape, t) for role, t in zip("dabc", types, strict=True))
     targets = _targets(op, "d", d)
     sources = [*_sources(op, "a", a), *_sources(op, "b", b), *_sources(op, "c", c)]
-    saturates = op.option("satfinite")
+    saturates = bool(op.option("satfinite"))
     op.option("rn")
     op.cost = 2 * COST
 
@@ -123,11 +137,8 @@ def _multiply(op: Decoder, shape: str, types: Sequence[str]) -> Collective:
     def apply(batch: Batch, lanes: Lanes, members: Array, *values: Array) -> list[Array]:
         left = operand(batch, a, values[: a.registers])
         right = operand(batch, b, values[a.registers : -c.registers])
-        sums = left @ right.transpose(0, 2, 1) + c.numbers(batch.geometry, values[-c.registers :])
-        if d.element.kind == "f":
-            return d.held(batch.geometry, rounding.narrow(sums, rounding.format_of(d.element)))
-        whole = sums.astype(np.int64)
-        return d.held(batch.geometry, saturated(whole) if saturates else whole.astype(np.int32))
+        start = c.numbers(batch.geometry, values[-c.registers :])
+        return d.held(batch.geometry, fold(left, right, start, a.element, d.element, saturates))
 
     return Collective(None, sources, targets, apply, orders_memory=False)
 

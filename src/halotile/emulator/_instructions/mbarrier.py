@@ -1,7 +1,7 @@
-"""Barriers that live in shared memory, on which `cuda::barrier` and `cuda::pipeline` are built.
+"""Barriers that live in shared memory, on which pipelines and `cuda::barrier` are built.
 
-The layout of their 64 bits is unspecified. Here, from the top, are four bits of the phase and
-20 each of the arrivals that a phase expects, those that this one needs, and the bytes it is owed.
+The layout of their 64 bits is unspecified. Here, from the top, are three bits of the phase, 20 each
+of the arrivals that a phase expects and those that this one needs, and 21 of the bytes it is owed.
 """
 
 import functools
@@ -10,40 +10,89 @@ from collections.abc import Callable
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._cuda.gpu import WARP
 from halotile.emulator._decoder import Decoder, typed
+from halotile.emulator._faults import Fault
 from halotile.emulator._instructions.atomic import one_by_one
 from halotile.emulator._instructions.memory import COST, SCOPES
+from halotile.emulator._lanes import Lanes
 from halotile.emulator._memory import Site
-from halotile.emulator._state import Group, Step, uniform
+from halotile.emulator._regions import SHARED
+from halotile.emulator._state import Batch, Group, Step, Wait, uniform
 from halotile.emulator._types import B64, PRED, U32, Type
+from halotile.emulator._vector_clocks import joined
 
-_BITS = 20
-_FIELD = (1 << _BITS) - 1
+_PENDING, _EXPECTED, _PHASE = 21, 41, 61  # where the fields start
+_COUNT, _BYTES = (1 << 20) - 1, (1 << 21) - 1
 ZERO, ONE = uniform(0, np.uint32), uniform(1, np.uint32)
 
 
 def _advanced(drops: bool, state: int, count: int, owed: int) -> int:
-    phase, expected, pending, balance = (state >> n * _BITS & _FIELD for n in (3, 2, 1, 0))
-    expected, pending = expected - drops * count & _FIELD, pending - count & _FIELD
-    balance = balance + owed & _FIELD
+    phase, expected = state >> _PHASE, (state >> _EXPECTED) - drops * count & _COUNT
+    pending, balance = (state >> _PENDING) - count & _COUNT, state + owed & _BYTES
     if pending == balance == 0:
-        phase, pending = phase + 1 & 15, expected
-    return ((phase << _BITS | expected) << _BITS | pending) << _BITS | balance
+        phase, pending = phase + 1 & 7, expected
+    return phase << _PHASE | expected << _EXPECTED | pending << _PENDING | balance
+
+
+def _states(batch: Batch) -> Array:
+    return batch.memory.regions[SHARED].items(8)
+
+
+def cells(batch: Batch, site: Site, lanes: Lanes, address: Array, offset: int) -> Array:
+    """Each lane's barrier, as an index among the eight-byte items of all shared memory."""
+    parts = batch.memory.parts(site, lanes, address, offset, "uses a barrier in", counts=False)
+    if any(part.region.space != "shared" for part in parts):
+        raise Fault("out-of-bounds", lanes.first(), "uses an mbarrier outside shared memory")
+    return parts[0].access.items
+
+
+def column_of(batch: Batch, cell: int) -> int:
+    """The agent that stands for the copies that complete on a barrier."""
+    per_cluster = batch.memory.regions[SHARED].stride // 8 * batch.geometry.cluster.size
+    return batch.memory.clock.vectors.barrier_column(cell % per_cluster)
+
+
+def signal(
+    batch: Batch,
+    site: Site,
+    lanes: Lanes,
+    address: Array,
+    offset: int,
+    arrivals: Array,
+    owed: Array,
+) -> Array:
+    """Tell barriers of arrivals and of bytes. Return the states that they had."""
+    opcode, clock = site.instruction.opcode, batch.memory.clock
+    places = cells(batch, site, lanes, address, offset)
+    apply = functools.partial(one_by_one, functools.partial(_advanced, ".arrive_drop" in opcode))
+    amounts = [lanes.pick(arrivals), lanes.pick(owed)]
+    found = batch.memory.update(site, lanes, address, offset, amounts, apply, reads=True)
+    if (is_surplus := amounts[0] > (found >> _PENDING & _COUNT)).any():
+        detail = "arrives at an mbarrier whose phase has had all the arrivals that it expects"
+        raise Fault("barrier", lanes.threads[is_surplus.argmax()], detail)
+    warps = lanes.index // WARP
+    for cell, first in zip(
+        *(x.tolist() for x in np.unique(places, return_index=True)), strict=True
+    ):
+        column = column_of(batch, cell)
+        vector = clock.publish(np.unique(warps[places == cell])).max(axis=0)
+        if "complete_tx" in opcode:
+            vector[column] = clock.tick()
+        gathered = batch.gathered[cell] = joined(batch.gathered.get(cell), vector)
+        if _states(batch)[cell] >> _PHASE != found[first] >> _PHASE:
+            batch.completed[cell] = gathered
+    return found
 
 
 def advance(op: Decoder, where: str) -> Callable[[Group, Array, Array], Array]:
     """Take the operand `[barrier]`. Return the function that tells it of arrivals and of bytes."""
     where, base, offset = op.location(where)
     site = Site(op.instruction, where, 8, strong=True)
-    drops = ".arrive_drop" in op.instruction.opcode
-    apply = functools.partial(one_by_one, functools.partial(_advanced, drops))
 
     def tell(group: Group, arrivals: Array, owed: Array) -> Array:
-        lanes, memory = group.lanes, group.batch.memory
-        memory.clock.release()
-        amounts = [lanes.pick(arrivals), lanes.pick(owed)]
-        found = memory.update(site, lanes, base(group), offset, amounts, apply, reads=True)
-        return lanes.place(found)
+        lanes = group.lanes
+        return lanes.place(signal(group.batch, site, lanes, base(group), offset, arrivals, owed))
 
     return tell
 
@@ -71,14 +120,14 @@ def _initialise(op: Decoder) -> Step:
     count, site = op.source(U32), Site(op.instruction, where, 8)
 
     def step(group: Group) -> None:
-        counts = group.lanes.pick(count(group) & _FIELD).astype(np.uint64)
-        states = (counts << _BITS | counts) << _BITS
+        counts = group.lanes.pick(count(group) & _COUNT).astype(np.uint64)
+        states = counts << _EXPECTED | counts << _PENDING
         group.batch.memory.store(site, group.lanes, base(group), offset, states)
 
     return step
 
 
-def _test(op: Decoder) -> Step:
+def _test(op: Decoder, may_block: bool) -> Step | Wait:
     """Whether the phase of an earlier state, or that of a given parity, is over."""
     write, (where, base, offset) = op.target(PRED), op.location(op.space())
     by_parity = op.option("parity")
@@ -87,28 +136,47 @@ def _test(op: Decoder) -> Step:
     if op.has_more:
         op.source(U32)  # how long the hardware may wait
 
-    def step(group: Group) -> None:
-        lanes, memory = group.lanes, group.batch.memory
-        phase = lanes.place(memory.load(site, lanes, base(group), offset)) >> 3 * _BITS
-        mark = earlier(group)
-        is_over = (phase ^ mark) & 1 == 1 if by_parity else phase != mark >> 3 * _BITS
-        write(group, is_over)
-        if passed := lanes.where(is_over):
-            memory.clock.acquire(passed)
+    def places(group: Group) -> Array:
+        return cells(group.batch, site, group.lanes, base(group), offset)
 
+    def is_over(group: Group, states: Array) -> Array:
+        phase, mark = group.lanes.place(states >> _PHASE), earlier(group)
+        return np.asarray((phase ^ mark) & 1 == 1 if by_parity else phase != mark >> _PHASE)
+
+    def step(group: Group) -> None:
+        batch, lanes = group.batch, group.lanes
+        result = is_over(group, batch.memory.load(site, lanes, base(group), offset))
+        passed = lanes.pick(result)
+        mine, warps = places(group)[passed], lanes.index[passed] // WARP
+        for cell in np.unique(mine).tolist():
+            if cell in batch.completed:
+                batch.memory.clock.vectors.learn(
+                    np.unique(warps[mine == cell]), batch.completed[cell]
+                )
+        write(group, result)
+
+    def lack(group: Group) -> str:
+        state = int(_states(group.batch)[places(group)[0]])
+        owed = (state + _COUNT + 1 & _BYTES) - _COUNT - 1
+        bytes_ = f"{owed} more bytes" if owed >= 0 else f"{-owed} bytes more than it was told of"
+        arrivals = f"needs {state >> _PENDING & _COUNT} more arrivals"
+        return f"an mbarrier that {arrivals} and {'has had ' * (owed < 0)}{bytes_}"
+
+    if may_block:
+        return Wait(lambda g: is_over(g, _states(g.batch)[places(g)]), step, lack, may_give_up=True)
     return step
 
 
 @typed("mbarrier", ["b64"])
-def mbarrier(op: Decoder, t: Type) -> Step:
+def mbarrier(op: Decoder, t: Type) -> Step | Wait:
     op.ignore(*SCOPES, "release", "acquire", "relaxed", "noComplete")
     op.cost = 2 * COST
     if op.option("init"):
         return _initialise(op)
-    if op.option("test_wait", "try_wait"):
-        return _test(op)
+    if wait := op.option("test_wait", "try_wait"):
+        return _test(op, may_block=wait == "try_wait")
     if op.option("pending_count"):
-        return op.compute(lambda state: (state >> _BITS & _FIELD).astype(np.uint32), U32, t)
+        return op.compute(lambda state: (state >> _PENDING & _COUNT).astype(np.uint32), U32, t)
     if op.option("inval"):
         op.location(op.space())
         return lambda group: None

@@ -117,11 +117,29 @@ def store(op: Decoder, t: Type) -> Step:
 
 @instruction("membar", "fence")
 def fence(op: Decoder) -> Step:
+    is_proxy = op.option("proxy") and op.ignore("async")
     op.ignore("")
+    while op.has_more:  # the tensor map of fence.proxy.tensormap
+        op.operand()
+    if is_proxy:
+        return lambda group: group.batch.memory.clock.proxy_fence(group.lanes)
     return lambda group: group.batch.memory.clock.release()
 
 
-@instruction("prefetch", "prefetchu", "applypriority", "nanosleep", "pmevent", "griddepcontrol")
+@instruction("griddepcontrol")
+def grid_dependency(op: Decoder) -> Step:
+    waits = op.require("wait", "launch_dependents") == "wait"
+
+    def step(group: Group) -> None:
+        if waits and (early := group.batch.memory.early) is not None:
+            early[group.lanes.rows] = False
+
+    return step
+
+
+@instruction(
+    "prefetch", "prefetchu", "applypriority", "nanosleep", "pmevent", "setmaxnreg", "discard"
+)
 def hint(op: Decoder) -> Step:
     op.ignore("")
     while op.has_more:
