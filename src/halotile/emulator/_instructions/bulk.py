@@ -17,7 +17,7 @@ from halotile.emulator import _tensor_maps
 from halotile.emulator._clusters import OFFSET, RANK_SHIFT
 from halotile.emulator._decoder import Decoder, Location
 from halotile.emulator._faults import Fault
-from halotile.emulator._instructions import mbarrier
+from halotile.emulator._instructions import mbarrier, rounding
 from halotile.emulator._instructions.atomic import FOLDS, updater
 from halotile.emulator._instructions.cluster import in_block
 from halotile.emulator._instructions.memory import COST, skip_hints
@@ -231,6 +231,10 @@ def _load(op: Decoder, target: Location, boxer: _Boxer, barrier: Location, is_ne
                 else:
                     part = issuer.far(box.address, offsets, size, "loads")
                 data.view(f"V{size}")[items] = memory.read(site, part).view(f"V{size}")
+            if box.element == "tfloat32":
+                data = rounding.narrow(data.view(np.float32), rounding.FORMATS["tf32"]).view(
+                    data.dtype
+                )
             if mask is None:
                 deliver(issuer, box.chunks, data, signalled)
                 continue
