@@ -9,6 +9,7 @@ import torch
 from support.checks import FORMS, small_integers
 from support.processes import run
 
+import halotile
 from halotile._core import arrays
 from halotile._core.elements import bfloat16, cast, float32, float64
 
@@ -32,13 +33,9 @@ class Subclass(np.ndarray):
     pass
 
 
-def filled(out, *inputs, element=float32):
-    """What an operation does with `out`, for a result of VALUES."""
-    target = arrays.destination(out, VALUES.shape, element, *inputs)
-    assert target.flags.aligned
-    assert not any(np.shares_memory(target, operand) for operand in inputs)
-    target.view(f"u{element.size}")[...] = cast(VALUES, element).view(f"u{element.size}")
-    return arrays.deliver(target, out, like=VALUES)
+def filled(out, x=VALUES):
+    """A filter that changes nothing, so that `out` gets the values of `x`."""
+    return halotile.correlate(x, [[1]], out=out)
 
 
 @pytest.mark.parametrize(

@@ -110,10 +110,10 @@ def _caches_of(caches, operation):
         yield
         return
     target = machine.this_cpu().target
-    operation.shortcuts.clear()
+    operation.forget()
     with mock.patch.object(machine, "_cpu_with", lambda n: machine.Cpu(target, *caches, n)):
         yield
-    operation.shortcuts.clear()
+    operation.forget()
 
 
 def _with_knobs(setting, trial, options):

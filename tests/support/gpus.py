@@ -15,8 +15,10 @@ SHARED_KB = {75: 64, 80: 163, 86: 99, 90: 227, 120: 99}  # by compute capability
 
 def emulating(capability, processors=108):
     """A context in which `device="emulator"` imitates another GPU."""
-    limits = {"processors": processors, "shared_limit": SHARED_KB[capability] << 10}
-    return mock.patch.object(gpu, "ASSUMED", gpu.ASSUMED._replace(capability=capability, **limits))
+    other = gpu.EMULATED[f"emulator:sm_{capability}"]
+    return mock.patch.object(
+        gpu, "ASSUMED", other._replace(device="emulator", processors=processors)
+    )
 
 
 def total(reports, counter):
@@ -29,6 +31,6 @@ def sector_use(reports):
 
 def assert_launched(plan, reports):
     """On a real GPU there are no reports."""
-    if plan.machine.device == "emulator":
+    if plan.machine.is_emulated:
         planned = [(each.kernel.name, *each[1:4]) for each in plan.schedule.launches]
         assert [(r.kernel, r.grid, r.block, r.shared_bytes) for r in reports] == planned

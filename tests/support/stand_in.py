@@ -5,9 +5,13 @@ use it in a Python of its own, or as a plugin: `pytest -p support.stand_in tests
 
 It is as late as CUDA allows: a stream's work waits until something waits for it. So a missing
 synchronisation, or memory that is freed too soon, gives a wrong result or an entry in `faults`.
+
+While a stream is captured it refuses what a real driver refuses then, which ruins the capture.
 """
 
+import contextlib
 import ctypes
+import functools
 import itertools
 import math
 import os
@@ -22,16 +26,22 @@ from ctypes import c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 import numpy as np
 
 from halotile import emulator
-from halotile._cuda import driver as under_test
-from halotile.emulator._arguments import Pointer
+from halotile._core.elements import BY_NAME
+from halotile._cuda import modules
+from halotile._cuda.tensor_map import Im2col, TensorMap
+from halotile.emulator import _packed, _tensor_maps
+from halotile.emulator._heap import Heap
 
 # (name, compute capability, multiprocessors, shared memory that a block may opt in to)
-GPUS = [("Stand-in sm_86", 86, 4, 99 << 10), ("Stand-in sm_120", 120, 2, 99 << 10)]
+GPUS = [("Stand-in sm_86", 86, 4, 99 << 10), ("Stand-in sm_90", 90, 4, 227 << 10)]
 MEMORY = 1 << 36
 LEGACY_STREAM = 1
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, NOT_SUPPORTED = 1, 2, 100, 201, 801
-_ADDRESS_SHIFT = 40  # each allocation has a range of its own, which the host cannot read
+NOT_READY, UNSUPPORTED_PTX, CAPTURE_UNSUPPORTED = 600, 222, 900
 _FIRST_CONTEXT = 0x100
+_RELAXED = 2
+_MAP_TYPES = {0: "uint8", 1: "uint16", 6: "float16", 7: "float32", 9: "bfloat16", 11: "float32"}
+_TFLOAT32 = 11
 
 _LIBRARY = b"""
 int (*look_up)(const char *, void **, int);
@@ -53,10 +63,29 @@ class _Config(ctypes.Structure):
     ]
 
 
+class _Attribute(ctypes.Structure):
+    _fields_ = [("id", c_int), ("padding", c_int), ("value", c_uint * 16)]
+
+
+class Graph:
+    def __init__(self):
+        self.work, self.ruined_by = [], None
+
+    def replay(self):
+        assert not self.ruined_by, f"{self.ruined_by} ruined the capture"
+        installed.finish()
+        for each in self.work:
+            each()
+
+
 class Stream:
     def __init__(self, ordinal):
         self.ordinal, self.work, self.done = ordinal, deque(), 0
         self.clock = 0.0  # ms
+        self.graph = None  # that is being captured
+
+    def add(self, work):
+        (self.graph or self).work.append(work)
 
     def run_until(self, position=math.inf):
         while self.work and self.done < position:
@@ -70,7 +99,10 @@ class Driver:
     def __init__(self, gpus, version):
         self.gpus, self.version = gpus, version
         self.faults, self.launches, self.copies = [], [], []
-        self.memory, self.live = {}, set()  # `live` is what halotile has not yet freed
+        self.heap, self.live = Heap(), set()  # `live` is what halotile has not yet freed
+        self.calls, self.ordinals = [], {}  # the name of each function called; by allocation
+        self.newest_ptx = 999  # the last architecture whose PTX it compiles
+        self.graphs = []  # that are being captured
         self.objects = {}  # by handle
         self.legacy = [Stream(ordinal) for ordinal in range(len(gpus))]
         self.programs = {}  # by cubin: the emulator needs its PTX
@@ -81,14 +113,31 @@ class Driver:
         self.objects[number := next(self._numbers)] = thing
         return number
 
-    def allocate(self, data):
-        self.memory[number := next(self._numbers)] = data
-        return number << _ADDRESS_SHIFT
+    def allocate(self, data, ordinal=0):
+        self.ordinals[pointer := self.heap.add(data, "an allocation")] = ordinal
+        return pointer
 
     def bytes_at(self, pointer, size):
-        data, offset = self._find(pointer)
-        assert offset + size <= len(data), "a copy passes the end of its allocation"
-        return data[offset : offset + size]
+        return self.heap.bytes_at(pointer, size)
+
+    @contextlib.contextmanager
+    def capturing(self, stream):
+        """In CUDA's global mode, which binds every thread."""
+        stream.graph = graph = Graph()
+        self.graphs.append(graph)
+        try:
+            yield graph
+        finally:
+            stream.graph = None
+            self.graphs.remove(graph)
+
+    def refuses(self, name, stream=None):
+        """Whether a call that may wait or allocate is forbidden now."""
+        is_relaxed = getattr(self.local, "mode", 0) == _RELAXED
+        ruined = [stream.graph] if stream and stream.graph else [] if is_relaxed else self.graphs
+        for graph in ruined:
+            graph.ruined_by = name
+        return bool(ruined)
 
     def stream(self, handle):
         ordinal = self.ordinal()
@@ -105,11 +154,6 @@ class Driver:
         for stream in [*self.legacy, *self.objects.values()]:
             if isinstance(stream, Stream):
                 stream.run_until()
-
-    def _find(self, pointer):
-        number, offset = divmod(pointer, 1 << _ADDRESS_SHIFT)
-        assert number in self.memory, f"{pointer:#x} is not, or no longer, device memory"
-        return self.memory[number], offset
 
     def cuInit(self, flags):
         return 0 if self.gpus else NO_DEVICE
@@ -135,7 +179,8 @@ class Driver:
     def cuDeviceGetAttribute(self, out, attribute, ordinal):
         _, capability, processors, shared = self.gpus[_int(ordinal)]
         major, minor = divmod(capability, 10)
-        known = {16: processors, 75: major, 76: minor, 97: shared, 115: 1}  # 115: memory pools
+        memory = {36: 2_000_000, 37: 256, 38: 4 << 20}  # its clock, its width, and the L2 cache
+        known = {16: processors, 75: major, 76: minor, 97: shared, **memory}
         _put(out, known[_int(attribute)], c_int)
 
     def cuDevicePrimaryCtxRetain(self, out, ordinal):
@@ -156,37 +201,48 @@ class Driver:
             return INVALID_CONTEXT
         return _put(out, self.ordinal(), c_int)
 
-    def cuCtxSynchronize(self):
-        self.finish()
+    def cuPointerGetAttribute(self, out, attribute, pointer):
+        assert _int(attribute) == 9, "only the ordinal is known"
+        _put(out, self.ordinals[max(each for each in self.ordinals if each <= pointer)], c_int)
 
-    def cuStreamGetCtx(self, handle, out):
-        ordinal = self.objects[handle].ordinal if handle in self.objects else self.ordinal()
-        _put(out, _FIRST_CONTEXT + ordinal)
+    def cuStreamCreate(self, out, flags):
+        _put(out, self.handle(Stream(self.ordinal())))
 
     def cuStreamSynchronize(self, handle):
-        self.stream(handle).run_until()
+        if self.refuses("cuStreamSynchronize", stream := self.stream(handle)):
+            return CAPTURE_UNSUPPORTED
+        return stream.run_until()
 
     def cuStreamIsCapturing(self, handle, out):
-        _put(out, 0, c_int)
+        _put(out, self.stream(handle).graph is not None, c_int)
 
-    def cuThreadExchangeStreamCaptureMode(self, mode):
-        pass
+    def cuThreadExchangeStreamCaptureMode(self, place):
+        mode = c_int.from_address(place)
+        mode.value, self.local.mode = getattr(self.local, "mode", 0), mode.value
 
     def cuStreamWaitEvent(self, handle, event, flags):
-        other, position = self.objects[event]["place"]
-        self.stream(handle).work.append(lambda: other.run_until(position))
+        stream, (other, position) = self.stream(handle), self.objects[event]["place"]
+        assert stream.graph is other.graph, "a graph cannot wait for work outside it"
+        stream.add(lambda: other.run_until(position))
 
     def cuEventCreate(self, out, flags):
         _put(out, self.handle({"timed": not flags & 2}))
 
     def cuEventRecord(self, handle, stream):
         event, stream = self.objects[handle], self.stream(stream)
-        stream.work.append(lambda: event.update(time=stream.clock))
+        stream.add(lambda: event.update(time=stream.clock))
         event["place"] = stream, stream.done + len(stream.work)
+
+    def cuEventQuery(self, handle):
+        if self.refuses("cuEventQuery"):
+            return CAPTURE_UNSUPPORTED
+        return 0 if "time" in self.objects[handle] else NOT_READY
 
     def cuEventSynchronize(self, handle):
         stream, position = self.objects[handle]["place"]
-        stream.run_until(position)
+        if self.refuses("cuEventSynchronize", stream):
+            return CAPTURE_UNSUPPORTED
+        return stream.run_until(position)
 
     def cuEventElapsedTime(self, out, first, second):
         first, second = self.objects[first], self.objects[second]
@@ -197,93 +253,139 @@ class Driver:
     def cuEventDestroy(self, handle):
         del self.objects[handle]
 
-    def cuDeviceGetMemPool(self, out, ordinal):
-        _put(out, self.handle(_int(ordinal)))
+    def cuMemAlloc(self, out, size):
+        return CAPTURE_UNSUPPORTED if self.refuses("cuMemAlloc") else self._alloc(out, size)
 
-    def cuMemPoolGetAttribute(self, pool, attribute, out):
-        _put(out, 0)
+    def cuMemAllocAsync(self, out, size, stream):
+        self.stream(stream)
+        return self._alloc(out, size)
 
-    def cuMemPoolSetAttribute(self, pool, attribute, value):
-        assert pool in self.objects
-
-    def cuMemAllocFromPoolAsync(self, out, size, pool, stream):
+    def _alloc(self, out, size):
         assert size
-        assert self.objects[pool] == self.stream(stream).ordinal
         if size > MEMORY:
             return OUT_OF_MEMORY
-        self.live.add(pointer := self.allocate(np.full(size, 0xFF, np.uint8)))
+        self.live.add(pointer := self.allocate(np.full(size, 0xFF, np.uint8), self.ordinal()))
         return _put(out, pointer)
+
+    def cuMemFree(self, pointer):
+        if self.refuses("cuMemFree"):
+            return CAPTURE_UNSUPPORTED
+        self.finish()
+        self.live.remove(pointer)
+        return self.heap.remove(pointer)
 
     def cuMemFreeAsync(self, pointer, stream):
         self.live.remove(pointer)
-        self.stream(stream).work.append(lambda: self.memory.pop(pointer >> _ADDRESS_SHIFT))
+        if not (stream := self.stream(stream)).graph:  # a graph owns what it allocates
+            stream.add(lambda: self.heap.remove(pointer))
 
     def cuMemsetD8Async(self, pointer, value, size, stream):
-        self.stream(stream).work.append(lambda: self.bytes_at(pointer, size).fill(value & 0xFF))
+        self.stream(stream).add(lambda: self.bytes_at(pointer, size).fill(value & 0xFF))
 
     def cuMemcpyHtoDAsync(self, pointer, host, size, stream):
         self.copies.append(("up", size))
-        work = self.stream(stream).work
-        work.append(lambda: np.copyto(self.bytes_at(pointer, size), _host(host, size)))
+        self.stream(stream).add(lambda: np.copyto(self.bytes_at(pointer, size), _host(host, size)))
 
     def cuMemcpyDtoHAsync(self, host, pointer, size, stream):
         self.copies.append(("down", size))
-        work = self.stream(stream).work
-        work.append(lambda: np.copyto(_host(host, size), self.bytes_at(pointer, size)))
+        self.stream(stream).add(lambda: np.copyto(_host(host, size), self.bytes_at(pointer, size)))
 
-    def cuLibraryLoadData(self, out, code, *options):
-        for cubin, (arch, compiled) in list(self.programs.items()):
-            starts_alike = ctypes.string_at(code, 64) == cubin[:64]  # the header holds the size
-            if starts_alike and ctypes.string_at(code, len(cubin)) == cubin:
-                module = emulator.Module.from_ptx(compiled.ptx)
-                return _put(out, self.handle((arch, compiled, module)))
-        raise AssertionError("this is no cubin")
+    def cuMemcpyDtoH(self, host, pointer, size):
+        self.cuMemcpyDtoHAsync(host, pointer, size, 0)
+        return self.cuStreamSynchronize(0)
 
-    def cuLibraryGetKernel(self, out, library, name):
-        arch, compiled, module = self.objects[library]
-        name = ctypes.string_at(name).decode()
+    def cuModuleLoadData(self, out, image):
+        if self.refuses("cuModuleLoadData"):
+            return CAPTURE_UNSUPPORTED
+        capability, (arch, compiled) = self.gpus[self.ordinal()][1], self.local.compiled
+        if ctypes.string_at(image, 4) == b"\x7fELF":
+            assert ctypes.string_at(image, len(compiled.cubin)) == compiled.cubin
+            assert arch == f"sm_{capability}", "the cubin is for another GPU"
+        else:
+            assert ctypes.string_at(image).decode() == compiled.ptx
+            if int(arch.removeprefix("sm_")) > min(capability, self.newest_ptx):
+                return UNSUPPORTED_PTX
+        return _put(out, self.handle((compiled, self.ordinal())))
+
+    def cuModuleGetFunction(self, out, module, name):
+        (compiled, ordinal), name = self.objects[module], ctypes.string_at(name).decode()
         signature = re.search(rf"\.entry {name}\((.*?)\)", compiled.ptx, re.DOTALL)[1]
-        kernel = {"name": name, "arch": arch, "module": module, "shared": {}}
-        kernel["types"] = [f"{k}{int(n) // 8}" for k, n in re.findall(r"m \.(\w)(\d+)", signature)]
-        kernel["registers"] = compiled.resources[name].registers
-        _put(out, self.handle(kernel))
+        (size,) = re.findall(r"\.param [^,]*\[(\d+)\]", signature)  # one struct
+        function = {"name": name, "ordinal": ordinal, "size": int(size), "shared": 48 << 10}
+        function["module"] = functools.cache(lambda: emulator.Module.from_ptx(compiled.ptx))
+        function["registers"] = compiled.resources[name].registers
+        _put(out, self.handle(function))
 
-    def cuLibraryUnload(self, library):
-        del self.objects[library]
-
-    def cuKernelSetAttribute(self, attribute, value, kernel, ordinal):
+    def cuFuncSetAttribute(self, function, attribute, value):
         assert _int(attribute) == 8, "only the limit on dynamic shared memory is known"
-        assert _int(value) <= self.gpus[_int(ordinal)][3]
-        self.objects[kernel]["shared"][_int(ordinal)] = _int(value)
+        assert _int(value) <= self.gpus[self.ordinal()][3]
+        self.objects[function]["shared"] = _int(value)
+
+    def cuOccupancyMaxActiveClusters(self, out, function, config):
+        cluster, _ = _attributes(_Config.from_address(config))
+        _put(out, self.gpus[self.ordinal()][2] // math.prod(cluster), c_int)
+
+    def cuTensorMapEncodeTiled(
+        self, out, kind, rank, address, shape, strides, box, steps, interleave, swizzle, l2, fill
+    ):
+        access = _values(box, c_uint, _int(rank)), steps, swizzle, l2, None
+        _encode(out, kind, _int(rank), address, shape, strides, *access)
+
+    def cuTensorMapEncodeIm2col(
+        self, out, kind, rank, address, shape, strides, lower, upper, channels, pixels, steps,
+        interleave, swizzle, l2, fill,
+    ):  # fmt: skip
+        corners = Im2col(*(_values(each, c_int, _int(rank) - 2) for each in (lower, upper)))
+        access = (_int(channels), _int(pixels)), steps, swizzle, l2, corners
+        _encode(out, kind, _int(rank), address, shape, strides, *access)
+
+    def cuTensorMapReplaceAddress(self, place, address):
+        assert place % 64 == 0
+        _tensor_maps.replace_address(memoryview(_host(place, 128)), address)
 
     def cuLaunchKernelEx(self, config, handle, arguments, extra):
-        config, kernel, ordinal = _Config.from_address(config), self.objects[handle], self.ordinal()
-        grid, block, shared = tuple(config.grid), tuple(config.block), config.shared
-        assert kernel["arch"] == f"sm_{self.gpus[ordinal][1]}", "the cubin is for another GPU"
+        config, function = _Config.from_address(config), self.objects[handle]
+        name, grid, block = function["name"], tuple(config.grid), tuple(config.block)
+        shared, (cluster, overlaps) = config.shared, _attributes(config)
+        assert function["ordinal"] == self.ordinal(), "the function belongs to another context"
         assert all(0 < n <= most for n, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
         assert all(0 < n <= most for n, most in zip(block, (1024, 1024, 64), strict=True))
         assert math.prod(block) <= 1024
-        assert -(-math.prod(block) // 128) * 128 * -(-kernel["registers"] // 8) * 8 <= 65536
-        assert shared <= kernel["shared"].get(ordinal, 48 << 10), "too much shared memory"
-        assert self.local.given == [kind.replace("u", "i") for kind in kernel["types"]]
-        places = (c_void_p * len(kernel["types"])).from_address(arguments)
-        values = [
-            _host(place, int(kind[1])).view(kind)[0]
-            for place, kind in zip(places, self.local.given, strict=True)
-        ]
+        assert -(-math.prod(block) // 128) * 128 * -(-function["registers"] // 8) * 8 <= 65536
+        assert shared <= function["shared"], "too much shared memory"
+        assert not overlaps or self.gpus[self.ordinal()][1] >= 90
+        params = ctypes.string_at(c_void_p.from_address(arguments).value, function["size"])
         stream = self.stream(config.stream or 0)
-        self.launches.append((kernel["name"], grid, block, shared, stream))
+        if name == "delay":
+            return
+        self.launches.append((name, grid, block, shared, stream))
 
         def run():
-            is_pointer = [v.dtype == np.int64 and v >> _ADDRESS_SHIFT > 0 for v in values]
-            args = [
-                Pointer(*self._find(int(value))) if points else value
-                for value, points in zip(values, is_pointer, strict=True)
-            ]
-            kernel["module"].launch(kernel["name"], grid, block, args, shared, 2**62)
+            options = {"shared_bytes": shared, "cluster": cluster, "max_steps": 2**62}
+            _packed.launch(function["module"](), name, grid, block, params, self.heap, **options)
             stream.clock += 1.0
 
-        stream.work.append(run)
+        stream.add(run)
+
+
+def _attributes(config):
+    """The cluster's size, and whether the launch may overlap the last."""
+    given = (_Attribute * config.count).from_address(config.attributes or 0)
+    values = {each.id: tuple(each.value[:3]) for each in given}
+    assert values.keys() <= {4, 6}
+    return values.get(4, (1, 1, 1)), bool(values.get(6, [0])[0])
+
+
+def _encode(out, kind, rank, address, shape, strides, box, steps, swizzle, l2, corners):
+    sizes = _values(shape, c_uint64, rank), _values(strides, c_uint64, rank - 1)
+    choices = (0, 32, 64, 128)[_int(swizzle)], (0, 64, 128, 256)[_int(l2)]
+    element, steps = BY_NAME[_MAP_TYPES[_int(kind)]], _values(steps, c_uint, rank)
+    value = TensorMap(None, element, *sizes, box, steps, *choices, corners, _int(kind) == _TFLOAT32)
+    ctypes.memmove(out, bytes(_tensor_maps.encode(value, address)), 128)
+
+
+def _values(address, kind, count):
+    return tuple((kind * count).from_address(address))
 
 
 _ERROR_TEXT = ctypes.create_string_buffer(b"an error of the stand-in driver")
@@ -302,7 +404,7 @@ def install(gpus=GPUS, version=13000):
         library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
     def look_up(name, out, version):
-        _put(out, _callback(driver, ctypes.string_at(name).decode(), _int(version)))
+        _put(out, _callback(driver, ctypes.string_at(name).decode()))
 
     c_void_p.in_dll(library, "look_up").value = _exported(driver, look_up, 3)
     _watch(driver)
@@ -314,32 +416,27 @@ def pytest_configure(config):
 
 
 def _watch(driver):
-    """A driver is shown neither a cubin's PTX nor an argument's size, so it is told of both."""
-    import cuda.core
-
-    compile_kernel, launch = under_test.compiled, cuda.core.launch
+    """A driver is not shown a cubin's PTX, which the emulator needs."""
+    compile_kernel = modules.compiled
 
     def compiled(kernel, arch):
-        result = compile_kernel(kernel, arch)
-        driver.programs[result.cubin] = arch, result
-        return result
+        driver.local.compiled = arch, compile_kernel(kernel, arch)
+        return driver.local.compiled[1]
 
-    def launching(stream, config, kernel, *args):
-        driver.local.given = [np.asarray(each).dtype.str[1:] for each in args]
-        launch(stream, config, kernel, *args)
-
-    under_test.compiled, cuda.core.launch = compiled, launching
+    modules.compiled = compiled
 
 
-def _callback(driver, name, version):
+def _callback(driver, name):
     def unknown(*arguments):
         driver.faults.append(f"{name} was called, which the stand-in does not know")
         return NOT_SUPPORTED
 
-    if (name, version) == ("cuCtxSynchronize", 13000):  # it gained a parameter
-        return _exported(driver, lambda context: driver.finish(), 1)
+    def logged(*arguments):
+        driver.calls.append(name)
+        return method(*arguments)
+
     method = getattr(driver, name, unknown)
-    return _exported(driver, method, method.__code__.co_argcount - (method is not unknown))
+    return _exported(driver, logged, method.__code__.co_argcount - (method is not unknown))
 
 
 def _exported(driver, function, count):

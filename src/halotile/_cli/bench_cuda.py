@@ -71,7 +71,7 @@ def _run_suites(args: argparse.Namespace, names: list[str], rounds: int) -> int:
     whole = {
         "device": gpu.device,
         "gpu": gpu.name,
-        "nvrtc": nvrtc.version(),
+        "nvrtc": nvrtc.version_name(),
         "limits": found and found._asdict(),
         "not_installed": sorted(missing),
         "suites": reports,

@@ -1,12 +1,4 @@
-"""Arrays in and arrays out: the rules that every operation shares.
-
-An operation uses them in this order:
-
-    array = as_array(x, "x")
-    result = destination(out, shape, element, array)
-    ...                                        # the kernel fills `result`
-    return deliver(result, out, like=x)
-"""
+"""Arrays in and arrays out: the rules that every operation shares."""
 
 import ctypes
 import math
@@ -25,13 +17,14 @@ from halotile._core.elements import (
     dtype_of,
     element_of,
 )
-from halotile._core.resident import DeviceArray, is_instance
+from halotile._core.libraries import TORCH, has_storage, is_instance, library_of
+from halotile._core.resident import DeviceArray
 
 CACHE_LINE = 64
 # NumPy's C interface puts the data pointer right after the object header. Reading it there takes
 # a tenth of the time of `array.ctypes.data`, and generated code can do so too.
 DATA_OFFSET = object.__basicsize__
-_ALIGN_FROM = 32 << 10  # bytes; a smaller result gains less from alignment than it costs
+ALIGN_FROM = 32 << 10  # bytes; a smaller result gains less from alignment than it costs
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -53,15 +46,18 @@ def as_array(value: Any, name: str) -> Array:
 
 def as_operand(value: Any, name: str) -> Any:
     """As `as_array`, but a CuPy array or a CUDA tensor gives a DeviceArray."""
+    if type(value) is DeviceArray:
+        return value
     if type(value) is np.ndarray or not resident.is_resident(value):
         return as_array(value, name)
     return resident.view(_plain_tensor(value, name) if is_tensor(value) else value, name)
 
 
 def on_host(value: Any, name: str) -> Array:
-    """As `as_array`, but an array on a GPU is copied from there."""
+    """As `as_array`, but a CuPy array or a CUDA tensor is copied from its GPU."""
     if type(value) is not np.ndarray and resident.is_resident(value):
-        value = resident.to_host(as_operand(value, name).owner)
+        array = as_operand(value, name)
+        value = array.library.to_host(array.owner)
     return as_array(value, name)
 
 
@@ -81,7 +77,7 @@ def address(array: Array) -> int:
 def empty(shape: tuple[int, ...], element: Element, *, aligned: bool = False) -> Array:
     """An uninitialised array. A large one starts on a cache line, so that no vector spans two."""
     size = math.prod(shape) * element.size
-    if size < _ALIGN_FROM and not aligned:
+    if size < ALIGN_FROM and not aligned:
         return np.empty(shape, dtype_of(element))
     if size > system.memory_bytes():
         raise MemoryError(
@@ -94,7 +90,7 @@ def empty(shape: tuple[int, ...], element: Element, *, aligned: bool = False) ->
 
 def as_output(out: Any) -> Array:
     """A writable view of the argument `out`. On a GPU it is a DeviceArray."""
-    if not (isinstance(out, np.ndarray) or is_tensor(out) or resident.is_resident(out)):
+    if not (isinstance(out, np.ndarray | DeviceArray) or library_of(out)):
         raise TypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
     array: Array = as_operand(out, "out")
     if isinstance(out, np.ndarray) and array.dtype != out.dtype:
@@ -110,45 +106,27 @@ def as_output(out: Any) -> Array:
     return array
 
 
-def destination(out: Any, shape: tuple[int, ...], element: Element, *inputs: Any) -> Array:
-    """The array for a kernel to fill: `out` itself, with its strides, wherever that is safe.
-
-    It is a DeviceArray if `out` is on a GPU, or if there is none and the first input is.
-    """
-    if out is None:
-        if inputs and type(inputs[0]) is DeviceArray:
-            return resident.empty_like(inputs[0], shape, element)  # type: ignore[return-value]
-        return empty(shape, element)
-    array = as_output(out)
+def check_like_result(array: Any, name: str, shape: tuple[int, ...], element: Element) -> None:
     if array.shape != shape:
-        raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
+        raise ValueError(f"{name} has shape {array.shape}, but the result has shape {shape}")
     found = element_of(array.dtype)
     if found.native != element:
-        raise TypeError(f"out has type {found.name}, but the result has type {element}")
-    if not isinstance(array, np.ndarray):
-        return array  # whoever launches the kernel sees to any overlap
-    if found.swapped or not array.flags.aligned:
-        return empty(shape, element)
-    for operand in inputs:
-        if type(operand) is not DeviceArray and np.may_share_memory(array, operand):
-            return empty(shape, element)
-    return array
+        raise TypeError(f"{name} has type {found.name}, but the result has type {element}")
+
+
+def can_fill(out: Array, *inputs: Array | None) -> bool:
+    """Whether a CPU kernel may write to `out` while it reads `inputs`."""
+    if not (out.dtype.isnative and out.flags.aligned):
+        return False
+    return not any(each is not None and np.may_share_memory(out, each) for each in inputs)
 
 
 def deliver(result: Any, out: Any, like: Any) -> Any:
-    """What the caller gets once `result` is filled: `out`, or an array of the kind of `like`."""
+    """What the caller gets once `result`, which may be a view of `out`, is filled."""
     if out is None:
-        if type(like) is np.ndarray:
-            return result
-        if type(result) is DeviceArray:
-            return result.owner
-        return as_tensor(result) if is_tensor(like) else result
-    if result is not out:
-        array = as_operand(out, "out")
-        if type(array) is not DeviceArray and not np.may_share_memory(array, result):
-            array[...] = result.view(array.dtype.newbyteorder("="))
-        if is_tensor(out):
-            sys.modules["torch"].autograd.graph.increment_version(out)
+        return as_tensor(result) if type(result) is np.ndarray and is_tensor(like) else result
+    if type(result) is np.ndarray and is_tensor(out):
+        TORCH.written(out)
     return out
 
 
@@ -199,8 +177,17 @@ def _view(value: Any, name: str) -> Array:
 
 def _plain_tensor(tensor: Any, name: str) -> Any:
     """The same values, with no gradient and no pending negation."""
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor or tensor.is_cuda:  # `numpy()` checks the others
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise TypeError(f"{name} must be a dense tensor, not one of layout {tensor.layout}")
+        if not has_storage(tensor):
+            raise TypeError(
+                f"{name} is a {type(tensor).__name__} with no storage of its own: "
+                "pass a plain tensor that holds its values"
+            )
     if tensor.requires_grad:
-        if sys.modules["torch"].is_grad_enabled():
+        if torch.is_grad_enabled():
             raise TypeError(
                 f"{name} needs gradients, which halotile does not compute: "
                 f"call under torch.no_grad(), or pass {name}.detach()"

@@ -113,7 +113,8 @@ class Method:
     kind: str  # "cpu" or "cuda"
     # (problem, machine, **knobs). It is pure, and raises Unsuitable with the reason.
     schedule: Callable[..., Schedule]
-    # Compiles a plan into the function that runs it, whose arguments the operation defines.
+    # Gives the function that runs a plan on a CPU, or records it for a GPU. The operation defines
+    # its arguments.
     build: Callable[["Plan"], Any]
     # (problem, machine) -> the settings of the knobs that are worth timing.
     variants: Callable[[Any, Any], Iterable[Mapping[str, Any]]] = lambda problem, machine: ({},)
@@ -149,18 +150,12 @@ class Operation:
         self.name = name
         self.methods = tuple(methods)
         self.plan = functools.lru_cache(maxsize=_PLANS)(self._plan)
-        # What an api keeps of earlier calls, so that a like one need not even look for its plan.
-        self.shortcuts: dict[Hashable, Any] = {}
-
-    def remember(self, call: Hashable, shortcut: Any) -> None:
-        if len(self.shortcuts) >= _PLANS:
-            self.shortcuts.clear()
-        self.shortcuts[call] = shortcut
+        self.generation = 0  # a call that was bound in an earlier one is not replayed
 
     def forget(self) -> None:
-        """Plan every later call afresh."""
+        """Plan and bind every later call afresh."""
         self.plan.cache_clear()
-        self.shortcuts.clear()
+        self.generation += 1
 
     def methods_on(self, machine: Machine) -> dict[str, Method]:
         return {method.name: method for method in self.methods if method.kind == machine.kind}

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +19,9 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_LAUNCHES = 1 << 16  # into which one grid may be cut
+
+_PACKAGE = Path(__file__).parent.parent
+_INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 
 
 class Kernel(NamedTuple):
@@ -101,16 +105,23 @@ def in_three(sizes: tuple[int, ...]) -> Dim3:
 
 @functools.lru_cache(maxsize=256)
 def compiled(kernel: Kernel, arch: str) -> Compiled:
-    source = kernel.path.read_text(encoding="utf-8")
-    headers = _headers(source, kernel.path.parent)
+    headers: dict[str, str] = {}
+    source = _read(kernel.path, headers)
     defines, arch = dict(kernel.defines), arch + "a" * kernel.specific
     return compile_cuda(source, arch=arch, name=kernel.path.name, headers=headers, defines=defines)
 
 
-def _headers(source: str, folder: Path) -> dict[str, str]:
-    """The text of each local header, by the name under which it is included."""
-    found = {}
-    for name in re.findall(r'^#include "(.+)"', source, re.MULTILINE):
-        found[name] = (folder / name).read_text(encoding="utf-8")
-        found |= _headers(found[name], (folder / name).parent)
-    return found
+def _read(path: Path, headers: dict[str, str]) -> str:
+    """The text of a file. Those that it includes are added to `headers`.
+
+    NVRTC knows a header only by its spelling, so each is given one: its path in the package.
+    """
+
+    def respelled(match: re.Match[str]) -> str:
+        header = Path(os.path.normpath(path.parent / match[1]))
+        name = Path(os.path.relpath(header, _PACKAGE)).as_posix()
+        if name not in headers:
+            headers[name] = _read(header, headers)
+        return f'#include "{name}"'
+
+    return _INCLUDE.sub(respelled, path.read_text(encoding="utf-8"))

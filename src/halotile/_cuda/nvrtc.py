@@ -16,10 +16,14 @@ from typing import Any
 from halotile._core import cache
 
 _HEADERS_FOLDER = "cuda-headers"  # in the cache
-_PACKAGED_HEADERS = "nvidia/cu13/include"  # among the installed packages
+# The folders of the toolkit's headers, by the major version and the package that installs them.
+_PACKAGED_HEADERS = {
+    12: {f"nvidia-cuda-{p}-cu12": f"nvidia/cuda_{p}/include" for p in ("runtime", "nvcc", "cccl")},
+    13: {f"nvidia-cuda-{p}": "nvidia/cu13/include" for p in ("runtime", "crt", "cccl")},
+}
 _BUNDLES_HEADERS = (13, 5)  # from this version on, NVRTC is asked for its own
 _FORMAT = "1"
-_INSTALL = "pip install 'halotile[cuda]'"
+INSTALL = "pip install 'halotile[cuda]'"
 
 
 class CompileError(ValueError):
@@ -42,6 +46,7 @@ class Compiled:
     cubin: bytes
     resources: Mapping[str, Resources]  # by the kernel's symbol
     symbols: Mapping[str, str]  # the symbol of each expression that was asked for
+    log: str = ""  # the compiler's and the assembler's remarks
 
 
 def compile_cuda(
@@ -65,28 +70,44 @@ def compile_cuda(
     flags += [f"-D{macro}={macro_text(macro, value)}" for macro, value in (defines or {}).items()]
     flags += options
     files = dict(headers or {})
-    key = [_FORMAT, version(), json.dumps([name, source, files, flags, list(expressions)])]
+    key = [_FORMAT, version_name(), json.dumps([name, source, files, flags, list(expressions)])]
     stored = cache.fetch("nvrtc", key, lambda: _build(source, name, files, flags, expressions))
     description, _, cubin = stored.partition(b"\0")
     ptx, log, symbols = json.loads(description)
-    return Compiled(ptx, cubin, _read_resources(log), symbols)
+    return Compiled(ptx, cubin, _read_resources(log), symbols, log)
 
 
 @functools.cache
-def version() -> str:
-    """The version of NVRTC. Asking the package keeps a system toolkit from standing in for it."""
-    from importlib import metadata
-
+def version() -> tuple[int, int]:
+    """Of the NVRTC that is loaded, which may be one that PyTorch or CuPy loaded first."""
     try:
-        metadata.version("cuda-bindings")
-        return metadata.version("nvidia-cuda-nvrtc")
-    except metadata.PackageNotFoundError as error:
-        raise _missing(error.name) from None
+        _, major, minor = _api().nvrtcVersion()
+    except (RuntimeError, OSError) as error:
+        raise RuntimeError(f"NVRTC is missing ({_first_line(error)}): {INSTALL}") from error
+    return major, minor
+
+
+def version_name() -> str:
+    return "{}.{}".format(*version())
+
+
+@functools.cache
+def nearest_arch(capability: int) -> str:
+    """That architecture, or for one that NVRTC does not know, the newest before it."""
+    _, known = _api().nvrtcGetSupportedArchs()
+    return f"sm_{max((each for each in known if each <= capability), default=capability)}"
 
 
 def is_toolkit_header(file: str) -> bool:
     """Whether a file that line information names is one of NVIDIA's."""
-    return _HEADERS_FOLDER in file or _PACKAGED_HEADERS in re.sub(r"\\+", "/", file)
+    folders = (folder for each in _PACKAGED_HEADERS.values() for folder in each.values())
+    path = re.sub(r"\\+", "/", file)
+    return any(folder in path for folder in (_HEADERS_FOLDER, *folders))
+
+
+def missing_headers() -> list[str]:
+    """The packages that `#include`s of the toolkit's headers need. halotile's kernels need none."""
+    return [name for name, folder in _header_folders().items() if folder is None]
 
 
 def macro_text(macro: str, value: object) -> str:
@@ -104,16 +125,14 @@ def macro_text(macro: str, value: object) -> str:
 def _build(
     source: str, name: str, headers: dict[str, str], flags: list[str], expressions: Sequence[str]
 ) -> bytes:
-    if tuple(map(int, version().split(".")[:2])) < _BUNDLES_HEADERS:
-        # These versions take a generic lambda in a kernel for host code.
-        lambdas = {"--device-as-default-execution-space"}.difference(flags)
-        return _run(source, name, headers, [*flags, *lambdas, *_packaged_headers()], expressions)
+    if version() < _BUNDLES_HEADERS:
+        return _build_with_packages(source, name, headers, flags, expressions)
 
     def attempt(folder: object) -> bytes:
         bundled = f"--use-bundled-headers={folder}"
         return _run(source, name, headers, [*flags, bundled], expressions)
 
-    kept = cache.folder().absolute() / f"{_HEADERS_FOLDER}-{version()}"
+    kept = cache.folder().absolute() / f"{_HEADERS_FOLDER}-{version_name()}"
     try:
         return attempt(kept)
     except CompileError as error:
@@ -126,31 +145,52 @@ def _build(
     return result
 
 
-def _packaged_headers() -> list[str]:
-    """Options that find the headers of the toolkit's packages, at the version PyTorch pins."""
+def _build_with_packages(
+    source: str, name: str, headers: dict[str, str], flags: list[str], expressions: Sequence[str]
+) -> bytes:
+    # These versions take a generic lambda in a kernel for host code.
+    lambdas = {"--device-as-default-execution-space"}.difference(flags)
+    folders = dict.fromkeys(filter(None, _header_folders().values()))
+    includes = [f"-I{folder}{inner}" for folder in folders for inner in ("", "/cccl")]
+    try:
+        return _run(source, name, headers, [*flags, *lambdas, *includes], expressions)
+    except CompileError as error:
+        if "open source file" not in str(error) or not (absent := missing_headers()):
+            raise
+        advice = f"NVRTC {version_name()} has its headers in {', '.join(absent)}: install them"
+        raise CompileError(f"{error}\n{advice}") from None
+
+
+def _header_folders() -> dict[str, str | None]:
+    """By package, with None for one that is not installed."""
     from importlib import metadata
 
+    found: dict[str, str | None] = {}
+    packages = _PACKAGED_HEADERS.get(version()[0], {}) if version() < _BUNDLES_HEADERS else {}
+    for package, folder in packages.items():
+        try:
+            found[package] = str(metadata.distribution(package).locate_file(folder))
+        except metadata.PackageNotFoundError:
+            found[package] = None
+    return found
+
+
+def _api() -> Any:
     try:
-        packages = [metadata.distribution(f"nvidia-cuda-{p}") for p in ("runtime", "crt", "cccl")]
-    except metadata.PackageNotFoundError as error:
-        raise _missing(error.name) from None
-    folders = dict.fromkeys(str(each.locate_file(_PACKAGED_HEADERS)) for each in packages)
-    return [f"-I{folder}{inner}" for folder in folders for inner in ("", "/cccl")]
+        from cuda.bindings import nvrtc
+    except ImportError as error:
+        raise RuntimeError(f"compiling CUDA needs the cuda extra ({error})") from None
+    return nvrtc
 
 
-def _missing(package: str) -> RuntimeError:
-    return RuntimeError(
-        f"compiling CUDA needs the cuda extra, and {package} is missing: {_INSTALL}"
-    )
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200]
 
 
 def _run(
     source: str, name: str, headers: dict[str, str], flags: list[str], expressions: Sequence[str]
 ) -> bytes:
-    try:
-        from cuda.bindings import nvrtc
-    except ImportError as error:
-        raise RuntimeError(f"compiling CUDA needs the cuda extra ({error}): {_INSTALL}") from None
+    nvrtc = _api()
 
     def call(function: Any, *arguments: object) -> Any:
         status, *results = function(*arguments)

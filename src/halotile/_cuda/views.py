@@ -17,6 +17,7 @@ class Buffer(NamedTuple):
     slot: int  # its place in the table of addresses that each replay fills
     alignment: int = MOST_ALIGNMENT  # of its address, in every replay
     on_host: bool = False  # no kernel can read it
+    kept: Any = None  # the `Kept` that it is, in place of a slot
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ class View:
 
     def transpose(self, order: Sequence[int]) -> "View":
         return self.viewed([self.shape[a] for a in order], [self.strides[a] for a in order])
+
+    def flipped(self) -> "View":
+        """Along every axis."""
+        last = sum((n - 1) * s for n, s in zip(self.shape, self.element_strides, strict=True))
+        return self.advanced(last).viewed(self.shape, [-stride for stride in self.strides])
 
     def advanced(self, elements: int) -> "View":
         return dataclasses.replace(self, offset=self.offset + elements * self.itemsize)

@@ -41,11 +41,22 @@ def machine_for(device: Any, *operands: Any) -> Machine:
     return _real(homes[0] if homes else name)
 
 
+def implied_by(device: Any, operands: tuple[Any, ...]) -> tuple[Machine, ...]:
+    """The machine, if it may change while the arguments do not, as the current GPU may."""
+    if str(device) in ("cuda", "emulator") and not any(map(_home, operands)):
+        return (machine_for(device),)
+    return ()
+
+
+def missing(machine: Machine) -> str:
+    """Why it cannot run anything, if it was only assumed."""
+    return machine.missing if isinstance(machine, gpu.Gpu) else ""
+
+
 def require(machine: Machine) -> None:
-    """Raise what is missing, if the machine was only assumed."""
-    if isinstance(machine, gpu.Gpu) and machine.missing:
+    if reason := missing(machine):
         raise RuntimeError(
-            f"cannot run on device {machine.device!r}, because {machine.missing} "
+            f"cannot run on device {machine.device!r}, because {reason} "
             "(device='emulator' needs no GPU)"
         )
 
@@ -53,15 +64,15 @@ def require(machine: Machine) -> None:
 def _home(operand: Any) -> str:
     """The GPU on which an array lives, if it does."""
     if resident.is_resident(operand):
-        operand = resident.view(operand, "out")  # every other operand is a DeviceArray by now
+        return f"cuda:{resident.ordinal_of(operand)}"
     return f"cuda:{operand.ordinal}" if isinstance(operand, resident.DeviceArray) else ""
 
 
 def _real(name: str) -> gpu.Gpu:
-    from halotile._cuda import driver
+    from halotile._cuda import discovery, driver
 
     try:
-        return driver.find(int(name.partition(":")[2]) if ":" in name else None)
-    except driver.Missing as missing:
+        return discovery.find(int(name.partition(":")[2]) if ":" in name else None)
+    except driver.Missing as error:
         assumed = f"an assumed {gpu.ASSUMED.arch} GPU"
-        return gpu.ASSUMED._replace(device=name, name=assumed, missing=str(missing))
+        return gpu.ASSUMED._replace(device=name, name=assumed, missing=str(error))

@@ -10,6 +10,7 @@ from halotile._core.elements import Array, cast, element_of, float64
 from halotile._core.integers import ceil_div
 from halotile._core.plan import Plan
 from halotile._cuda.gpu import WARP
+from halotile._cuda.timing import kernel_seconds
 from halotile._planning.calls import Call
 
 _BUDGET = 0.02  # seconds for one measurement
@@ -71,9 +72,7 @@ def seconds(call: Call, plan: Plan) -> float:
     """By the clock on a CPU, and by CUDA events on a GPU."""
     if plan.machine.kind == "cpu":
         return timing.seconds_per_call(call.run, _BUDGET)
-    from halotile._cuda import driver
-
-    return driver.kernel_seconds(call.run)
+    return kernel_seconds(call.run)
 
 
 def _estimate(report: Any, plan: Plan) -> float:

@@ -1,18 +1,16 @@
 """`conv2d`, split by batch and by image region. A tile holds every channel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from halotile._core import arrays
 from halotile._core.elements import Array, element_of
 from halotile._core.plan import Algorithm, Plan
-from halotile._ops.conv import pickling
+from halotile._ops.conv import api, pickling
 from halotile._ops.conv.algorithms import OPERATION
-from halotile._ops.conv.options import Options, parse
+from halotile._ops.conv.calls import Parts
+from halotile._ops.conv.options import Pair, parse
 from halotile._ops.conv.problem import problem_of
-from halotile._ops.conv.weights import Weights
-from halotile._ops.devices import machine_for, require
+from halotile._ops.conv.weights import read
 from halotile.dask import _cuts
 from halotile.dask._cuts import Reach
 from halotile.dask._operands import (
@@ -50,7 +48,7 @@ def conv2d(
     lazy = as_lazy(x, "x")
     options, slope = parse(stride, padding, dilation, groups, layout, activation)
     require_in_memory(weight=weight, bias=bias, slope=slope)
-    weights = Weights(weight, bias, slope, options.groups, prepared=True)
+    weights = read(weight, bias, slope, options.groups, prepared=True)
     y, across, channels = axes = _AXES[options.layout]
     if lazy.ndim >= len(axes):
         require_known(lazy, "x", axes)
@@ -60,44 +58,42 @@ def conv2d(
     cuts[y] = _cuts.swept(lazy.chunks[y], whole.y)
     cuts[across] = _cuts.swept(lazy.chunks[across], whole.x)
     cuts[channels] = _cuts.gathered(lazy.chunks[channels], whole.groups * whole.outputs)
-    operator = _Layer(weights, options, *choice_of(OPERATION, algorithm, device))
+    operator = _Layer(parts := Parts(weights, options, *choice_of(OPERATION, algorithm, device)))
     numbers = weights.plain, weights.bias, weights.slope
-    name = name_for("conv2d", lazy, whole, options, operator.algorithm, operator.device, *numbers)
+    name = name_for("conv2d", lazy, whole, options, parts.algorithm, parts.device, *numbers)
     return map_tiles(name, operator, lazy, cuts, whole.result_type)
 
 
-@dataclass(frozen=True)
 class _Layer:
-    """Unlike a `Conv2d`, it pads each tile in its own way, with one set of packed weights."""
+    """It pads each tile in its own way, with layers that share one set of packed weights."""
 
-    weights: Weights
-    options: Options
-    algorithm: Algorithm
-    device: str | None
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._layers: dict[tuple[Pair, Pair], api.Conv2d] = {}
 
     def plan(self, tile: Array, reaches: Sequence[Reach]) -> Plan:
-        y, x, _ = (reaches[axis] for axis in _AXES[self.options.layout])
-        options = self.options._replace(padding=((y.before, y.after), (x.before, x.after)))
-        form = tile.shape, tile.strides, element_of(tile.dtype)
-        problem = problem_of(*form, self.weights.facts, options)
-        return OPERATION.plan(problem, machine_for(self.device), self.algorithm)
+        return api.describe_layer(self._layer(reaches), tile)
 
     def run(self, tile: Array, reaches: Sequence[Reach]) -> Array:
-        batch = tile if tile.ndim == 4 else tile[None]
-        plan = self.plan(batch, reaches)
-        require(plan.machine)
-        result = arrays.empty(plan.problem.result_shape, plan.problem.result_type)
-        plan.runner(batch, self.weights, result, None)
-        return result if tile.ndim == 4 else result[0]
+        result: Array = self._layer(reaches)(tile)
+        return result
+
+    def _layer(self, reaches: Sequence[Reach]) -> api.Conv2d:
+        options = self._parts.options
+        y, x, _ = (reaches[axis] for axis in _AXES[options.layout])
+        padding = (y.before, y.after), (x.before, x.after)
+        if padding not in self._layers:
+            parts = self._parts._replace(options=options._replace(padding=padding))
+            self._layers[padding] = api.layer_of(parts)
+        return self._layers[padding]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = pickling.state_of(self.weights, self.options, self.algorithm, self.device)
-        return _restored, (state,)
+        return _restored, (pickling.state_of(*self._parts),)
 
     def __sizeof__(self) -> int:
         """Dask weighs this when it chooses a worker, and counts it towards the memory limit."""
-        return self.weights.plain.nbytes
+        return self._parts.weights.plain.nbytes
 
 
 def _restored(state: dict[str, Any]) -> _Layer:
-    return _Layer(*pickling.restore(state))
+    return _Layer(Parts(*pickling.restore(state)))

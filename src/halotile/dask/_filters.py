@@ -7,6 +7,7 @@ from typing import Any
 
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Plan
+from halotile._ops.binding import bind
 from halotile._ops.conv.problem import Axis
 from halotile._ops.devices import machine_for
 from halotile._ops.filters import call
@@ -117,7 +118,8 @@ class _Filter:
         return OPERATION.plan(problem, machine_for(self.device), self.algorithm)
 
     def run(self, tile: Array, reaches: Sequence[Reach]) -> Array:
-        result: Array = Call(self.plan(tile, reaches), tile, self.weights).run(None, like=tile)
+        bound = bind(Call(self.plan(tile, reaches), tile, self.weights).planned())
+        result: Array = bound((tile, None), None)
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:

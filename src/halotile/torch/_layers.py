@@ -17,6 +17,7 @@ from halotile._core import arrays
 from halotile._core.elements import Array, cast, float32, float64
 from halotile._core.machine import host_isa
 from halotile._ops.conv import api
+from halotile._ops.conv.calls import Parts
 from halotile.torch._watch import Watch
 
 # Between two layers an image stays a NumPy array with the axes NHWC, whatever its strides.
@@ -103,16 +104,12 @@ class Layer:
         if not (
             last and last.settings == settings and last.watch and last.watch.unchanged(tensors)
         ):
-            layer, both = self._fold(weight, bias), (False, True)
-            variants = {
-                (nhwc, activated): api.variant(
-                    layer,
-                    layout="NHWC" if nhwc else "NCHW",
-                    activated=activated,
-                    evicted=self.evicted,
-                )
-                for nhwc, activated in itertools.product(both, both)
-            }
+            parts, both = api.parts_of(self._fold(weight, bias)), (False, True)
+            # The result has the type of x, though the folded weights are wider.
+            parts = parts._replace(
+                weights=parts.weights.known_as(widens=False, evicted=self.evicted)
+            )
+            variants = {key: _variant(parts, *key) for key in itertools.product(both, both)}
             dtype = _as_array(torch.empty(0, 0, 0, 0, dtype=weight.dtype)).dtype
             last = self._prepared = Prepared(
                 weight, bias, settings, Watch(tensors), dtype, variants
@@ -132,10 +129,12 @@ class Layer:
             try:
                 if self.add is None:
                     return _apply(variants[channels_last, True], array, channels_last)
-                if (other := self._readable(residual)) is not None:
+                other = self._readable(residual)
+                if other is not None and other.dtype == array.dtype:
                     nhwc = other.flags.c_contiguous  # the result follows it, as PyTorch's sum would
-                    return _apply(variants[nhwc, True], array, nhwc, other)
-            except (ValueError, api.Mismatch):
+                    if nhwc or other.transpose(0, 3, 1, 2).flags.c_contiguous:
+                        return _apply(variants[nhwc, True], array, nhwc, other)
+            except ValueError:
                 pass
             with contextlib.suppress(ValueError):  # PyTorch words the error, as users know it
                 y = as_tensor(_apply(variants[channels_last, False], array, channels_last))
@@ -186,11 +185,18 @@ def places_of(module: nn.Module) -> list[tuple[dict[str, Any], str]]:
     return [(held, name) for held in (module._parameters, module._buffers) for name in held]
 
 
+def _variant(parts: Parts, nhwc: bool, activated: bool) -> api.Conv2d:
+    activation = parts.options.activation if activated else None
+    options = parts.options._replace(layout="NHWC" if nhwc else "NCHW", activation=activation)
+    return api.layer_of(parts._replace(options=options))
+
+
 def _apply(layer: api.Conv2d, x: Array, nhwc: bool, residual: Array | None = None) -> Array:
-    if nhwc:
-        return api.apply(layer, x, None, residual)
-    planes = None if residual is None else residual.transpose(0, 3, 1, 2)
-    return api.apply(layer, x.transpose(0, 3, 1, 2), None, planes).transpose(0, 2, 3, 1)
+    if not nhwc:
+        x = x.transpose(0, 3, 1, 2)
+        residual = None if residual is None else residual.transpose(0, 3, 1, 2)
+    result: Array = layer(x, residual=residual)
+    return result if nhwc else result.transpose(0, 2, 3, 1)
 
 
 def _as_array(x: Tensor) -> Array:

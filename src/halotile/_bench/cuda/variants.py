@@ -12,7 +12,7 @@ from halotile._bench.cuda import counters, variant_cases
 from halotile._bench.cuda.variant_cases import Case
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Plan
-from halotile._cuda import driver, nvrtc
+from halotile._cuda import nvrtc, timing
 from halotile._cuda.gpu import ASSUMED, Gpu
 from halotile._ops.devices import machine_for
 from halotile._planning.views import crossed
@@ -32,7 +32,12 @@ def cases(gpu: Gpu, asked: Sequence[str]) -> list[Case]:
 
 
 def run(gpu: Gpu, chosen: Sequence[Case], starting: Callable[[Case], None]) -> dict[str, Any]:
-    report = {"device": gpu.device, "gpu": gpu.name, "arch": gpu.arch, "nvrtc": nvrtc.version()}
+    report = {
+        "device": gpu.device,
+        "gpu": gpu.name,
+        "arch": gpu.arch,
+        "nvrtc": nvrtc.version_name(),
+    }
     return report | {"cases": [_run_case(gpu, case, starting) for case in chosen]}
 
 
@@ -81,7 +86,7 @@ def _timed(case: Case, operands: tuple[Array, Array], plan: Plan) -> tuple[Array
     def call() -> None:
         results.append(case.run(*operands, algorithm=plan.algorithm, device=plan.machine.device))
 
-    seconds = driver.kernel_seconds(call)
+    seconds = timing.kernel_seconds(call)
     return results[0], {"microseconds": seconds * 1e6}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from halotile._core.elements import BFLOAT16_BITS, Array, cast, element_of
 from halotile._core.plan import Algorithm
 from halotile._ops.conv.options import Options, parse
-from halotile._ops.conv.weights import Weights
+from halotile._ops.conv.weights import Weights, read
 
 VERSION = 1
 
@@ -46,8 +46,8 @@ def restore(state: dict[str, Any]) -> tuple[Weights, Options, Algorithm, str | N
     activation = state["activation"] if slope is None else (state["activation"], slope)
     geometry = {name: state[name] for name in ("stride", "padding", "dilation", "groups", "layout")}
     options, _ = parse(**geometry, activation=activation)
-    weights = Weights(weight, bias, slope, options.groups, prepared=True)
-    weights.facts = weights.facts._replace(widens=state["weight_widens"])
+    weights = read(weight, bias, slope, options.groups, prepared=True)
+    weights = weights.known_as(widens=state["weight_widens"])
     return weights, options, Algorithm(state["algorithm"], **state["knobs"]), state["device"]
 
 

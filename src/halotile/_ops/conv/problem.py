@@ -119,8 +119,13 @@ class ConvProblem(NamedTuple):
             return self.batch, height, width, channels
         return self.batch, channels, height, width
 
-    def writing(self, strides: tuple[int, ...]) -> "ConvProblem":
-        """The same problem, for a result with these NumPy strides."""
+    def reading(self, strides: tuple[int, ...] | None) -> "ConvProblem":
+        """The same problem, for an input with these NumPy strides. None is C order."""
+        found = _strides(self.input_shape, strides, self.input_type, self.layout)
+        return self._replace(input_strides=found)
+
+    def writing(self, strides: tuple[int, ...] | None) -> "ConvProblem":
+        """Likewise, for a result."""
         found = _strides(self.result_shape, strides, self.result_type, self.layout)
         return self._replace(result_strides=found)
 

@@ -1,7 +1,7 @@
 """The filters' algorithms.
 
-`Method.build(plan)` gives a `Runner`, on any device. `Schedule.tiling.tile` is the extent of one
-tile's outputs along each axis of the array.
+`Method.build(plan)` gives a `Runner`, or for a GPU `record(recorder, x, weights, out)`.
+`Schedule.tiling.tile` is the extent of one tile's outputs along each axis of the array.
 """
 
 from collections.abc import Callable

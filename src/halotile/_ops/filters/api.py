@@ -1,9 +1,10 @@
-"""The public filters. Beside each, `describe_…` gives the plan that it would run."""
+"""The public filters. Beside each, `plan_…` gives the call that it would bind."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from halotile._core.plan import Algorithm, Plan
+from halotile._core.plan import Algorithm
+from halotile._ops.call import PlannedCall, describing
 from halotile._ops.filters import call
 from halotile._ops.filters.call import Options
 
@@ -107,20 +108,27 @@ def gaussian_blur(
     return call.run(call.with_gaussian, x, sigma, options, truncate)
 
 
-def describe_correlate(x: Any, kernel: Any, **options: Any) -> Plan:
-    return call.with_kernel(x, kernel, _options(correlate, options)).plan
+def plan_correlate(x: Any, kernel: Any, **options: Any) -> PlannedCall:
+    return call.planned(call.with_kernel, x, kernel, _options(correlate, options))
 
 
-def describe_convolve(x: Any, kernel: Any, **options: Any) -> Plan:
-    return call.with_flipped_kernel(x, kernel, _options(convolve, options)).plan
+def plan_convolve(x: Any, kernel: Any, **options: Any) -> PlannedCall:
+    return call.planned(call.with_flipped_kernel, x, kernel, _options(convolve, options))
 
 
-def describe_box_blur(x: Any, size: Any, **options: Any) -> Plan:
-    return call.with_box(x, size, _options(box_blur, options)).plan
+def plan_box_blur(x: Any, size: Any, **options: Any) -> PlannedCall:
+    return call.planned(call.with_box, x, size, _options(box_blur, options))
 
 
-def describe_gaussian_blur(x: Any, sigma: Any, *, truncate: float = 4.0, **options: Any) -> Plan:
-    return call.with_gaussian(x, sigma, _options(gaussian_blur, options), truncate).plan
+def plan_gaussian_blur(x: Any, sigma: Any, *, truncate: float = 4.0, **options: Any) -> PlannedCall:
+    return call.planned(call.with_gaussian, x, sigma, _options(gaussian_blur, options), truncate)
+
+
+describe_correlate, describe_convolve = describing(plan_correlate), describing(plan_convolve)
+describe_box_blur, describe_gaussian_blur = (
+    describing(plan_box_blur),
+    describing(plan_gaussian_blur),
+)
 
 
 def _options(function: Any, given: dict[str, Any]) -> Options:

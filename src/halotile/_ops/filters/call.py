@@ -9,9 +9,13 @@ import numpy as np
 
 from halotile._core import arguments, arrays, elements
 from halotile._core.elements import Array, Element, element_of
-from halotile._core.plan import Algorithm, Plan, as_algorithm
-from halotile._core.threads import get_num_threads
-from halotile._ops.devices import machine_for, require
+from halotile._core.plan import Plan, as_algorithm
+from halotile._core.resident import DeviceArray
+from halotile._cuda.views import View
+from halotile._ops import operands
+from halotile._ops.binding import Binder, Inputs
+from halotile._ops.call import PlannedCall, checked_out
+from halotile._ops.devices import machine_for
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.problem import (
@@ -26,7 +30,7 @@ from halotile._ops.filters.weights import Weights
 T = TypeVar("T")
 
 REMEMBERED_BYTES = 64 << 10  # a kernel up to this size is analysed once, and known by its bytes
-_SHORTCUT_TAPS = 256
+_CPU_TAPS = 256  # with more, the weights may come to hold large spectra
 _REMEMBERED_TAPS = REMEMBERED_BYTES // 8
 
 
@@ -44,62 +48,86 @@ class Options(NamedTuple):
     out: Any
 
 
+_ALGORITHM = Options._fields.index("algorithm")
+_BINDER = Binder(OPERATION, "x", "kernel")
+
+
 class Call(NamedTuple):
-    """A call that has been checked and planned. No cell of `x` has been read."""
+    """A filter that has been checked and planned. No cell of `x` has been read."""
 
     plan: Plan
     x: Array
     weights: Weights
+    kernel: Any = None  # one that is read on the GPU, in which case `weights` holds no taps
 
-    def run(self, out: Any, like: Any) -> Any:
-        problem = self.plan.problem
-        require(self.plan.machine)
-        result = arrays.destination(out, problem.out_shape, problem.out, self.x)
-        if result.size:
-            self.plan.runner(self.x, self.weights, result)
-        return arrays.deliver(result, out, like)
+    def planned(self, out: Any = None) -> PlannedCall:
+        plan, weights, problem = self.plan, self.weights, self.plan.problem
+
+        def fill(x: Array, kernel: None, out: Array) -> None:
+            plan.runner(x, weights, out)
+
+        def record(call: Any, x: View, kernel: View | None, out: View) -> None:
+            plan.runner(call, x, weights if kernel is None else weights.reading(kernel), out)
+
+        out = checked_out(out, problem.out_shape, problem.out)
+        most = _CPU_TAPS if plan.machine.kind == "cpu" else _REMEMBERED_TAPS
+        is_heavy = self.kernel is None and weights.count > most
+        result = problem.out_shape, problem.out
+        return PlannedCall(plan, (self.x, self.kernel), out, *result, fill, record, is_heavy)
 
 
 def run(prepare: Callable[..., Call], x: Any, window: Any, options: Options, *more: Any) -> Any:
-    """Run `prepare(x, window, options, *more)`, where `window` is a kernel, a size or a sigma.
-
-    Checking and planning take as long as a small image does, so a like call skips them.
-    """
-    key = None
-    known: tuple[Any, ...] = (type(window), window)
-    if type(x) is np.ndarray and options.out is options.device is None:
-        if type(window) is np.ndarray and window.size <= _SHORTCUT_TAPS:
-            known = (window.dtype, window.shape, window.tobytes())
-        key = (prepare, x.shape, x.dtype, known, options, more, get_num_threads())
-        try:
-            shortcut = OPERATION.shortcuts.get(key)
-        except TypeError:  # it holds a list or an array
-            key = shortcut = None
-        if shortcut is not None:
-            shape, element, runner, weights = shortcut
-            runner(x, weights, result := arrays.empty(shape, element))
-            return result
-    call = prepare(x, window, options, *more)
-    result = call.run(options.out, like=x)
-    problem = call.plan.problem
-    repeatable = key and call.x is x and result.size and _immutable((known, options, more))
-    if repeatable and sum(problem.taps) <= _SHORTCUT_TAPS:
-        OPERATION.remember(key, (problem.out_shape, problem.out, call.plan.runner, call.weights))
-    return result
+    """Run `prepare(x, window, options, *more)`, where `window` is a kernel, a size or a sigma."""
+    known, kernel = _known(prepare, x, window, options)
+    fixed = options.algorithm, options.device, prepare, options[:_ALGORITHM], known, more
+    return _BINDER.run(_plan, fixed, (x, kernel), options.out)
 
 
-def _immutable(value: Any) -> bool:
-    """A tensor can be hashed too, and changed afterwards."""
-    if isinstance(value, tuple):
-        return all(map(_immutable, value))
-    return isinstance(value, None | int | float | str | bytes | type | np.dtype | Algorithm)
+def planned(
+    prepare: Callable[..., Call], x: Any, window: Any, options: Options, *more: Any
+) -> PlannedCall:
+    """What `run` would bind."""
+    known, kernel = _known(prepare, x, window, options)
+    fixed = options.algorithm, options.device, prepare, options[:_ALGORITHM], known, more
+    return _BINDER.plan(_plan, fixed, (x, kernel), options.out)
+
+
+def _known(
+    prepare: Callable[..., Call], x: Any, window: Any, options: Options
+) -> tuple[tuple[Any, ...], Any]:
+    """The window as a part of the key, or else as an input that each call reads on the GPU."""
+    if prepare is with_box or prepare is with_gaussian:
+        return (type(window), window), None
+    if type(window) is not np.ndarray:
+        # Skipping needs the kernel's signs and its sum, which only the host can check.
+        skips = "omit" in str(options.nan_policy) or "renormalize" in str(options.boundary)
+        if not skips and operands.share_a_gpu(x, window):
+            return (), window
+        window = operands.on_host(window, "kernel")
+    if window.nbytes > REMEMBERED_BYTES or window.dtype.hasobject:
+        return (np.ndarray, window), None
+    return (window.dtype, window.shape, window.tobytes()), None
+
+
+def _plan(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
+    (algorithm, device, prepare, others, known, more), (x, window) = fixed, inputs
+    if known:
+        window = known[1] if len(known) == 2 else np.ndarray(known[1], known[0], known[2])
+    options = Options._make((*others, algorithm, device, out))
+    call: Call = prepare(x, window, options, *more)
+    return call.planned(out)
 
 
 def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Call:
-    array, taps = arrays.as_operand(x, "x"), arrays.on_host(kernel, "kernel")
+    """A kernel that is on a GPU stays there."""
+    array, taps = arrays.as_operand(x, "x"), arrays.as_operand(kernel, "kernel")
     axes, out = filtered_axes(options.axes, array.ndim), _out_type(options)
-    source = element_of(array.dtype)
-    facts = (taps.dtype, taps.shape, axes, flip, _cval(options), source, out)
+    if type(taps) is DeviceArray:
+        _check_shape(taps.shape, axes)
+        order = tuple(np.argsort(axes).tolist())
+        unread = kernels.Unread(taps.shape, order, flip, _cval(options))
+        return _planned(array, unread, axes, out, options, flip, blur=False)._replace(kernel=taps)
+    facts = (taps.dtype, taps.shape, axes, flip, _cval(options), element_of(array.dtype), out)
     if taps.nbytes <= REMEMBERED_BYTES:
         weights = _remembered_kernel(taps.tobytes(), *facts)
     else:
@@ -165,16 +193,20 @@ def _kernel(
     x: Element,
     out: Element | None,
 ) -> Weights:
+    _check_shape(shape, axes)
+    kernel = np.ndarray(shape, dtype, taps) if isinstance(taps, bytes) else taps
+    kernel = elements.cast(kernel, elements.float64).transpose(np.argsort(axes))
+    sums = elements.sum_type(x, out or x)
+    return kernels.from_kernel((np.flip(kernel) if flip else kernel).copy(), cval, sums)
+
+
+def _check_shape(shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
     if len(shape) != len(axes):
         raise ValueError(
             f"kernel has shape {shape}, but needs one axis for each of the {len(axes)} filtered "
             "axes of x: name those with axes=, such as axes=(0, 1) for an RGB image"
         )
     check_kernel(shape)
-    kernel = np.ndarray(shape, dtype, taps) if isinstance(taps, bytes) else taps
-    kernel = elements.cast(kernel, elements.float64).transpose(np.argsort(axes))
-    sums = elements.sum_type(x, out or x)
-    return kernels.from_kernel((np.flip(kernel) if flip else kernel).copy(), cval, sums)
 
 
 def _gaussian(sigmas: tuple[float, ...], truncate: float, cval: float) -> Weights:

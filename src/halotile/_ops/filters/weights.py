@@ -10,6 +10,7 @@ import numpy as np
 from halotile._core.elements import Array, Element
 from halotile._core.lazy import lazy
 from halotile._core.plan import Unsuitable
+from halotile._cuda.views import View
 from halotile._ops.filters.problem import MAX_DENSE_TAPS, Form
 
 _WHOLE_BITS = 12  # a factor of whole numbers this small leaves room for exact sums in float32
@@ -35,6 +36,15 @@ class Weights:
             return self._dense
         return functools.reduce(np.multiply.outer, self.factors)
 
+    @property
+    def count(self) -> int:
+        """How many values it holds."""
+        return sum(self.shape) if self._dense is None else math.prod(self.shape)
+
+    def reading(self, kernel: View) -> "Weights":
+        """For weights that are `Unread`: those whose `dense` is this View."""
+        raise NotImplementedError
+
     @lazy
     def total(self) -> float:
         """The sum of all the weights."""
@@ -46,6 +56,20 @@ class Weights:
     def has_both_signs(self) -> bool:
         parts = self.factors if self._dense is None else (self._dense,)
         return any((part > 0).any() and (part < 0).any() for part in parts)
+
+
+class Unread(Weights):
+    """A kernel that lives on the GPU. Only its shape is known, so it runs as a dense one."""
+
+    def __init__(
+        self, shape: tuple[int, ...], order: tuple[int, ...], flip: bool, cval: float
+    ) -> None:
+        super().__init__("dense", cval)
+        self.shape, self._order, self._flip = tuple(shape[axis] for axis in order), order, flip
+
+    def reading(self, kernel: View) -> Weights:
+        taps: Any = kernel.transpose(self._order)
+        return Weights("dense", self.cval, dense=taps.flipped() if self._flip else taps)
 
 
 def require_dense(taps: Sequence[int]) -> None:

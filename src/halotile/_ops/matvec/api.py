@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-
 from halotile._core import arrays
-from halotile._core.elements import Array
-from halotile._core.plan import Algorithm, Plan, as_algorithm
-from halotile._core.threads import get_num_threads
-from halotile._ops.devices import machine_for, require
+from halotile._core.elements import Array, dtype_of
+from halotile._core.plan import Algorithm, as_algorithm
+from halotile._ops.binding import Binder, Inputs, Options
+from halotile._ops.call import PlannedCall, checked_out, describing
+from halotile._ops.devices import machine_for
 from halotile._ops.matvec.algorithms import OPERATION
 from halotile._ops.matvec.problem import problem_of
+
+_BINDER = Binder(OPERATION, "x", "matrix")
 
 
 def matvec(
@@ -26,56 +27,50 @@ def matvec(
     The result has shape (..., rows), and the type of `x` unless `matrix` holds wider floats.
     The matrix is read in place, whatever its strides. 16-bit floats are summed in float32.
     """
-    call = None
-    if type(matrix) is type(x) is np.ndarray and out is device is None and type(algorithm) is str:
-        # Checking and planning would take longer than a small product does.
-        forms = matrix.shape, matrix.strides, matrix.dtype, x.shape, x.strides, x.dtype
-        call = forms, algorithm, get_num_threads()
-        if (shortcut := OPERATION.shortcuts.get(call)) is not None:
-            shape, dtype, run = shortcut
-            run(matrix, x, result := np.empty(shape, dtype))
-            return result
-    a, vectors, plan = _planned(matrix, x, algorithm, device, out)
-    problem = plan.problem
-    shape = (*vectors.shape[:-1], problem.rows)
-    result = arrays.destination(out, shape, problem.result, vectors, a)
-    if plan.machine.kind == "cuda":
-        require(plan.machine)
-        if result.size:
-            plan.runner(a, vectors, result)
-        return arrays.deliver(result, out, like=x)
-    if not problem.flops:
-        result.view(f"u{result.itemsize}").fill(0)
-        return arrays.deliver(result, out, like=x)
-    dense = arrays.contiguous(vectors, problem.vector)
-    if not dense.flags.aligned:
-        dense = dense.copy()
-    if result.flags.c_contiguous:
-        plan.runner(a, dense, result)
-    else:
-        plan.runner(a, dense, ordered := arrays.empty(shape, problem.result))
-        result[...] = ordered.view(result.dtype)
-    if call and a is matrix and dense is x:  # a later x may be unaligned, which a CPU can bear
-        OPERATION.remember(call, (shape, result.dtype, plan.runner))
-    return arrays.deliver(result, out, like=x)
+    return _BINDER.run(_plan, (algorithm, device), (x, matrix), out)
 
 
-def describe_matvec(
+def plan_matvec(
     matrix: Any,
     x: Any,
     *,
     algorithm: str | Algorithm = "auto",
     device: Any = None,
     out: Any = None,
-) -> Plan:
-    """The plan that `matvec` would run."""
-    return _planned(matrix, x, algorithm, device, out)[2]
+) -> PlannedCall:
+    """What `matvec` would bind."""
+    return _BINDER.plan(_plan, (algorithm, device), (x, matrix), out)
 
 
-def _planned(
-    matrix: Any, x: Any, algorithm: Any, device: Any, out: Any
-) -> tuple[Array, Array, Plan]:
-    a, vectors = arrays.as_operand(matrix, "matrix"), arrays.as_operand(x, "x")
-    machine = machine_for(device, a, vectors, out)
-    problem = problem_of(a, vectors, arrays.widening_type(matrix, a))
-    return a, vectors, OPERATION.plan(problem, machine, as_algorithm(algorithm))
+describe_matvec = describing(plan_matvec)
+
+
+def _plan(options: Options, inputs: Inputs, out: Any) -> PlannedCall:
+    algorithm, device = options
+    matrix, x = arrays.as_operand(inputs[1], "matrix"), arrays.as_operand(inputs[0], "x")
+    machine = machine_for(device, matrix, x, out)
+    problem = problem_of(matrix, x, arrays.widening_type(inputs[1], matrix))
+    plan = OPERATION.plan(problem, machine, as_algorithm(algorithm))
+    shape = (*x.shape[:-1], problem.rows)
+    out = checked_out(out, shape, problem.result)
+
+    def record(call: Any, x: Any, matrix: Any, out: Any) -> None:
+        plan.runner(call, matrix, x, out)
+
+    def fill_in_place(x: Array, matrix: Array, out: Array) -> None:
+        plan.runner(matrix, x, out)
+
+    def fill_through_copies(x: Array, matrix: Array, out: Array) -> None:
+        if not problem.flops:
+            return out.view(f"u{out.itemsize}").fill(0)
+        dense = arrays.contiguous(x, problem.vector)
+        ordered = out if out.flags.c_contiguous else arrays.empty(shape, problem.result)
+        plan.runner(matrix, dense if dense.flags.aligned else dense.copy(), ordered)
+        if ordered is not out:
+            out[...] = ordered.view(out.dtype)
+
+    # A later x of this form may be unaligned, which a CPU can bear.
+    is_ready = machine.kind == "cpu" and problem.flops and x.dtype == dtype_of(problem.vector)
+    is_ready = is_ready and all(each is None or each.flags.c_contiguous for each in (x, out))
+    fill = fill_in_place if is_ready else fill_through_copies
+    return PlannedCall(plan, (x, matrix), out, shape, problem.result, fill, record)

@@ -10,7 +10,7 @@ from halotile._core.elements import Array, Element, element_of, result_type, sum
 # `matrix` is the caller's own, with the problem's strides, and may be unaligned. `x` is
 # (..., cols) of type `vector` and `out` is (..., rows) of type `result`, both aligned and in C
 # order. None of the three is empty, and `out` overlaps neither of the others.
-# A GPU's runner takes all three as the caller gave them, on the host or not.
+# For a GPU it is `record(recorder, matrix, x, out)`, with Views of the caller's own arrays.
 Runner: TypeAlias = Callable[[Array, Array, Array], None]
 
 

@@ -21,25 +21,32 @@
 #endif
 
 constexpr int THREADS = 256;
-constexpr int DEEP = 8;  // a sector of float32 channels
-constexpr int RUN = 4;   // neighbours that a thread reads from shared memory at once
-constexpr int ACROSS = TILE_CHANNELS < 16 * RUN ? TILE_CHANNELS / RUN : 16, DOWN = THREADS / ACROSS;
-constexpr int PIXELS = TILE_PIXELS / DOWN, CHANNELS = TILE_CHANNELS / ACROSS;  // of one thread
-constexpr int CELL_LOADS = TILE_PIXELS * DEEP / THREADS;
-constexpr int WEIGHT_LOADS = (TILE_CHANNELS * DEEP + THREADS - 1) / THREADS;
+constexpr int BLOCK_K = 8;  // a sector of float32 channels
+constexpr int RUN = 4;      // neighbours that a thread reads from shared memory at once
+constexpr int THREAD_COLS = TILE_CHANNELS < 16 * RUN ? TILE_CHANNELS / RUN : 16,
+              THREAD_ROWS = THREADS / THREAD_COLS;
+constexpr int PIXELS = TILE_PIXELS / THREAD_ROWS,
+              CHANNELS = TILE_CHANNELS / THREAD_COLS;  // of one thread
+constexpr int CELL_LOADS = TILE_PIXELS * BLOCK_K / THREADS;
+constexpr int WEIGHT_LOADS = (TILE_CHANNELS * BLOCK_K + THREADS - 1) / THREADS;
 
 // Two blocks on a multiprocessor leave a thread 128 registers. CUDA 13.5 fits 64 sums into those,
 // where 13.0 spills.
 constexpr int MOST_SUMS = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1305 ? 64 : 32;
 constexpr int RESIDENT = sizeof(Sum) == 4 && PIXELS * CHANNELS <= MOST_SUMS ? 2 : 1;
 
+struct Params {
+  Layer layer;
+  int64 first_tile, first_group;
+};
+
 using Run = Pack<Sum, RUN>;
 
 struct Shared {
   // The spare run spreads the stores of neighbouring k over the banks.
-  alignas(Run) Sum cells[2][DEEP][TILE_PIXELS + RUN];
-  alignas(Run) Sum weights[2][DEEP][TILE_CHANNELS + RUN];
-  Place corners[TILE_PIXELS], steps[2][DEEP];
+  alignas(Run) Sum cells[2][BLOCK_K][TILE_PIXELS + RUN];
+  alignas(Run) Sum weights[2][BLOCK_K][TILE_CHANNELS + RUN];
+  Place corners[TILE_PIXELS], steps[2][BLOCK_K];
   int64 targets[TILE_PIXELS];
 };
 
@@ -49,22 +56,22 @@ template <int SHARERS> __device__ __forceinline__ int nth(int thread, int i) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-    conv_implicit_gemm(LAYER_PARAMETERS, int64 first_tile, int64 first_group) {
-  const Layer layer = LAYER.group(first_group + blockIdx.z);
+    conv_implicit_gemm(const __grid_constant__ Params params) {
+  const Layer layer = params.layer.group(params.first_group + blockIdx.z);
   Shared& shared = *shared_memory<Shared>();
-  const int t = threadIdx.x, first_channel = (first_tile + blockIdx.y) * TILE_CHANNELS;
+  const int t = threadIdx.x, first_channel = (params.first_tile + blockIdx.y) * TILE_CHANNELS;
 
   if (t < TILE_PIXELS) {
     const int64 pixel = int64(blockIdx.x) * TILE_PIXELS + t;
     shared.corners[t] = layer.corner(pixel);
     shared.targets[t] = layer.target(pixel);
   }
-  if (t < 2 * DEEP) shared.steps[t / DEEP][t % DEEP] = layer.step(t);
+  if (t < 2 * BLOCK_K) shared.steps[t / BLOCK_K][t % BLOCK_K] = layer.step(t);
   __syncthreads();
 
   // Lanes gather along whichever of pixels and channels is contiguous.
   const bool planes = layer.reads_planes();
-  const int own_k = planes ? t / WARP : t % DEEP, own_pixel = planes ? t % WARP : t / DEEP;
+  const int own_k = planes ? t / WARP : t % BLOCK_K, own_pixel = planes ? t % WARP : t / BLOCK_K;
   Sum cells[CELL_LOADS], taps[WEIGHT_LOADS];
   auto fetch = [&](int tile) {
     const Place step = shared.steps[tile % 2][own_k];
@@ -73,15 +80,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
       cells[i] = layer.cell<Sum>(shared.corners[own_pixel + i * WARP], step);
 #pragma unroll
     for (int i = 0; i < WEIGHT_LOADS; i++) {
-      const int n = t / DEEP + i * WARP;
-      const bool exists = n < TILE_CHANNELS && first_channel + n < layer.outputs;
+      const int n = t / BLOCK_K + i * WARP;
+      const bool exists = n < TILE_CHANNELS && first_channel + n < layer.out_channels;
       taps[i] =
-          exists ? layer.weights[int64(first_channel + n) * depth + tile * DEEP + t % DEEP] : 0;
+          exists
+              ? layer.weights[int64(first_channel + n) * layer.depth + tile * BLOCK_K + t % BLOCK_K]
+              : 0;
     }
   };
 
   Sum sums[PIXELS][CHANNELS] = {};
-  const int down = t / ACROSS, across = t % ACROSS, tiles = depth / DEEP;
+  const int down = t / THREAD_COLS, across = t % THREAD_COLS, tiles = layer.depth / BLOCK_K;
   fetch(0);
 #pragma unroll 1
   for (int tile = 0; tile < tiles; tile++) {
@@ -90,21 +99,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     for (int i = 0; i < CELL_LOADS; i++) shared.cells[side][own_k][own_pixel + i * WARP] = cells[i];
 #pragma unroll
     for (int i = 0; i < WEIGHT_LOADS; i++)
-      if (const int n = t / DEEP + i * WARP; n < TILE_CHANNELS)
-        shared.weights[side][t % DEEP][n] = taps[i];
+      if (const int n = t / BLOCK_K + i * WARP; n < TILE_CHANNELS)
+        shared.weights[side][t % BLOCK_K][n] = taps[i];
     __syncthreads();
 
     if (tile + 1 < tiles) fetch(tile + 1);
-    if (t < DEEP) shared.steps[side][t] = layer.step((tile + 2) * DEEP + t);
+    if (t < BLOCK_K) shared.steps[side][t] = layer.step((tile + 2) * BLOCK_K + t);
 #pragma unroll
-    for (int k = 0; k < DEEP; k++) {
+    for (int k = 0; k < BLOCK_K; k++) {
       Run a[PIXELS / RUN], b[CHANNELS / RUN];
 #pragma unroll
       for (int i = 0; i < PIXELS; i += RUN)
-        a[i / RUN] = reinterpret_cast<const Run&>(shared.cells[side][k][nth<DOWN>(down, i)]);
+        a[i / RUN] = reinterpret_cast<const Run&>(shared.cells[side][k][nth<THREAD_ROWS>(down, i)]);
 #pragma unroll
       for (int j = 0; j < CHANNELS; j += RUN)
-        b[j / RUN] = reinterpret_cast<const Run&>(shared.weights[side][k][nth<ACROSS>(across, j)]);
+        b[j / RUN] =
+            reinterpret_cast<const Run&>(shared.weights[side][k][nth<THREAD_COLS>(across, j)]);
 #pragma unroll
       for (int i = 0; i < PIXELS; i++)
 #pragma unroll
@@ -115,12 +125,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
 #pragma unroll
   for (int j = 0; j < CHANNELS; j++) {
-    const int channel = first_channel + nth<ACROSS>(across, j);
-    if (channel >= layer.outputs) break;
-    const Ending ending = layer.ending(channel);
+    const int channel = first_channel + nth<THREAD_COLS>(across, j);
+    if (channel >= layer.out_channels) break;
+    const ChannelEpilogue finish = layer.epilogue_of(channel);
 #pragma unroll
     for (int i = 0; i < PIXELS; i++)
-      if (const int m = nth<DOWN>(down, i); m < layer.pixels_in(TILE_PIXELS))
-        layer.out[shared.targets[m] + channel * to_channel] = ending(sums[i][j]);
+      if (const int m = nth<THREAD_ROWS>(down, i); m < layer.pixels_in(TILE_PIXELS))
+        layer.store(shared.targets[m] + channel * layer.out_strides.channel, finish, sums[i][j]);
   }
 }

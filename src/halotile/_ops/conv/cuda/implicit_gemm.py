@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,27 @@ from halotile._core.integers import ceil_div, round_up
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
-from halotile._cuda.launch import Launch
+from halotile._cuda.views import View
 from halotile._ops.conv.cuda import layer
-from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Operands, Packing, Tiling
+from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Layer, Packing, Tiling
 from halotile._ops.conv.problem import ConvProblem
-from halotile._ops.transfers import Call
+from halotile._ops.conv.weights import Weights
+from halotile._ops.gpu.recorder import Recorder
 
-_THREADS, _DEEP, _RUN = 256, 8, 4  # as in implicit_gemm.cu
+_THREADS, _BLOCK_K, _RUN = 256, 8, 4  # as in implicit_gemm.cu
 _SINGLE = (1, 1)  # the tile of narrow_groups.cu
 _TILES = ((128, 128), (128, 64), (64, 64), (128, 32), (256, 16), _SINGLE)  # (pixels, channels)
+
+
+class Params(NamedTuple):
+    layer: Layer
+    first_tile: np.int64
+    first_group: np.int64
+
+
+class SingleParams(NamedTuple):
+    layer: Layer
+    groups: int
 
 
 def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
@@ -31,7 +43,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     types, depth = (problem.input_type.native, problem.sum_type), _packing(problem).depth
     size, block = problem.sum_type.size, (_THREADS, 1, 1)
     if tile == _SINGLE:
-        kernel = layer.kernel("narrow_groups", "conv_narrow_groups", problem, *types)
+        kernel = layer.kernel(__file__, "narrow_groups", "conv_narrow_groups", problem, *types)
         count = problem.pixels * problem.groups * problem.outputs
         launches = launch.cover(gpu, kernel, (ceil_div(count, _THREADS), 1, 1), block)
         terms = problem.taps * problem.inputs
@@ -40,32 +52,33 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
         )
         return Schedule({"tile": tile}, seconds, 0, Tiling(1, 1, 1), launches)
     sizes = {"TILE_PIXELS": pixels, "TILE_CHANNELS": channels}
-    kernel = layer.kernel("implicit_gemm", "conv_implicit_gemm", problem, *types, **sizes)
+    kernel = layer.kernel(__file__, "implicit_gemm", "conv_implicit_gemm", problem, *types, **sizes)
     grid = ceil_div(problem.pixels, pixels), ceil_div(problem.outputs, channels), problem.groups
-    shared = 2 * _DEEP * (pixels + channels + 2 * _RUN) * size
-    shared += (pixels + 2 * _DEEP) * PLACE_BYTES + pixels * POINTER_BYTES
+    shared = 2 * _BLOCK_K * (pixels + channels + 2 * _RUN) * size
+    shared += (pixels + 2 * _BLOCK_K) * PLACE_BYTES + pixels * POINTER_BYTES
     blocks, loads = math.prod(grid), (pixels + channels) * depth
     instructions = (pixels * channels * (depth + 10) + 30 * loads) / WARP
     seconds = gpu.seconds(blocks * instructions, blocks * loads * size / SECTOR / 4, blocks)
     launches = launch.cover(gpu, kernel, grid, block, shared)
-    return Schedule({"tile": tile}, seconds, 0, Tiling(pixels, channels, _DEEP), launches)
+    return Schedule({"tile": tile}, seconds, 0, Tiling(pixels, channels, _BLOCK_K), launches)
 
 
 def build(plan: Plan) -> Any:
     problem: ConvProblem = plan.problem
     packing, is_single = _packing(problem), plan.schedule.knobs["tile"] == _SINGLE
 
-    def launch_all(call: Call, operands: Operands, launches: Sequence[Launch]) -> None:
-        values = layer.parameters(problem, packing, operands)
-        for each in launches:
-            more = [np.int32(problem.groups)] if is_single else np.array(each.first, np.int64)
-            call.launch(each, *values, *more)
+    def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
+        source = layer.nhwc(problem, call.strided(x))
+        whole = layer.params(call, problem, packing, source, weights, out, residual)
+        for each in plan.schedule.launches:
+            tiled = Params(whole, *map(np.int64, each.first))
+            call.launch(each, SingleParams(whole, problem.groups) if is_single else tiled)
 
-    return layer.runner(plan, packing, launch_all)
+    return record
 
 
 def _packing(problem: ConvProblem) -> Packing:
-    depth = round_up(problem.taps * problem.inputs, _DEEP)
+    depth = round_up(problem.taps * problem.inputs, _BLOCK_K)
     return Packing(problem.sum_type, problem.inputs, depth, problem.groups * problem.outputs)
 
 

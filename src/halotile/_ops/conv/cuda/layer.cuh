@@ -6,12 +6,10 @@
 // channel fastest, so that neighbouring k are neighbours in an NHWC image. Rows of `weights` are
 // `depth` long, and zeros fill them out. Strides count elements, so every layout is the same here.
 //
-//   -DINPUT, -DOUTPUT   element types, such as float32
-//   -DWEIGHT            float16 or bfloat16 on tensor cores, and SUM on plain ones
-//   -DSUM               float32 or float64
-//   -DACTIVATION        none, relu, relu6, silu or leaky_relu
+//   -DINPUT    the element type, such as float32. epilogue.cuh has the other -D values.
+//   -DWEIGHT   float16 or bfloat16 on tensor cores, and SUM on plain ones
 #pragma once
-#include "../../../_cuda/elements.cuh"
+#include "epilogue.cuh"
 
 #ifndef INPUT
 #define INPUT float32
@@ -19,19 +17,6 @@
 #ifndef WEIGHT
 #define WEIGHT float16
 #endif
-#ifndef OUTPUT
-#define OUTPUT float32
-#endif
-#ifndef SUM
-#define SUM float32
-#endif
-#ifndef ACTIVATION
-#define ACTIVATION none
-#endif
-
-using Sum = SUM;
-
-enum class Activation { none, relu, relu6, silu, leaky_relu };
 
 struct Axis {
   int size, outputs, taps, stride, dilation, before;
@@ -52,23 +37,6 @@ struct alignas(16) Place {
 
 constexpr int NOWHERE = -2147483647 - 1;  // a coordinate that no step brings inside an image
 
-// What is done to the sums of one output channel.
-struct alignas(2 * sizeof(Sum)) Ending {
-  Sum bias, slope;
-
-  // Each comparison is false for NaN, which so passes through.
-  __device__ OUTPUT operator()(Sum sum) const {
-    constexpr Activation kind = Activation::ACTIVATION;
-    sum += bias;
-    if constexpr (kind == Activation::relu) sum = sum < 0 ? 0 : sum;
-    if constexpr (kind == Activation::relu6) sum = sum < 0 ? 0 : sum > 6 ? 6 : sum;
-    if constexpr (kind == Activation::silu)
-      sum = same<Sum, float> ? __fdividef(sum, 1 + expf(-sum)) : sum / (1 + exp(-sum));
-    if constexpr (kind == Activation::leaky_relu) sum = sum < 0 ? sum * slope : sum;
-    return convert<OUTPUT>(sum);
-  }
-};
-
 struct Pixel {
   int64 image;
   int y, x;
@@ -83,36 +51,42 @@ __device__ __forceinline__ int64 offset_of(Pixel p, Strides s) {
   return p.image * s.image + p.y * s.row + p.x * s.pixel;
 }
 
+// A part of each kernel's parameters.
 struct Layer {
-  const INPUT* in;
+  const INPUT* source;
   const WEIGHT* weights;
-  const Sum *bias, *slope;  // either may be null
   OUTPUT* out;
+  Epilogue epilogue;
   int64 pixels;
-  int inputs, outputs, depth;  // channels in one group, and the length of a row of weights
+  int in_channels, out_channels,
+      depth;  // channels in one group, and the length of a row of weights
   Axis y, x;
-  Strides from, to;
+  Strides in_strides, out_strides;
 
   // Whether neighbouring pixels lie closer together than neighbouring channels.
-  __device__ bool reads_planes() const { return abs(from.pixel) < abs(from.channel); }
-  __device__ bool writes_planes() const { return abs(to.pixel) < abs(to.channel); }
+  __device__ bool reads_planes() const { return abs(in_strides.pixel) < abs(in_strides.channel); }
+  __device__ bool writes_planes() const {
+    return abs(out_strides.pixel) < abs(out_strides.channel);
+  }
 
   __device__ Place corner(int64 pixel) const {
     if (pixel >= pixels) return Place::at(0, NOWHERE, 0);
     const Pixel p = pixel_at(pixel, y.outputs, x.outputs);
     const int top = p.y * y.stride - y.before, left = p.x * x.stride - x.before;
-    return Place::at(offset_of({p.image, top, left}, from), top, left);
+    return Place::at(offset_of({p.image, top, left}, in_strides), top, left);
   }
 
   __device__ Place step(unsigned k) const {
-    const unsigned tap = k / inputs, ty = tap / x.taps;
+    const unsigned tap = k / in_channels, ty = tap / x.taps;
     if (ty >= y.taps) return Place::at(0, 0, NOWHERE);
-    return step(ty, tap - ty * x.taps, k - tap * inputs);
+    return step(ty, tap - ty * x.taps, k - tap * in_channels);
   }
 
   __device__ Place step(int ty, int tx, int channel) const {
     const int down = ty * y.dilation, across = tx * x.dilation;
-    return Place::at(down * from.row + across * from.pixel + channel * from.channel, down, across);
+    return Place::at(
+        down * in_strides.row + across * in_strides.pixel + channel * in_strides.channel, down,
+        across);
   }
 
   // A coordinate in the padding before the image is negative, and so huge when unsigned.
@@ -121,12 +95,12 @@ struct Layer {
   }
 
   template <class T> __device__ T cell(Place corner, Place step) const {
-    return is_inside(corner, step) ? convert<T>(in[corner.offset() + step.offset()]) : T{};
+    return is_inside(corner, step) ? convert<T>(source[corner.offset() + step.offset()]) : T{};
   }
 
   // The offset in `out` of a pixel's first channel.
   __device__ int64 target(int64 pixel) const {
-    return offset_of(pixel_at(pixel, y.outputs, x.outputs), to);
+    return offset_of(pixel_at(pixel, y.outputs, x.outputs), out_strides);
   }
 
   // How many of this block's `tile` pixels exist.
@@ -134,40 +108,28 @@ struct Layer {
     return min(pixels - int64(blockIdx.x) * tile, int64(tile));
   }
 
-  __device__ Ending ending(int channel) const {
-    if (channel >= outputs) return {};
-    const bool leaks = Activation::ACTIVATION == Activation::leaky_relu;
-    return {bias ? bias[channel] : 0, leaks ? slope[channel] : 0};
+  __device__ ChannelEpilogue epilogue_of(int channel) const {
+    return channel < out_channels ? epilogue.of(channel) : ChannelEpilogue{};
+  }
+
+  // `offset` is that of the output in `out`.
+  __device__ void store(int64 offset, ChannelEpilogue finish, Sum sum) const {
+    out[offset] = finish(sum, epilogue.residual_at(offset));
   }
 
   // One group, as a layer of its own.
   __device__ Layer group(int64 g) const {
+    const int64 first = g * out_channels;
     Layer part = *this;
-    part.in += g * inputs * from.channel;
-    part.weights += g * outputs * depth;
-    part.out += g * outputs * to.channel;
-    if (bias) part.bias += g * outputs;
-    if (slope) part.slope += g * outputs;
+    part.source += g * in_channels * in_strides.channel;
+    part.weights += first * depth;
+    part.out += first * out_strides.channel;
+    part.epilogue.residual += first * out_strides.channel;
+    if (epilogue.slopes) part.epilogue.slopes += first;
+    if (epilogue.bias) {
+      const int size = epilogue.bias_is_output ? sizeof(OUTPUT) : sizeof(Sum);
+      part.epilogue.bias = static_cast<const char*>(epilogue.bias) + first * size;
+    }
     return part;
   }
 };
-
-// cuda.core passes no structs, so each field is a parameter.
-#define AXIS_PARAMETERS(a) \
-  int a##_size, int a##_outputs, int a##_taps, int a##_stride, int a##_dilation, int a##_before
-#define STRIDES_PARAMETERS(s) int64 s##_image, int64 s##_row, int64 s##_pixel, int64 s##_channel
-#define LAYER_PARAMETERS                                                                          \
-  const INPUT *__restrict__ in, const WEIGHT *__restrict__ weights, const Sum *__restrict__ bias, \
-      const Sum *__restrict__ slope, OUTPUT *__restrict__ out, int64 pixels, int inputs,          \
-      int outputs, int depth, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x), STRIDES_PARAMETERS(from),   \
-      STRIDES_PARAMETERS(to)
-
-#define AXIS(a) \
-  Axis { a##_size, a##_outputs, a##_taps, a##_stride, a##_dilation, a##_before }
-#define STRIDES(s) \
-  Strides { s##_image, s##_row, s##_pixel, s##_channel }
-#define LAYER                                                                        \
-  Layer {                                                                            \
-    in, weights, bias, slope, out, pixels, inputs, outputs, depth, AXIS(y), AXIS(x), \
-        STRIDES(from), STRIDES(to)                                                   \
-  }

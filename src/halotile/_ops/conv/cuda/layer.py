@@ -1,19 +1,18 @@
-"""What the CUDA algorithms share: a layer as the parameters in layer.cuh, and how it is run."""
+"""What the CUDA algorithms share: a layer's weights and epilogue, and the struct in layer.cuh."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from halotile._core.elements import Element
+from halotile._core.elements import Element, cast
 from halotile._core.integers import round_up
-from halotile._core.plan import Plan, Unsuitable
-from halotile._core.resident import DeviceArray
+from halotile._core.plan import Unsuitable
 from halotile._cuda import launch
-from halotile._cuda.launch import Kernel, Launch
-from halotile._ops.conv.problem import ConvProblem
+from halotile._cuda.launch import Kernel
+from halotile._cuda.views import View
+from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Weights
-from halotile._ops.transfers import Call, Operand, call_on
+from halotile._ops.gpu.recorder import Operand, Recorder
 
 PLACE_BYTES = 16  # sizeof(Place)
 POINTER_BYTES = 8
@@ -37,19 +36,43 @@ class Packing(NamedTuple):
     rows: int
 
 
-class Operands(NamedTuple):
-    """A call's arrays on the GPU. `x` and `out` have their axes in the order NHWC."""
+class Epilogue(NamedTuple):
+    """As epilogue.cuh has it."""
 
-    x: DeviceArray
-    weights: DeviceArray
-    bias: DeviceArray | None
-    slope: DeviceArray | None
-    out: DeviceArray
+    bias: View | None
+    slopes: View | None
+    residual: View | None
+    slope: np.generic
+    bias_is_output: int
+
+
+class AxisParams(NamedTuple):
+    size: int
+    outputs: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+
+
+class Layer(NamedTuple):
+    """As layer.cuh has it."""
+
+    source: View
+    weights: View
+    out: View
+    epilogue: Epilogue
+    pixels: np.int64
+    in_channels: int
+    out_channels: int
+    depth: int
+    y: AxisParams
+    x: AxisParams
+    in_strides: np.ndarray[tuple[int, ...], np.dtype[np.int64]]
+    out_strides: np.ndarray[tuple[int, ...], np.dtype[np.int64]]
 
 
 def check(problem: ConvProblem) -> None:
-    if problem.residual:
-        raise Unsuitable("only the CPU adds a residual")
     counts = {
         "rows in the padded image": problem.y.before + problem.y.size + problem.y.after,
         "columns in the padded image": problem.x.before + problem.x.size + problem.x.after,
@@ -62,62 +85,90 @@ def check(problem: ConvProblem) -> None:
 
 
 def kernel(
-    stem: str, name: str, problem: ConvProblem, x: Element, weight: Element, /, **more: object
+    module: str,
+    stem: str,
+    name: str,
+    problem: ConvProblem,
+    x: Element,
+    weight: Element,
+    /,
+    **more: object,
 ) -> Kernel:
+    """As `launch.kernel`, with the -D values of layer.cuh and epilogue.cuh."""
     types = {"INPUT": x, "WEIGHT": weight, "SUM": problem.sum_type, "OUTPUT": problem.result_type}
-    return launch.kernel(
-        __file__, stem, name, **types, ACTIVATION=problem.activation or "none", **more
+    finish = {"ACTIVATION": problem.activation or "none", "RESIDUAL": problem.residual}
+    return launch.kernel(module, stem, name, **types, **finish, **more)
+
+
+def nhwc(problem: ConvProblem, view: View) -> View:
+    return view if problem.layout == "NHWC" else view.transpose((0, 2, 3, 1))
+
+
+def packed(call: Recorder, weights: Weights, packing: Packing) -> View:
+    element, inputs, depth, rows = packing
+    strides = depth, 1, weights.plain.shape[3] * inputs, inputs
+
+    def pack(weights: Weights) -> View:
+        return call.arranged(weights.plain, element, strides, rows * depth, weights.facts.prepared)
+
+    return weights.packed(packing, pack)
+
+
+def epilogue(
+    call: Recorder, problem: ConvProblem, weights: Weights, residual: View | None
+) -> Epilogue:
+    """`residual` has the strides of the result, as `Recorder.like` gives it."""
+    sums, shape = problem.sum_type, weights.plain.shape[:1]
+
+    def per_channel(name: str, values: Operand | None) -> View | None:
+        if values is None:
+            return None
+        if values.shape != shape:  # one slope, which is on the GPU
+            assert isinstance(values, View)
+            values = values.viewed(shape, (0,))
+        return weights.packed(
+            (name, sums), lambda w: call.dense(values, sums, keep=w.facts.prepared)
+        )
+
+    slopes: Operand | None = weights.slope
+    slope = cast(np.zeros(1), sums)[0]
+    if isinstance(slopes, np.ndarray) and slopes.size == 1:
+        slope, slopes = cast(slopes.reshape(1), sums)[0], None
+    bias: Operand | None = weights.bias
+    is_output = isinstance(bias, View) and bias.element == problem.result_type
+    if bias is not None and is_output:
+        placed: View | None = call.dense(bias, problem.result_type)
+    else:
+        placed = per_channel("bias", bias)
+    return Epilogue(placed, per_channel("slopes", slopes), residual, slope, is_output)
+
+
+def params(
+    call: Recorder,
+    problem: ConvProblem,
+    packing: Packing,
+    source: View,
+    weights: Weights,
+    out: View,
+    residual: View | None,
+) -> Layer:
+    """`source` is on the GPU, with the axes NHWC. The others are as `record` was given them."""
+    target = call.result(out, any_strides=True)
+    return Layer(
+        source,
+        packed(call, weights, packing),
+        target,
+        epilogue(call, problem, weights, call.like(residual, target)),
+        np.int64(problem.pixels),
+        packing.inputs,
+        problem.outputs,
+        packing.depth,
+        _axis(problem.y),
+        _axis(problem.x),
+        np.array(source.element_strides, np.int64),
+        np.array(nhwc(problem, target).element_strides, np.int64),
     )
 
 
-def parameters(problem: ConvProblem, packing: Packing, operands: Operands) -> list[Any]:
-    """LAYER_PARAMETERS."""
-    sizes = [packing.inputs, problem.outputs, packing.depth]
-    for axis in (problem.y, problem.x):
-        sizes += axis.size, axis.outputs, axis.taps, axis.stride, axis.dilation, axis.before
-    strides = map(np.int64, (*operands.x.steps, *operands.out.steps))
-    return [*operands, np.int64(problem.pixels), *map(np.int32, sizes), *strides]
-
-
-def runner(
-    plan: Plan, packing: Packing, launch_all: Callable[[Call, Operands, Sequence[Launch]], None]
-) -> Any:
-    problem: ConvProblem = plan.problem
-    order = (0, 1, 2, 3) if problem.layout == "NHWC" else (0, 2, 3, 1)
-    device, sums = plan.machine.device, problem.sum_type
-
-    def run(x: Operand, weights: Weights, out: Operand, residual: None) -> None:
-        with call_on(plan.machine, x, weights.plain, weights.bias, weights.slope, out) as call:
-            if weights.facts.prepared:
-                taps = weights.packed((device, packing), lambda w: _packed(call, w, packing))
-                terms = weights.packed((device, sums), lambda w: _terms(call, w, sums))
-            else:  # their memory goes when the call ends
-                taps, terms = _packed(call, weights, packing), _terms(call, weights, sums)
-            source, target = call.strided(x), call.result(out, any_strides=True)
-            operands = Operands(source.transpose(order), taps, *terms, target.transpose(order))
-            launch_all(call, operands, plan.schedule.launches)
-
-    return run
-
-
-def _packed(call: Call, weights: Weights, packing: Packing) -> DeviceArray:
-    element, inputs, depth, rows = packing
-    steps = depth, 1, weights.plain.shape[3] * inputs, inputs
-    return call.arranged(weights.plain, element, steps, rows * depth, keep=weights.facts.prepared)
-
-
-def _terms(
-    call: Call, weights: Weights, sums: Element
-) -> tuple[DeviceArray | None, DeviceArray | None]:
-    shape = weights.plain.shape[:1]
-
-    def per_channel(values: Operand | None) -> DeviceArray | None:
-        if values is None:
-            return None
-        if not isinstance(values, DeviceArray):
-            values = np.broadcast_to(values, shape)
-        elif values.shape != shape:
-            values = values.viewed(shape, (0,))
-        return call.dense(values, sums, keep=weights.facts.prepared)
-
-    return per_channel(weights.bias), per_channel(weights.slope)
+def _axis(axis: Axis) -> AxisParams:
+    return AxisParams(axis.size, axis.outputs, axis.taps, axis.stride, axis.dilation, axis.before)

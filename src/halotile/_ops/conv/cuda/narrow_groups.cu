@@ -8,8 +8,15 @@
 #endif
 #include "layer.cuh"
 
-extern "C" __global__ void conv_narrow_groups(LAYER_PARAMETERS, int groups) {
-  const Layer whole = LAYER;
+struct Params {
+  Layer layer;
+  int groups;
+};
+
+extern "C" __global__ void conv_narrow_groups(const __grid_constant__ Params params) {
+  const Layer& whole = params.layer;
+  const int64 pixels = whole.pixels;
+  const int outputs = whole.out_channels, groups = params.groups;
   const uint64 index = uint64(blockIdx.x) * blockDim.x + threadIdx.x;
   const unsigned channels = groups * outputs;
   if (index >= pixels * channels) return;
@@ -20,14 +27,14 @@ extern "C" __global__ void conv_narrow_groups(LAYER_PARAMETERS, int groups) {
 
   const Layer layer = whole.group(group);
   const Place corner = layer.corner(pixel);
-  const Sum* weight = layer.weights + int64(n) * depth;
+  const Sum* weight = layer.weights + int64(n) * layer.depth;
   Sum sum = 0;
 #pragma unroll 1
-  for (int ty = 0; ty < y_taps; ty++)
+  for (int ty = 0; ty < layer.y.taps; ty++)
 #pragma unroll 1
-    for (int tx = 0; tx < x_taps; tx++)
+    for (int tx = 0; tx < layer.x.taps; tx++)
 #pragma unroll 1
-      for (int c = 0; c < inputs; c++)
+      for (int c = 0; c < layer.in_channels; c++)
         sum += layer.cell<Sum>(corner, layer.step(ty, tx, c)) * *weight++;
-  layer.out[layer.target(pixel) + n * to_channel] = layer.ending(n)(sum);
+  layer.store(layer.target(pixel) + n * layer.out_strides.channel, layer.epilogue_of(n), sum);
 }

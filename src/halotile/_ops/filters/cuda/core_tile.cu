@@ -6,8 +6,9 @@
 //   shared       block · sizeof(Cell) bytes
 #include "stencil.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) core_tile(STENCIL_PARAMETERS) {
-  const Stencil s = STENCIL;
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    core_tile(const __grid_constant__ Params params) {
+  const Stencil s = stencil_of(params);
   const int3 t = thread_in_block(), block = block_size();
   Cell* core = shared_memory<Cell>();
 

@@ -55,17 +55,19 @@ template <class Visit> __device__ __forceinline__ void for_each_output(Visit vis
     visit(n, n % PER_X * int(blockDim.x), n / PER_X % PER_Y, n / PER_X / PER_Y);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) output_tile(STENCIL_PARAMETERS) {
-  const Stencil s = STENCIL;
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    output_tile(const __grid_constant__ Params params) {
+  const Stencil s = stencil_of(params);
   const int3 t = thread_in_block();
-  const int width = x_tile + s.x.taps - 1, height = AXES > 1 ? y_tile + s.y.taps - 1 : 1;
-  const int depth = AXES > 2 ? z_tile + s.z.taps - 1 : 1;
+  const int width = params.x.tile + s.x.taps - 1,
+            height = AXES > 1 ? params.y.tile + s.y.taps - 1 : 1;
+  const int depth = AXES > 2 ? params.z.tile + s.z.taps - 1 : 1;
   Cell* tile = shared_memory<Cell>();
 
   // Most tiles hold no ghost cell, and need no test of any.
   if (s.is_inside(0, 0, 0) && s.is_inside(width - 1, height - 1, depth - 1)) {
     const INPUT* first =
-        s.in + s.offset(s.x.first - x_before, s.y.first - y_before, s.z.first - z_before);
+        s.in + s.offset(s.x.first - s.x.before, s.y.first - s.y.before, s.z.first - s.z.before);
     fill<IN_FLIGHT>(tile, width, height, depth,
                     [&](int px, int py, int pz) { return cell_of(first[s.offset(px, py, pz)]); });
   } else {

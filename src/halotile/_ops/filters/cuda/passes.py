@@ -7,54 +7,67 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from halotile._core.elements import Array, cast, int64, uint8
+from halotile._core.elements import Array, cast, uint8
 from halotile._core.integers import power_above, round_up
 from halotile._core.plan import Method, Plan
-from halotile._core.resident import DeviceArray
 from halotile._cuda.launch import in_three
+from halotile._cuda.views import View, dense_strides
 from halotile._ops.filters.cuda import plans
 from halotile._ops.filters.cuda.axes import OUTER_AXES, UNUSED
 from halotile._ops.filters.cuda.plans import Pass
 from halotile._ops.filters.problem import Problem
 from halotile._ops.filters.weights import Weights
-from halotile._ops.transfers import Call, Operand, call_on
+from halotile._ops.gpu.recorder import Recorder
 
 
-class _Mask(NamedTuple):
-    """The values that one pass takes."""
+class AxisParams(NamedTuple):
+    size: np.int64
+    outputs: np.int64
+    in_stride: np.int64
+    out_stride: np.int64
+    taps: int
+    before: int
+    tile: int
 
-    taps: DeviceArray
-    outside: Array  # the value and the weight of a cell beyond the array, and the divisor
+
+class Params(NamedTuple):
+    source: View
+    target: View
+    weights: View
+    ghosts: View
+    outside_value: np.generic
+    outside_weight: np.generic
+    divisor: np.generic
+    x: AxisParams
+    y: AxisParams
+    z: AxisParams
+    outers: Array
+    first_y: np.int64
+    first_z: np.int64
 
 
 def build(plan: Plan) -> Any:
     problem: Problem = plan.problem
     passes: tuple[Pass, ...] = plan.schedule.tiling.passes
-    geometries = [_geometry(each) for each in passes]
-    ghosts: list[DeviceArray] = []
-    orders = tuple(each.filtered for each in passes)
-    key = plan.machine.device, problem.sums, problem.skips, problem.spans[0].boundary, orders
 
-    def run(x: Operand, weights: Weights, out: Operand) -> None:
-        with call_on(plan.machine, x, out) as call:
-            if not ghosts:
-                ghosts[:] = [call.dense(_ghosts(each), int64, keep=True) for each in passes]
-            if key not in weights.packed:
-                weights.packed[key] = list(_masks(call, problem, passes, weights))
-            size = math.prod(problem.shape) * plans.cell_bytes(problem)
-            between = [call.scratch((size,), uint8) for _ in passes[1:]]
-            arrays = [call.dense(x, problem.x.native), *between, call.result(out)]
-            for n, (each, mask) in enumerate(zip(passes, weights.packed[key], strict=True)):
-                values = *arrays[n : n + 2], mask.taps, ghosts[n], *mask.outside, *geometries[n]
-                for launch in each.launches:
-                    call.launch(launch, *values, *map(np.int64, launch.first))
+    def record(call: Recorder, x: View, weights: Weights, out: View) -> None:
+        size = math.prod(problem.shape) * plans.cell_bytes(problem)
+        between = [call.scratch((size,), uint8) for _ in passes[1:]]
+        arrays = [call.dense(x, problem.x.native), *between, call.result(out)]
+        masks = _masks(call, problem, passes, weights)
+        for n, (each, (taps, outside)) in enumerate(zip(passes, masks, strict=True)):
+            values = *arrays[n : n + 2], taps, call.constant(_ghosts(each)), *outside
+            for launch in each.launches:
+                first = map(np.int64, launch.first)
+                call.launch(launch, Params._make((*values, *_geometry(each), *first)))
 
-    return run
+    return record
 
 
 def _masks(
-    call: Call, problem: Problem, passes: tuple[Pass, ...], weights: Weights
-) -> Iterator[_Mask]:
+    call: Recorder, problem: Problem, passes: tuple[Pass, ...], weights: Weights
+) -> Iterator[tuple[View, Array]]:
+    """Each pass's taps, and (value of a cell beyond the array, its weight, the divisor)."""
     constant = problem.spans[0].boundary == "constant"
     outside = np.array([weights.cval, 1.0] if constant else [0.0, 0.0])
     total = 1.0
@@ -63,14 +76,15 @@ def _masks(
         if problem.form == "box":  # a power of two is exact, and keeps the sum from overflowing
             taps = np.full(len(taps), 1 / power_above(len(taps)))
         with np.errstate(all="ignore"):
-            total *= float(taps.sum())
+            gain = 1.0 if problem.form == "dense" else float(taps.sum())  # a dense one has one pass
+            total *= gain
             divisor = total if problem.form == "box" else 1.0
             if problem.skips:  # the weights that were used bear a box's scale already
                 divisor = weights.total
             values = cast(np.array([*outside, divisor]), problem.sums)
-            outside = outside * taps.sum()  # what this pass makes of cells beyond the next's axis
+            outside = outside * gain  # what this pass makes of cells beyond the next's axis
         room = round_up(taps.size, 4)  # the last 16-byte load may pass the last tap
-        yield _Mask(call.arranged(taps.ravel(), problem.sums, (1,), room, keep=True), values)
+        yield call.arranged(taps, problem.sums, dense_strides(taps.shape), room), values
 
 
 def _ghosts(each: Pass) -> Array:
@@ -78,16 +92,16 @@ def _ghosts(each: Pass) -> Array:
     return np.concatenate([*(axis.span.ghosts() for axis in each.axes.tiled), [-1]])
 
 
-def _geometry(each: Pass) -> list[np.generic]:
-    """The axes, as stencil.cuh's parameters."""
-    values: list[np.generic] = []
+def _geometry(each: Pass) -> list[Any]:
     tiled, outer = (*each.axes.tiled, UNUSED, UNUSED), (*each.axes.outer, *[UNUSED] * OUTER_AXES)
-    for (_, span, *strides), tile in zip(tiled, in_three(each.tiles.output_tile), strict=False):
-        values += map(np.int64, (span.size, span.outputs, *strides))
-        values += map(np.int32, (span.taps, span.before, tile))
-    for _, span, *strides in outer[:OUTER_AXES]:
-        values += map(np.int64, (span.size, *strides))
-    return values
+    axes = [
+        AxisParams._make(
+            (*map(np.int64, (span.size, span.outputs, *strides)), span.taps, span.before, tile)
+        )
+        for (_, span, *strides), tile in zip(tiled, in_three(each.tiles.output_tile), strict=False)
+    ]
+    outers = [(span.size, *strides) for _, span, *strides in outer[:OUTER_AXES]]
+    return [*axes, np.array(outers, np.int64)]
 
 
 METHODS = [

@@ -151,47 +151,49 @@ __device__ __forceinline__ int3 block_size() {
   return make_int3(blockDim.x, AXES > 1 ? blockDim.y : 1, AXES > 2 ? blockDim.z : 1);
 }
 
-// cuda.core passes no structs, so each field is a parameter. Strides count elements.
-#define AXIS_PARAMETERS(a)                                                                      \
-  int64 a##_size, int64 a##_outputs, int64 a##_in, int64 a##_out, int a##_taps, int a##_before, \
-      int a##_tile
-#define OUTER_PARAMETERS(a) int64 a##_size, int64 a##_in, int64 a##_out
-#define STENCIL_PARAMETERS                                                                  \
-  const INPUT *__restrict__ in, OUTPUT *__restrict__ out, const Sum *__restrict__ weights,  \
-      const int64 *__restrict__ ghosts, Sum outside_value, Sum outside_weight, Sum divisor, \
-      AXIS_PARAMETERS(x), AXIS_PARAMETERS(y), AXIS_PARAMETERS(z), OUTER_PARAMETERS(a),      \
-      OUTER_PARAMETERS(b), OUTER_PARAMETERS(c), OUTER_PARAMETERS(d), int64 first_y, int64 first_z
+// Strides count elements.
+struct AxisParams {
+  int64 size, outputs, in_stride, out_stride;
+  int taps, before, tile;
 
-#define AXIS_VALUES(a) a##_size, a##_outputs, a##_in, a##_out, a##_taps, a##_before, a##_tile
-#define OUTER_VALUES(a) a##_size, a##_in, a##_out
-#define STENCIL                                                                                 \
-  stencil_of(in, out, weights, ghosts, outside_value, outside_weight, divisor, AXIS_VALUES(x),  \
-             AXIS_VALUES(y), AXIS_VALUES(z), OUTER_VALUES(a), OUTER_VALUES(b), OUTER_VALUES(c), \
-             OUTER_VALUES(d), first_y, first_z)
+  __device__ int64 ghost_count() const { return outputs + taps - 1 - size; }
+  __device__ Axis at(int64 block, int width, const int64* ghosts) const {
+    return {size,   outputs, in_stride,   out_stride, width ? width : taps,
+            before, ghosts,  block * tile};
+  }
+};
+
+struct Params {
+  const INPUT* source;
+  OUTPUT* target;
+  const Sum* weights;
+  const int64* ghosts;
+  Sum outside_value, outside_weight, divisor;
+  AxisParams x, y, z;
+  Outer outers[4];
+  int64 first_y, first_z;
+};
 
 // The stencil as this block sees it.
-__device__ __forceinline__ Stencil stencil_of(STENCIL_PARAMETERS) {
+__device__ __forceinline__ Stencil stencil_of(const Params& params) {
+  const INPUT* in = params.source;
+  OUTPUT* out = params.target;
   // The outer axes run fastest along the grid's z, so that an image's channels meet in the cache.
-  int64 rest = first_z + blockIdx.z;
-  const Outer outers[] = {
-      {OUTER_VALUES(a)}, {OUTER_VALUES(b)}, {OUTER_VALUES(c)}, {OUTER_VALUES(d)}};
+  int64 rest = params.first_z + blockIdx.z;
 #pragma unroll
-  for (const Outer& outer : outers) {
+  for (const Outer& outer : params.outers) {
     if (outer.size == 1) break;
     const int64 next = rest / outer.size, at = rest - next * outer.size;
     in += at * outer.in_stride, out += at * outer.out_stride, rest = next;
   }
-  const int64* y_ghosts = ghosts + (x_outputs + x_taps - 1 - x_size);
-  const int64* z_ghosts = y_ghosts + (y_outputs + y_taps - 1 - y_size);
+  const int64* y_ghosts = params.ghosts + params.x.ghost_count();
+  const int64* z_ghosts = y_ghosts + params.y.ghost_count();
   return {in,
           out,
-          weights,
-          Cell::of(outside_value, outside_weight),
-          divisor,
-          {x_size, x_outputs, x_in, x_out, MASK_X ? MASK_X : x_taps, x_before, ghosts,
-           int64(blockIdx.x) * x_tile},
-          {y_size, y_outputs, y_in, y_out, MASK_Y ? MASK_Y : y_taps, y_before, y_ghosts,
-           (first_y + blockIdx.y) * y_tile},
-          {z_size, z_outputs, z_in, z_out, MASK_Z ? MASK_Z : z_taps, z_before, z_ghosts,
-           rest * z_tile}};
+          params.weights,
+          Cell::of(params.outside_value, params.outside_weight),
+          params.divisor,
+          params.x.at(blockIdx.x, MASK_X, params.ghosts),
+          params.y.at(params.first_y + blockIdx.y, MASK_Y, y_ghosts),
+          params.z.at(rest, MASK_Z, z_ghosts)};
 }

@@ -7,8 +7,15 @@
 //   shared  8 bytes per thread
 #include "product.cuh"
 
-extern "C" __global__ void add_parts(const Sum* __restrict__ parts, RESULT* __restrict__ out,
-                                     int64 rows, int spans, int64 first_vector) {
+struct PartsParams {
+  const Sum* parts;
+  RESULT* out;
+  int64 rows, first_vector;
+  int spans;
+};
+
+extern "C" __global__ void add_parts(const __grid_constant__ PartsParams params) {
+  const auto [parts, out, rows, first_vector, spans] = params;
   double* own = shared_memory<double>() + threadIdx.y * blockDim.x + threadIdx.x;
   const int64 row = int64(blockIdx.x) * blockDim.x + threadIdx.x,
               vector = first_vector + blockIdx.z;

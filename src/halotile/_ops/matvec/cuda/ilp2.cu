@@ -6,6 +6,7 @@
 //   shared  threads · sizeof(SUM) bytes
 #include "staged.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024, 1) matvec_ilp2(PRODUCT_PARAMETERS) {
-  multiply_staged<2>(SHARE);
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    matvec_ilp2(const __grid_constant__ Params params) {
+  multiply_staged<2>(share_of(params));
 }

@@ -11,8 +11,9 @@ from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
 from halotile._cuda.launch import Launch
+from halotile._cuda.views import View
+from halotile._ops.gpu.recorder import Recorder
 from halotile._ops.matvec.problem import MatvecProblem, Tiling
-from halotile._ops.transfers import Operand, call_on
 
 _BLOCK = 128  # small, so that a matrix of few rows still makes many blocks
 _X_TILE = 2048  # as in warp_per_row.cu
@@ -31,6 +32,27 @@ class Shape(NamedTuple):
     tile: int  # values of x that are staged at a time
     shared: int  # sums in shared memory
     along_rows: bool = False  # whether neighbouring lanes read along a row
+
+
+class Params(NamedTuple):
+    matrix: View
+    x: View
+    out: View
+    rows: np.int64
+    cols: np.int64
+    row_stride: np.int64
+    col_stride: np.int64
+    first_vector: np.int64
+    span: int
+    lanes: int
+
+
+class PartsParams(NamedTuple):
+    parts: View
+    out: View
+    rows: np.int64
+    first_vector: np.int64
+    spans: int
 
 
 def shared(problem: MatvecProblem, gpu: Gpu, block: Any = _BLOCK) -> Schedule:
@@ -64,26 +86,25 @@ def build(plan: Plan) -> Any:
     span: int = plan.schedule.tiling.cols
     spans = ceil_div(problem.cols, span)
     rows, cols = np.int64(problem.rows), np.int64(problem.cols)
-    extra = [np.int32(_lanes(problem))] if plan.method.name == "warp_per_row" else []
 
-    def run(matrix: Operand, x: Operand, out: Operand) -> None:
-        with call_on(plan.machine, x, matrix, out) as call:
-            if not problem.cols:
-                return call.zero(out)
-            if isinstance(matrix, np.ndarray):
-                matrix = call.arranged(matrix, problem.matrix.native, _pitched(problem))
-            vectors, result = call.dense(x, problem.vector), call.result(out)
-            shape = problem.batch, spans, problem.rows
-            parts = call.scratch(shape, problem.sums) if spans > 1 else result
-            sizes = rows, cols, *map(np.int64, matrix.steps), np.int32(span)
-            for each in plan.schedule.launches:
-                first = np.int64(each.first[1])
-                if each.kernel.name == "add_parts":
-                    call.launch(each, parts, result, rows, np.int32(spans), first)
-                else:
-                    call.launch(each, matrix, vectors, parts, *sizes, first, *extra)
+    def record(call: Recorder, matrix: View, x: View, out: View) -> None:
+        if not problem.cols:
+            return call.zero(out)
+        if matrix.on_host:
+            matrix = call.arranged(matrix, problem.matrix.native, _pitched(problem))
+        vectors, result = call.dense(x, problem.vector), call.result(out)
+        shape = problem.batch, spans, problem.rows
+        parts = call.scratch(shape, problem.sums) if spans > 1 else result
+        row_stride, col_stride = map(np.int64, matrix.element_strides)
+        for each in plan.schedule.launches:
+            first = np.int64(each.first[1])
+            if each.kernel.name == "add_parts":
+                call.launch(each, PartsParams(parts, result, rows, first, spans))
+            else:
+                sizes = rows, cols, row_stride, col_stride, first
+                call.launch(each, Params(matrix, vectors, parts, *sizes, span, _lanes(problem)))
 
-    return run
+    return record
 
 
 def _threads(block: Any, multiple: int) -> int:

@@ -35,18 +35,21 @@ struct Share {
   int cols;
 };
 
-#define PRODUCT_PARAMETERS                                                                   \
-  const MATRIX *__restrict__ matrix, const VECTOR *__restrict__ x, RESULT *__restrict__ out, \
-      int64 rows, int64 cols, int64 row_stride, int64 col_stride, int span, int64 first_vector
-#define SHARE share_of(matrix, x, out, rows, cols, row_stride, col_stride, span, first_vector)
+struct Params {
+  const MATRIX* matrix;
+  const VECTOR* x;
+  RESULT* out;
+  int64 rows, cols, row_stride, col_stride, first_vector;
+  int span, lanes;
+};
 
-__device__ __forceinline__ Share share_of(PRODUCT_PARAMETERS) {
-  const int64 vector = first_vector + blockIdx.z, first = int64(blockIdx.y) * span;
-  return {matrix + first * col_stride,
-          x + vector * cols + first,
-          out + (vector * gridDim.y + blockIdx.y) * rows,
-          rows,
-          row_stride,
-          col_stride,
-          int(min(cols - first, int64(span)))};
+__device__ __forceinline__ Share share_of(const Params& params) {
+  const int64 vector = params.first_vector + blockIdx.z, first = int64(blockIdx.y) * params.span;
+  return {params.matrix + first * params.col_stride,
+          params.x + vector * params.cols + first,
+          params.out + (vector * gridDim.y + blockIdx.y) * params.rows,
+          params.rows,
+          params.row_stride,
+          params.col_stride,
+          int(min(params.cols - first, int64(params.span)))};
 }

@@ -5,6 +5,7 @@
 //   shared  threads · sizeof(SUM) bytes
 #include "staged.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024, 1) matvec_shared(PRODUCT_PARAMETERS) {
-  multiply_staged<1>(SHARE);
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    matvec_shared(const __grid_constant__ Params params) {
+  multiply_staged<1>(share_of(params));
 }

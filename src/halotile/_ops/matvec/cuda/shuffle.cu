@@ -5,8 +5,9 @@
 //   grid    (ceil(rows / threads), spans, vectors)
 #include "product.cuh"
 
-extern "C" __global__ void __launch_bounds__(1024, 1) matvec_shuffle(PRODUCT_PARAMETERS) {
-  const Share s = SHARE;
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    matvec_shuffle(const __grid_constant__ Params params) {
+  const Share s = share_of(params);
   const int lane = threadIdx.x % WARP;
   const int64 row = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (row - lane >= s.rows) return;  // the whole warp

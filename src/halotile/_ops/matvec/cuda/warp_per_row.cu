@@ -36,8 +36,9 @@ template <int N> __device__ __forceinline__ Sum dot(const MATRIX* cells, int64 s
 }
 
 extern "C" __global__ void __launch_bounds__(1024, 1)
-    matvec_warp_per_row(PRODUCT_PARAMETERS, int lanes) {
-  const Share s = SHARE;
+    matvec_warp_per_row(const __grid_constant__ Params params) {
+  const Share s = share_of(params);
+  const int lanes = params.lanes;
   Sum* tile = shared_memory<Sum>();
   const int lane = threadIdx.x & (lanes - 1);
   const int64 row = int64(blockIdx.x) * (blockDim.x / lanes) + threadIdx.x / lanes;

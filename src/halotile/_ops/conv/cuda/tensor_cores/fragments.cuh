@@ -8,7 +8,7 @@
 #pragma once
 #include <mma.h>
 
-#include "layer.cuh"
+#include "../layer.cuh"
 
 namespace wmma = nvcuda::wmma;
 
@@ -37,7 +37,7 @@ struct alignas(32) Tiles {
     float patches[THREADS / WARP][SIDE * SIDE];  // a fragment of each warp, on its way out
   };
   int64 targets[TILE];
-  Ending endings[TILE];
+  ChannelEpilogue epilogues[TILE];
 };
 
 // Copies 64 rows of 16 from a matrix. Two lanes take a row, so that they use a whole sector.
@@ -55,7 +55,7 @@ __device__ __forceinline__ void multiply_tile(const Layer& layer, Tiles& tiles, 
   const int t = threadIdx.x, warp = t / WARP, first_channel = blockIdx.y * TILE;
   const int top = warp / 2 * 2 * SIDE, left = warp % 2 * 2 * SIDE;
   if (t < TILE) tiles.targets[t] = layer.target(int64(blockIdx.x) * TILE + t);
-  else tiles.endings[t - TILE] = layer.ending(first_channel + t - TILE);
+  else tiles.epilogues[t - TILE] = layer.epilogue_of(first_channel + t - TILE);
 
   wmma::fragment<wmma::accumulator, SIDE, SIDE, SIDE, float> sums[2][2];
 #pragma unroll
@@ -96,9 +96,9 @@ __device__ __forceinline__ void multiply_tile(const Layer& layer, Tiles& tiles, 
     for (unsigned e = t % WARP; e < SIDE * SIDE; e += WARP) {
       const int m = top + f / 2 * SIDE + (planes ? e % SIDE : e / SIDE);
       const int n = left + f % 2 * SIDE + (planes ? e / SIDE : e % SIDE);
-      if (m < layer.pixels_in(TILE) && first_channel + n < layer.outputs)
-        layer.out[tiles.targets[m] + (first_channel + n) * layer.to.channel] =
-            tiles.endings[n](patch[e]);
+      if (m < layer.pixels_in(TILE) && first_channel + n < layer.out_channels)
+        layer.store(tiles.targets[m] + (first_channel + n) * layer.out_strides.channel,
+                    tiles.epilogues[n], patch[e]);
     }
     __syncwarp();
   }

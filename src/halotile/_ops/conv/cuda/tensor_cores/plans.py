@@ -1,8 +1,8 @@
 """`wmma`, `mma` and the `im2col` baseline: 16-bit operands on tensor cores, with float32 sums."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
 from halotile._cuda.launch import Launch
+from halotile._cuda.views import View
 from halotile._ops.conv.cuda import layer
-from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Operands, Packing, Tiling
+from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Layer, Packing, Tiling
 from halotile._ops.conv.problem import ConvProblem
-from halotile._ops.transfers import Call
+from halotile._ops.conv.weights import Weights
+from halotile._ops.gpu.recorder import Recorder
 
 _BLOCK = (128, 1, 1)
 _CHUNK = 8  # elements in one 16-byte copy
@@ -30,6 +32,22 @@ _MMA_CYCLES = 8  # for which one 16×8×16 product holds a scheduler's tensor co
 _CONVERSIONS = ("from_planes", "from_pixels")
 
 
+class ConversionParams(NamedTuple):
+    source: View
+    out: View
+    pixels: np.int64
+    height: int
+    width: int
+    channels: int
+    padded: int
+    strides: Any
+
+
+class ColumnsParams(NamedTuple):
+    layer: Layer
+    columns: View
+
+
 def wmma(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
     _check(problem, gpu)
     tables = arguments.one_of(tables, "tables", (True, False))
@@ -37,7 +55,7 @@ def wmma(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
     converts = _reads_planes(problem) and problem.inputs >= _WMMA.depth
     weight = problem.weight_type.native
     x = weight if converts else problem.input_type.native
-    kernel = layer.kernel("wmma", "conv_wmma", problem, x, weight, TABLES=tables)
+    kernel = layer.kernel(__file__, "wmma", "conv_wmma", problem, x, weight, TABLES=tables)
     shared = _WMMA_SHARED + tables * (_WMMA.pixels + 2 * _WMMA.depth) * PLACE_BYTES
     launches = launch.cover(gpu, kernel, _grid(problem, _WMMA), _BLOCK, shared)
     return _schedule(problem, gpu, {"tables": tables}, _WMMA, launches, converts, per_load=10)
@@ -54,7 +72,7 @@ def mma(problem: ConvProblem, gpu: Gpu, tile: Any = None, stages: Any = 3) -> Sc
     stages = arguments.integer(stages, "stages", 2)
     weight, tiling = problem.weight_type.native, Tiling(pixels, channels, _MMA_DEPTH)
     sizes = {"TILE_PIXELS": pixels, "TILE_CHANNELS": channels, "STAGES": stages}
-    kernel = layer.kernel("mma", "conv_mma", problem, weight, weight, **sizes)
+    kernel = layer.kernel(__file__, "mma", "conv_mma", problem, weight, weight, **sizes)
     shared = stages * (pixels + channels) * _MMA_DEPTH * weight.size
     launches = launch.cover(gpu, kernel, _grid(problem, tiling), _BLOCK, shared)
     knobs = {"tile": tile, "stages": stages}
@@ -65,7 +83,7 @@ def mma(problem: ConvProblem, gpu: Gpu, tile: Any = None, stages: Any = 3) -> Sc
 def im2col(problem: ConvProblem, gpu: Gpu) -> Schedule:
     _check(problem, gpu)
     types = problem.input_type.native, problem.weight_type.native
-    expand = layer.kernel("im2col", "im2col_expand", problem, *types)
+    expand = layer.kernel(__file__, "im2col", "im2col_expand", problem, *types)
     multiply = expand._replace(name="im2col_multiply")
     grid = ceil_div(problem.pixels, _EXPANDED), 1, 1
     launches = launch.cover(gpu, expand, grid, (256, 1, 1), _EXPANDED * PLACE_BYTES)
@@ -82,23 +100,23 @@ def build(plan: Plan) -> Any:
     packing = _packing(problem, converts)
     element, shape = packing.element, (problem.batch, problem.y.size, problem.x.size)
 
-    def launch_all(call: Call, operands: Operands, launches: Sequence[Launch]) -> None:
-        x, more = operands.x, []
+    def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
+        x, launches = layer.nhwc(problem, call.strided(x)), list(plan.schedule.launches)
         if converts:
             converted = call.scratch((*shape, packing.inputs), element)
-            sizes = map(np.int32, (*shape[1:], problem.inputs, packing.inputs))
-            cells = np.int64(math.prod(shape))
-            call.launch(launches[0], x, converted, cells, *sizes, *map(np.int64, x.steps))
+            sizes = np.int64(math.prod(shape)), *shape[1:], problem.inputs, packing.inputs
+            strides = np.array(x.element_strides, np.int64)
+            call.launch(launches.pop(0), ConversionParams(x, converted, *sizes, strides))
             x = converted
         elif plan.method.name == "mma":
             x = call.dense(x, element, alignment=_CHUNK * element.size)
-        elif plan.method.name == "im2col":
-            more = [call.scratch((problem.pixels, packing.depth), element)]
-        values = layer.parameters(problem, packing, operands._replace(x=x))
-        for each in launches[converts:]:
-            call.launch(each, *values, *more)
+        params: Any = layer.params(call, problem, packing, x, weights, out, residual)
+        if plan.method.name == "im2col":
+            params = ColumnsParams(params, call.scratch((problem.pixels, packing.depth), element))
+        for each in launches:
+            call.launch(each, params)
 
-    return layer.runner(plan, packing, launch_all)
+    return record
 
 
 def _check(problem: ConvProblem, gpu: Gpu) -> None:

@@ -19,8 +19,8 @@ struct Shared {
 #endif
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) conv_wmma(LAYER_PARAMETERS) {
-  const Layer layer = LAYER;
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    conv_wmma(const __grid_constant__ Layer layer) {
   Shared& shared = *shared_memory<Shared>();
   const unsigned t = threadIdx.x, column = t % SIDE;
   const int64 first_pixel = int64(blockIdx.x) * TILE;

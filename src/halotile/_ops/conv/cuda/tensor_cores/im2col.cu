@@ -4,11 +4,17 @@
 
 constexpr int EXPANDED = 8;  // pixels of one block, which share each decoded k
 
+struct Params {
+  Layer layer;
+  WEIGHT* columns;
+};
+
 //   block   (256, 1, 1)
 //   grid    (ceil(pixels / 8), 1, 1)
 //   shared  8 · sizeof(Place)
-extern "C" __global__ void im2col_expand(LAYER_PARAMETERS, WEIGHT* __restrict__ columns) {
-  const Layer layer = LAYER;
+extern "C" __global__ void im2col_expand(const __grid_constant__ Params params) {
+  const Layer& layer = params.layer;
+  const int depth = layer.depth;
   Place* corners = shared_memory<Place>();
   const int64 first = int64(blockIdx.x) * EXPANDED;
   if (threadIdx.x < EXPANDED) corners[threadIdx.x] = layer.corner(first + threadIdx.x);
@@ -19,17 +25,18 @@ extern "C" __global__ void im2col_expand(LAYER_PARAMETERS, WEIGHT* __restrict__ 
     const Place step = layer.step(k);
 #pragma unroll
     for (int i = 0; i < EXPANDED; i++)
-      if (first + i < pixels)
-        columns[(first + i) * depth + k] = layer.cell<WEIGHT>(corners[i], step);
+      if (first + i < layer.pixels)
+        params.columns[(first + i) * depth + k] = layer.cell<WEIGHT>(corners[i], step);
   }
 }
 
 //   shared  sizeof(Tiles); fragments.cuh has the block and the grid
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-    im2col_multiply(LAYER_PARAMETERS, const WEIGHT* __restrict__ columns) {
-  const Layer layer = LAYER;
+    im2col_multiply(const __grid_constant__ Params params) {
+  const Layer& layer = params.layer;
+  const int depth = layer.depth;
   Tiles& tiles = *shared_memory<Tiles>();
-  columns += int64(blockIdx.x) * TILE * depth;
+  const WEIGHT* columns = params.columns + int64(blockIdx.x) * TILE * depth;
   multiply_tile(layer, tiles, [&](int k) {
     copy_tile(tiles.in.cells, columns + k, depth, layer.pixels_in(TILE));
   });

@@ -14,7 +14,7 @@
 #ifndef INPUT
 #define INPUT WEIGHT
 #endif
-#include "layer.cuh"
+#include "../layer.cuh"
 
 #ifndef TILE_PIXELS
 #define TILE_PIXELS 128
@@ -115,10 +115,10 @@ struct Copier {
 
   __device__ void find_tap() {
 #pragma unroll 1
-    for (; channel >= layer.inputs; channel -= layer.inputs)
+    for (; channel >= layer.in_channels; channel -= layer.in_channels)
       if (++tx == layer.x.taps) tx = 0, ty++;
     const Place step = layer.step(ty, tx, 0);
-    const uint64 first = __cvta_generic_to_global(layer.in + channel);
+    const uint64 first = __cvta_generic_to_global(layer.source + channel);
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
       const bool inside = (ty < layer.y.taps) & layer.is_inside(corners[i], step);
@@ -137,7 +137,7 @@ struct Copier {
       copy_chunk<TILE_PIXELS + i.value * SWEEP>(stage + to, row, 16);
     });
     weights += ROW_BYTES;
-    if ((channel += DEEP) >= layer.inputs) find_tap();
+    if ((channel += DEEP) >= layer.in_channels) find_tap();
   }
 };
 
@@ -146,17 +146,17 @@ __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sum
                                            int top, int left) {
   struct Tables {
     int64 targets[TILE_PIXELS];
-    Ending endings[TILE_CHANNELS];
+    ChannelEpilogue epilogues[TILE_CHANNELS];
   }& tables = *shared_memory<Tables>();
   const int t = threadIdx.x, lane = t % WARP, first_channel = blockIdx.y * TILE_CHANNELS;
   if (t < TILE_PIXELS) tables.targets[t] = layer.target(int64(blockIdx.x) * TILE_PIXELS + t);
-  if (t < TILE_CHANNELS) tables.endings[t] = layer.ending(first_channel + t);
+  if (t < TILE_CHANNELS) tables.epilogues[t] = layer.epilogue_of(first_channel + t);
   __syncthreads();
 
   using Pair = Pack<OUTPUT, 2>;
-  const Strides& to = layer.to;
+  const Strides& to = layer.out_strides;
   const bool in_pairs = to.channel == 1 &&
-                        (to.image | to.row | to.pixel | layer.outputs) % 2 == 0 &&
+                        (to.image | to.row | to.pixel | layer.out_channels) % 2 == 0 &&
                         reinterpret_cast<uint64>(layer.out) % sizeof(Pair) == 0;
   OUTPUT* targets[2 * DOWN];
 #pragma unroll
@@ -165,25 +165,29 @@ __device__ __forceinline__ void store_sums(const Layer& layer, const float (&sum
 #pragma unroll
   for (int j = 0; j < ACROSS; j++) {
     const int n = left + 8 * j + lane % 4 * 2, channel = first_channel + n;
-    if (channel >= layer.outputs) break;
-    const Ending first = tables.endings[n], second = tables.endings[n + 1];
+    if (channel >= layer.out_channels) break;
+    const ChannelEpilogue first = tables.epilogues[n], second = tables.epilogues[n + 1];
 #pragma unroll
     for (int i = 0; i < 2 * DOWN; i++) {
       if (top + 8 * i + lane / 4 >= layer.pixels_in(TILE_PIXELS)) break;
-      const Pair pair = {first(sums[i / 2][j][i % 2 * 2]), second(sums[i / 2][j][i % 2 * 2 + 1])};
       OUTPUT* target = targets[i] + channel * to.channel;
+      const int64 offset = target - layer.out;
+      const bool has_second = channel + 1 < layer.out_channels;
+      const Pair pair = {first(sums[i / 2][j][i % 2 * 2], layer.epilogue.residual_at(offset)),
+                         second(sums[i / 2][j][i % 2 * 2 + 1],
+                                layer.epilogue.residual_at(offset + has_second * to.channel))};
       if (in_pairs) {
         *reinterpret_cast<Pair*>(target) = pair;
       } else {
         target[0] = pair.at[0];
-        if (channel + 1 < layer.outputs) target[to.channel] = pair.at[1];
+        if (channel + 1 < layer.out_channels) target[to.channel] = pair.at[1];
       }
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_mma(LAYER_PARAMETERS) {
-  const Layer layer = LAYER;
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+    conv_mma(const __grid_constant__ Layer layer) {
   const unsigned t = threadIdx.x, lane = t % WARP, warp = t / WARP;
   const unsigned stages = __cvta_generic_to_shared(shared_memory<char>());
 
@@ -193,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_mma(LAYER_PARAMETE
   __syncthreads();
   Copier copier(layer, corners);
 
-  const int tiles = depth / DEEP;
+  const int tiles = layer.depth / DEEP;
 #pragma unroll 1
   for (int tile = 0; tile < STAGES - 1; tile++) {
     if (tile < tiles) copier.copy(stages + tile * STAGE_BYTES);

@@ -1,0 +1,115 @@
+"""From the arguments of a layer or of `conv2d` to a planned call."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile._core import arrays
+from halotile._core.elements import Array, element_of
+from halotile._core.plan import Algorithm, Plan, as_algorithm
+from halotile._ops.binding import Inputs
+from halotile._ops.call import PlannedCall, checked_out
+from halotile._ops.conv.algorithms import OPERATION
+from halotile._ops.conv.options import Options
+from halotile._ops.conv.problem import problem_of
+from halotile._ops.conv.weights import Weights, read
+from halotile._ops.devices import machine_for
+
+
+class Parts(NamedTuple):
+    """All that makes a layer."""
+
+    weights: Weights
+    options: Options
+    algorithm: Algorithm
+    device: Any
+
+
+def of_layer(parts: Parts, inputs: Inputs, out: Any) -> PlannedCall:
+    x, residual = inputs
+    weights, call = parts.weights, _planned(parts, x, residual, out)
+    convolve, record_with = call.fill, call.record
+
+    def fill(x: Array, residual: Array | None, out: Array) -> None:
+        convolve(x, weights, out, residual)
+
+    def record(recorder: Any, x: Any, residual: Any, out: Any) -> None:
+        record_with(recorder, x, weights, out, residual)
+
+    return call._replace(fill=fill, record=record)
+
+
+def of_function(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
+    """Each call brings its own weights."""
+    (algorithm, device, options, number), (x, weight, bias, slopes) = fixed, inputs
+    given = read(weight, bias, slopes if number is None else number, options.groups, prepared=False)
+    call = _planned(Parts(given, options, as_algorithm(algorithm), device), x, None, out)
+    convolve, record_with, facts = call.fill, call.record, given.facts
+    slope = None if number is None else given.slope
+
+    def fill(x: Array, weight: Array, bias: Any, slopes: Any, out: Array) -> None:
+        slopes = slope if slopes is None else slopes
+        convolve(x, Weights(np.ascontiguousarray(weight), bias, slopes, facts), out, None)
+
+    def record(recorder: Any, x: Any, weight: Any, bias: Any, slopes: Any, out: Any) -> None:
+        weights = Weights(weight, bias, slope if slopes is None else slopes, facts)
+        record_with(recorder, x, weights, out, None)
+
+    read_inputs = call.inputs[0], given.plain, given.bias, None if slopes is None else given.slope
+    return call._replace(inputs=read_inputs, fill=fill, record=record)
+
+
+def _planned(parts: Parts, x: Any, residual: Any, out: Any) -> PlannedCall:
+    """Its `fill` and `record` take (x, weights, out, residual), as an algorithm's runner does."""
+    weights, options, algorithm, device = parts
+    x = arrays.as_operand(x, "x")
+    form = x.shape, x.strides, element_of(x.dtype)
+    problem = problem_of(*form, weights.facts, options, residual is not None)
+    shape, element = problem.result_shape[-x.ndim :], problem.result_type
+    if residual is not None:
+        residual = arrays.as_operand(residual, "residual")
+        arrays.check_like_result(residual, "residual", shape, element)
+    out = checked_out(out, shape, element)
+    machine = machine_for(device, x, weights.plain, weights.bias, weights.slope, residual, out)
+
+    def plan_for(strides: tuple[int, ...] | None) -> Plan:
+        return OPERATION.plan(problem.writing(strides), machine, algorithm)
+
+    plan = plan_for(None if out is None else out.strides)
+
+    def record(recorder: Any, x: Any, weights: Weights, out: Any, residual: Any) -> None:
+        plan.runner(recorder, _batched(x), weights, _batched(out), _batched(residual))
+
+    def fill_in_place(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
+        plan.runner(x, weights, out, residual)
+
+    is_plain = machine.kind == "cpu" and x.ndim == 4 and out is None
+    is_plain = is_plain and (residual is None or _is_dense(residual))
+    fill = fill_in_place if is_plain else _filler(plan_for)
+    return PlannedCall(plan, (x, residual), out, shape, element, fill, record)
+
+
+def _filler(plan_for: Callable[[tuple[int, ...] | None], Plan]) -> Callable[..., None]:
+    """For a result with any strides, or with no batch axis, and for a residual of any form."""
+
+    def fill(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
+        result = out
+        if residual is not None:  # kernels read it at the offsets at which they write
+            element = element_of(out.dtype)
+            residual = arrays.contiguous(residual, element)
+            result = out if out.flags.c_contiguous else arrays.empty(out.shape, element)
+        runner = plan_for(result.strides).runner
+        runner(_batched(x), weights, _batched(result), _batched(residual))
+        if result is not out:
+            out[...] = result.view(out.dtype)
+
+    return fill
+
+
+def _is_dense(array: Array) -> bool:
+    return bool(array.flags.c_contiguous and array.dtype.isnative)
+
+
+def _batched(array: Any) -> Any:
+    return array[None] if array is not None and array.ndim == 3 else array

@@ -1,0 +1,1 @@
+"""Calls on a GPU, real or emulated: how one is recorded, and then replayed."""
