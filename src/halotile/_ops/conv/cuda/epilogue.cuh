@@ -24,11 +24,22 @@ using Sum = SUM;
 
 enum class Activation { none, relu, relu6, silu, leaky_relu };
 
+// Five instructions, with an error far below that of rounding to 16 bits.
+__device__ __forceinline__ float quick_silu(float value) {
+  constexpr float LOG2_E = 1.442695041f;
+  float power, sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-LOG2_E * value));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+  return value * sigmoid;
+}
+
 // Each comparison is false for NaN, which so passes through.
 __device__ __forceinline__ Sum activate(Sum sum, Sum slope) {
   constexpr Activation kind = Activation::ACTIVATION;
   if constexpr (kind == Activation::relu) return sum < 0 ? 0 : sum;
   if constexpr (kind == Activation::relu6) return sum < 0 ? 0 : sum > 6 ? 6 : sum;
+  if constexpr (kind == Activation::silu && same<Sum, float> && sizeof(OUTPUT) == 2)
+    return quick_silu(sum);
   if constexpr (kind == Activation::silu)
     return same<Sum, float> ? __fdividef(sum, 1 + expf(-sum)) : sum / (1 + exp(-sum));
   if constexpr (kind == Activation::leaky_relu) return sum < 0 ? sum * slope : sum;

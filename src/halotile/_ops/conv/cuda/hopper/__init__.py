@@ -1,5 +1,5 @@
-"""Layers on the TMA and wgmma of sm_90."""
+"""Dense layers on Hopper: one kernel on TMA and `wgmma`, and the passes that feed it."""
 
-from halotile._core.plan import Method
+from halotile._ops.conv.cuda.hopper import wgmma
 
-METHODS: list[Method] = []
+METHODS = wgmma.METHODS

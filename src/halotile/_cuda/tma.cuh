@@ -1,0 +1,58 @@
+// Copies by the tensor memory accelerator (sm_90 and later). Coordinates run from the innermost
+// axis outwards. Cells outside the array are read as zeros, and are not written.
+#pragma once
+#include "pipeline.cuh"
+
+struct alignas(64) TensorMap {
+  uint64 opaque[16];
+};
+
+__device__ __forceinline__ void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// `barrier` counts the bytes of the whole box, zeros included.
+__device__ __forceinline__ void load_box(uint32 to, const TensorMap& map, int4 at,
+                                         Mbarrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
+}
+
+// One cell from each of a run of windows. `at` is (channel, x, y, image) of the first one's corner.
+__device__ __forceinline__ void load_im2col(uint32 to, const TensorMap& map, int4 at, uint16 dx,
+                                            uint16 dy, Mbarrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "h"(dx), "h"(dy)
+      : "memory");
+}
+
+__device__ __forceinline__ void store_box(uint32 from, const TensorMap& map, int4 at) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(
+          from),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Until all but this thread's last PENDING stores have read their shared memory.
+template <int PENDING> __device__ __forceinline__ void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// Orders this thread's writes to shared memory before later copies and `wgmma`s that read them.
+__device__ __forceinline__ void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Where a byte of a box lies, if the box has rows of ROW_BYTES and starts at a multiple of 1,024.
+// Rows of 128 or 64 bytes are swizzled, so that a column of 16-byte cells covers every bank.
+template <int ROW_BYTES> __device__ __forceinline__ uint32 swizzled(uint32 row, uint32 byte) {
+  const uint32 flipped = ROW_BYTES == 128 ? row % 8 : ROW_BYTES == 64 ? row / 2 % 4 : 0;
+  return row * ROW_BYTES + (byte ^ flipped * 16);
+}

@@ -1,0 +1,50 @@
+"""What `explain` says of a plan for the Hopper kernel."""
+
+import math
+
+from halotile._core.elements import float32
+from halotile._core.integers import ceil_div
+from halotile._core.plan import Plan
+from halotile._ops.conv.cuda.hopper.access import tfloat32
+from halotile._ops.conv.cuda.hopper.tiling import MMA_M, GemmTiling
+from halotile._ops.conv.problem import ConvProblem
+
+_PRODUCTS = {
+    float32: "float32, as one TF32 product and a bfloat16 one that corrects it",
+    tfloat32: "operands rounded to TF32",
+}
+_STORES = {
+    "by_pixels": "TMA, with channels last",
+    "by_planes": "TMA, in planes",
+    "scattered": "each thread stores its own sums",
+}
+
+
+def facts(plan: Plan) -> dict[str, str]:
+    problem: ConvProblem = plan.problem
+    t: GemmTiling = plan.schedule.tiling
+    operand, rings = t.access.operand, t.rings
+    rows = "channels" if t.shape.swapped else "pixels"
+    sharing = "take alternate tiles" if t.shape.pingpong else "share each tile"
+    waves = ceil_div(t.tiles * t.split, t.blocks)
+    used = problem.pixels * problem.outputs / (t.tiles * t.pixels * t.channels)
+    return {
+        "products": f"{MMA_M}×{t.shape.n} with {rows} as rows, {_PRODUCTS.get(operand, operand)}",
+        "warpgroups": f"two, which {sharing}",
+        "patch": _patch(problem, t),
+        "rings": f"{rings.patches} patches and {rings.weights} steps of weights"
+        + ", which are loaded once" * rings.weights_stay,
+        "waves": f"{waves:,} of {t.blocks} blocks, with {used:.0%} of the tiles' outputs used",
+        "split K": f"over clusters of {t.split} blocks" if t.split > 1 else "no",
+        "stores": "each block adds a share of the parts" if t.split > 1 else _STORES[t.store],
+    }
+
+
+def _patch(problem: ConvProblem, t: GemmTiling) -> str:
+    if t.patch == "gathered":
+        return f"{t.pixels} pixels for each tap, gathered by TMA's im2col mode"
+    if t.is_flat:
+        return f"{t.pixels} pixels, with no halo"
+    box = "×".join(map(str, t.patch_box[t.patch_box[0] == 1 :]))
+    saving = problem.taps * t.pixels / math.prod(t.patch_box)
+    return f"{box} pixels for all {problem.taps} taps, {saving:.1f}× less than a load for each"

@@ -1,0 +1,223 @@
+"""The kernel's parameters, as in tiles.cuh."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile._cuda import tensor_map as tensor_maps
+from halotile._cuda.divisor import Divisor, divisor
+from halotile._cuda.tensor_map import Im2col, TensorMap, tensor_map
+from halotile._cuda.views import View
+from halotile._ops.conv.cuda.hopper.access import corners
+from halotile._ops.conv.cuda.hopper.tiling import (
+    BARRIER_BYTES,
+    BOX_COLUMNS,
+    CONSUMERS,
+    MMA_M,
+    SLAB_BYTES,
+    GemmTiling,
+)
+from halotile._ops.conv.problem import ConvProblem
+
+_PAIR_BYTES = 16  # a slot's two barriers
+_NO_MAP = np.zeros(tensor_maps.SIZE, np.uint8)
+# From (image, row, column, channel) to a map's axes, outermost first. Images lie inside rows.
+_MAP_AXES = {"by_pixels": (1, 0, 2, 3), "by_planes": (1, 0, 3, 2)}
+
+
+class TileGrid(NamedTuple):
+    total: int
+    channel_tiles: Divisor
+    column_tiles: Divisor
+    row_tiles: Divisor
+    is_run: int
+    image_shift: int
+
+
+class Window(NamedTuple):
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+
+
+class Patch(NamedTuple):
+    bytes: int
+    group_bytes: int
+    taps_across: int
+    taps: int
+    next_tap_bytes: int
+    next_row_bytes: int
+
+
+class Walk(NamedTuple):
+    y: Window
+    x: Window
+    taps: Divisor
+    taps_across: Divisor
+    steps: int
+    gathers: int
+    patch: Patch
+    split: Divisor
+    weights_stay: int
+    weights_are_constant: int
+    patch_laps: int
+    patch_places: int
+    weight_laps: int
+    weight_places: int
+
+
+class RingLayout(NamedTuple):
+    barriers: int
+    buffers: int
+    slots: int
+    slot_bytes: int
+
+
+class Pixel(NamedTuple):
+    image: int
+    y: int
+    x: int
+
+
+class Result(NamedTuple):
+    cells: View
+    image_stride: np.int64
+    row_stride: np.int64
+    pixel_stride: np.int64
+    channel_stride: np.int64
+    channels: int
+    end: Pixel
+    is_flat: int
+    height: Divisor
+    width: Divisor
+
+
+class Params(NamedTuple):
+    x_map: TensorMap
+    weight_map: TensorMap
+    out_map: Any  # or zeros, which cost a call nothing
+    residual_map: Any
+    tiles: TileGrid
+    walk: Walk
+    patches: RingLayout
+    weights: RingLayout
+    chunks: tuple[RingLayout, ...]
+    turns: int
+    terms: int
+    partials: int
+    result: Result
+    epilogue: Any
+    scales: View | None
+
+
+class PackedWeights(NamedTuple):
+    cells: View  # (part, output channel, tap, input channel)
+    scales: View | None  # in float32, of each output channel's sums
+    are_constant: bool  # no kernel writes them
+
+
+def params(
+    problem: ConvProblem, t: GemmTiling, x: View, weights: PackedWeights, out: View, epilogue: Any
+) -> Params:
+    """`x` and `out` have their axes in the order NHWC."""
+    patches, weight_ring, *chunks, turns = _ring_layouts(t)
+    box = t.depth, 1, t.channels, len(weights.cells)
+    weight_map = tensor_map(weights.cells, box, swizzle=SLAB_BYTES)
+    residual = epilogue.residual.viewed(out.shape, out.strides) if problem.residual else None
+    _, row_tiles, column_tiles, channel_tiles = map(divisor, t.counts)
+    is_run, image_shift = int(t.patch != "box"), t.tile[0].bit_length() - 1
+    image, row, pixel, channel = map(np.int64, out.element_strides)
+    sides = divisor(problem.y.outputs), divisor(problem.x.outputs)
+    end = Pixel(*t.extent)
+    return Params(
+        dataclasses.replace(_x_map(problem, t, x), element=t.access.operand),
+        dataclasses.replace(weight_map, element=t.access.operand),
+        _chunk_map(t, out),
+        _chunk_map(t, residual),
+        TileGrid(t.tiles, channel_tiles, column_tiles, row_tiles, is_run, image_shift),
+        _walk(problem, t, weights.are_constant),
+        patches,
+        weight_ring,
+        tuple(chunks),
+        turns.barriers,
+        BARRIER_BYTES,
+        t.rings.start,
+        Result(out, image, row, pixel, channel, problem.outputs, end, int(t.is_flat), *sides),
+        epilogue,
+        weights.scales,
+    )
+
+
+def _ring_layouts(t: GemmTiling) -> list[RingLayout]:
+    """One after another, and last an empty one, where the barriers for turns lie."""
+    rings = t.rings
+    sizes = [(rings.patches, rings.patch_bytes), (rings.weights, rings.weight_bytes)]
+    sizes += [(rings.chunks, rings.chunk_bytes)] * CONSUMERS + [(0, 0)]
+    layouts, barriers, buffers = [], 0, rings.start
+    for slots, slot_bytes in sizes:
+        layouts.append(RingLayout(barriers, buffers, slots, slot_bytes))
+        barriers, buffers = barriers + slots * _PAIR_BYTES, buffers + slots * slot_bytes
+    return layouts
+
+
+def _walk(problem: ConvProblem, t: GemmTiling, weights_are_constant: bool) -> Walk:
+    y, x = (Window(a.taps, a.stride, a.dilation, a.before) for a in (problem.y, problem.x))
+    patch = _patch(problem, t)
+    return Walk(
+        y,
+        x,
+        divisor(problem.taps),
+        divisor(x.taps),
+        t.steps,
+        int(t.patch == "gathered"),
+        patch,
+        divisor(t.split),
+        int(t.rings.weights_stay),
+        int(weights_are_constant),
+        *divmod(t.steps // patch.taps, t.rings.patches),
+        *divmod(t.steps, t.rings.weights),
+    )
+
+
+def _patch(problem: ConvProblem, t: GemmTiling) -> Patch:
+    images, _, columns = t.patch_box
+    group = columns if t.patch == "box" else BOX_COLUMNS
+    sizes = t.patch_pixels * SLAB_BYTES, group * SLAB_BYTES
+    if t.is_flat:
+        return Patch(*sizes, 1, 1, 0, 0)
+    y, x = problem.y, problem.x
+    next_tap = x.dilation * (x.taps > 1)
+    next_row = y.dilation * (y.taps > 1) * images * columns - (x.window - 1)
+    return Patch(*sizes, x.taps, problem.taps, next_tap * SLAB_BYTES, next_row * SLAB_BYTES)
+
+
+def _x_map(problem: ConvProblem, t: GemmTiling, x: View) -> TensorMap:
+    if t.patch == "gathered":
+        lower, upper = zip(corners(problem.x), corners(problem.y), strict=True)
+        strides = 1, problem.x.stride, problem.y.stride, 1
+        box, windows = (t.depth, t.pixels), Im2col(lower, upper)
+        return tensor_map(x, box, swizzle=SLAB_BYTES, traversal_strides=strides, im2col=windows)
+    if t.access.x.order == "by_planes":
+        return _map(t, x, "by_planes", (1, 1, MMA_M, t.depth))
+    return _map(t, x, "by_pixels", (*t.patch_box, t.depth))
+
+
+def _chunk_map(t: GemmTiling, out: View | None) -> Any:
+    if out is None or t.store == "scattered" or t.split > 1:
+        return _NO_MAP
+    pixels, channels = (t.chunk_n, MMA_M) if t.shape.swapped else (MMA_M, t.chunk_n)
+    images, columns = t.tile[0], min(t.tile[2], pixels)
+    return _map(t, out, t.store, (images, pixels // columns // images, columns, channels))
+
+
+def _map(t: GemmTiling, array: View, order: str, box: tuple[int, ...]) -> TensorMap:
+    """`array` and `box` have their axes in the order NHWC."""
+    if t.is_flat:
+        image, _, pixel, channel = array.strides
+        array = array.viewed((*t.extent, array.shape[3]), (image, image, pixel, channel))
+    axes = _MAP_AXES[order]
+    row_bytes = box[axes[-1]] * array.itemsize
+    swizzle = row_bytes if row_bytes in (64, 128) else 0
+    return tensor_map(array.transpose(axes), [box[a] for a in axes[::-1]], swizzle=swizzle)

@@ -1,0 +1,167 @@
+// The shape of a tile, the kernel's parameters, and where each tile lies in the result.
+//
+// A tile is BLOCK_PIXELS × BLOCK_CHANNELS outputs. Its pixels are a run along one row, or a box
+// 8 columns wide. A box counts its pixels over (row, image, column), as its patch lies in shared
+// memory, so that its groups of eight lie evenly apart even if it spans images.
+//
+//   -DOPERAND          float16, bfloat16, tfloat32, or float32 to keep its accuracy
+//   -DBLOCK_PIXELS, -DBLOCK_CHANNELS
+//   -DSWAPPED          1 if channels are the M of `wgmma` and pixels its N, and 0 for the reverse
+//   -DPINGPONG         1 if the two warpgroups take alternate tiles, and 0 if they halve each M
+//   -DLAST_SLAB_MMAS   how many of a slab's four products the last slab has channels for
+//   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
+//   -DSTORE            by_pixels or by_planes, which TMA does, or scattered, for any strides
+//   -DCHUNK_N          the columns of the sums that one TMA store takes
+#pragma once
+#include "../../../../_cuda/divisor.cuh"
+#include "../../../../_cuda/overlap.cuh"
+#include "../../../../_cuda/tma.cuh"
+#include "../../../../_cuda/wgmma.cuh"
+
+#ifndef OPERAND
+#define OPERAND float16
+#define OUTPUT float16
+#define BLOCK_PIXELS 128
+#define BLOCK_CHANNELS 128
+#define SWAPPED 0
+#define PINGPONG 0
+#define LAST_SLAB_MMAS 4
+#define READS_PLANES 0
+#define STORE by_pixels
+#define CHUNK_N 64
+#endif
+#include "../epilogue.cuh"
+
+enum class Store { by_pixels, by_planes, scattered };
+
+constexpr int CONSUMERS = 2;     // warpgroups that multiply
+constexpr int SLAB_BYTES = 128;  // of a pixel's channels, in one step along K
+constexpr int SLAB = SLAB_BYTES / sizeof(OPERAND);
+constexpr int BLOCK_M = SWAPPED ? BLOCK_CHANNELS : BLOCK_PIXELS;
+constexpr int BLOCK_N = SWAPPED ? BLOCK_PIXELS : BLOCK_CHANNELS;
+constexpr int WARPGROUP_M = PINGPONG ? BLOCK_M : BLOCK_M / CONSUMERS;
+constexpr int MMA_ROWS = WARPGROUP_M / MMA_M;  // products that a warpgroup stacks along M
+constexpr int WARPS_PER_TILE = PINGPONG ? 4 : 4 * CONSUMERS;
+constexpr bool IN_PARTS = same<OPERAND, float32>;  // see multiply_parts.cuh
+constexpr bool STORES_BY_TMA = Store::STORE != Store::scattered;
+
+using Sums = float[MMA_ROWS][BLOCK_N / 2];
+
+struct Pixel {
+  int image, y, x;
+};
+
+// Its first channel and its first pixel.
+struct Tile {
+  int channel;
+  Pixel pixel;
+};
+
+struct TileGrid {
+  int total;
+  Divisor channel_tiles, column_tiles, row_tiles;
+  int is_run;       // and not a box
+  int image_shift;  // a box has 2 to this power images
+
+  // Channels count fastest, so that tiles that read the same pixels run at the same time.
+  __device__ Tile at(int index) const {
+    const int channel = channel_tiles.peel(index) * BLOCK_CHANNELS;
+    const int x = column_tiles.peel(index) * (is_run ? BLOCK_PIXELS : 8);
+    const int y = row_tiles.peel(index) * (is_run ? 1 : BLOCK_PIXELS / 8 >> image_shift);
+    return {channel, {index << image_shift, y, x}};
+  }
+
+  __device__ Pixel pixel(const Tile& tile, uint32 index) const {
+    const auto [image, y, x] = tile.pixel;
+    if (is_run) return {image, y, int(x + index)};
+    const int group = index / 8, row = group >> image_shift;
+    return {image + group - (row << image_shift), y + row, int(x + index % 8)};
+  }
+};
+
+// If the result `is_flat`, tiles see each image, or the whole batch, as one long row.
+struct Result {
+  OUTPUT* cells;
+  int64 image_stride, row_stride, pixel_stride, channel_stride;
+  int channels;
+  Pixel end;  // as tiles see it
+  int is_flat;
+  Divisor height, width;
+
+  __device__ bool has(Pixel p) const { return p.image < end.image && p.y < end.y && p.x < end.x; }
+
+  __device__ Pixel unflattened(Pixel pixel) const {
+    if (!is_flat) return pixel;
+    int index = pixel.x;
+    const int x = width.peel(index), y = height.peel(index);
+    return {pixel.image + index, y, x};
+  }
+
+  __device__ int64 offset(Pixel pixel) const {
+    const Pixel p = unflattened(pixel);
+    return p.image * image_stride + p.y * row_stride + p.x * pixel_stride;
+  }
+};
+
+struct Window {
+  int taps, stride, dilation, before;
+};
+
+// What one load brings of the input. It either has a halo and serves every tap of its slab, each
+// through a shifted descriptor, or is gathered for one tap by TMA's im2col mode.
+struct Patch {
+  int bytes;
+  int group_bytes;        // from one group of eight pixels to the next
+  int taps_across, taps;  // that it serves
+  int next_tap_bytes;     // from a tap to the one on its right
+  int next_row_bytes;     // from the last tap of a row to the first of the next
+};
+
+// The walk along K. One step is one tap of one slab of channels, and the taps count fastest.
+struct Walk {
+  Window y, x;
+  Divisor taps, taps_across;
+  int steps;
+  int gathers;
+  Patch patch;
+  Divisor split;             // blocks of a cluster, which share each tile's steps
+  int weights_stay;          // the ring holds all that a block's tiles need, so is filled once
+  int weights_are_constant;  // no earlier kernel writes them
+  int patch_laps, patch_places, weight_laps, weight_places;  // a tile's way round each ring
+};
+
+struct Params {
+  TensorMap x_map, weight_map, out_map, residual_map;
+  TileGrid tiles;
+  Walk walk;
+  RingLayout patches, weights, chunks[CONSUMERS];
+  int turns, terms, partials;  // in shared memory
+  Result result;
+  Epilogue epilogue;
+  const float* scales;  // of each channel's sums, if IN_PARTS
+};
+
+// What one block does: these steps of every `stride`-th tile.
+struct Share {
+  int first_tile, stride, rank, first_step, end_step;
+
+  __device__ explicit Share(const Walk& walk) {
+    first_tile = blockIdx.x;
+    rank = walk.split.peel(first_tile);
+    stride = walk.split.quotient(gridDim.x);
+    first_step = walk.split.quotient(walk.steps * rank);
+    end_step = walk.split.quotient(walk.steps * (rank + 1));
+  }
+
+  // The part of it that one consumer multiplies.
+  __device__ Share of_consumer(int consumer) const {
+    Share part = *this;
+    if (PINGPONG) part.first_tile += consumer * stride, part.stride *= CONSUMERS;
+    return part;
+  }
+};
+
+// A consumer's first row of the tile.
+__device__ __forceinline__ int first_row(int consumer) {
+  return PINGPONG ? 0 : consumer * WARPGROUP_M;
+}

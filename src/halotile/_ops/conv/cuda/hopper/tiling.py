@@ -1,0 +1,249 @@
+"""A tiling of a layer, and all that follows from it: tiles, patches and shared memory.
+
+tiles.cuh explains the terms.
+"""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from halotile._core.elements import float32
+from halotile._core.integers import ceil_div, round_up
+from halotile._core.plan import Unsuitable
+from halotile._cuda.gpu import Gpu
+from halotile._ops.conv.cuda.hopper.access import (
+    CONVERTED,
+    MOST_BOX,
+    Access,
+    Order,
+    are_mappable,
+    can_gather,
+)
+from halotile._ops.conv.problem import ConvProblem
+
+CONSUMERS = 2
+MMA_M = 64
+SLAB_BYTES = 128
+MMA_K_BYTES = 32
+BOX_COLUMNS = 8
+BARRIER_BYTES = 1024  # room for two barriers for each of 64 slots
+MOST_SPLIT = 8  # the largest portable cluster
+_MOST_SUMS = 192  # registers of one thread
+_SWIZZLE_PERIOD = 1024
+_MOST_STAGES = 8
+_MOST_STAYING = 36  # slots of weights that are loaded once
+_MOST_CHUNK_SLOTS = 6
+
+PatchKind: TypeAlias = Literal["box", "run", "gathered"]
+PATCH_KINDS: tuple[PatchKind, ...] = ("box", "run", "gathered")
+Triple: TypeAlias = tuple[int, int, int]  # images, rows, columns
+
+
+class TileShape(NamedTuple):
+    """The part of a tiling that is compiled into the kernel."""
+
+    pixels: int
+    channels: int
+    swapped: bool = False
+    pingpong: bool = False
+
+    @property
+    def m(self) -> int:
+        return self.channels if self.swapped else self.pixels
+
+    @property
+    def n(self) -> int:
+        return self.pixels if self.swapped else self.channels
+
+    @property
+    def warpgroup_m(self) -> int:
+        return self.m if self.pingpong else self.m // CONSUMERS
+
+
+class Rings(NamedTuple):
+    """Slots, and the bytes of each."""
+
+    patches: int
+    patch_bytes: int
+    weights: int
+    weight_bytes: int
+    chunks: int  # for each consumer
+    chunk_bytes: int
+    start: int  # past the barriers and the terms
+    end: int
+    weights_stay: bool
+
+
+class GemmTiling(NamedTuple):
+    """`Schedule.tiling`."""
+
+    shape: TileShape
+    patch: PatchKind
+    split: int
+    access: Access
+    store: Order
+    chunk_n: int
+    extent: Triple  # of the result, as tiles see it
+    tile: Triple
+    patch_box: Triple
+    is_flat: bool
+    counts: tuple[int, int, int, int]  # of tiles, along images, rows, columns and channels
+    tiles: int
+    steps: int
+    blocks: int
+    rings: Rings
+
+    @property
+    def pixels(self) -> int:
+        return self.shape.pixels
+
+    @property
+    def channels(self) -> int:
+        return self.shape.channels
+
+    @property
+    def depth(self) -> int:
+        return SLAB_BYTES // self.access.operand.size
+
+    @property
+    def patch_pixels(self) -> int:
+        images, rows, columns = self.patch_box
+        return images * rows * columns
+
+
+def check_shape(shape: TileShape, access: Access) -> None:
+    in_parts = access.operand == float32
+    sums = shape.warpgroup_m // MMA_M * shape.n // 2 * (2 if in_parts else 1)
+    if shape.warpgroup_m % MMA_M or shape.n % 16 or shape.n > MOST_BOX or sums > _MOST_SUMS:
+        raise Unsuitable(f"two warpgroups cannot hold {shape}")
+    if in_parts and (shape.swapped or shape.warpgroup_m != MMA_M):
+        raise Unsuitable("in float32 a warpgroup takes 64 pixels, as its rows")
+
+
+def tiling(
+    problem: ConvProblem,
+    gpu: Gpu,
+    access: Access,
+    shape: TileShape,
+    patch: PatchKind,
+    images: int = 1,
+    split: int = 1,
+    most_blocks: int | None = None,
+) -> GemmTiling:
+    """Raises Unsuitable if these do not go together."""
+    is_flat = patch == "gathered" or problem.pointwise
+    extent, tile, patch_box = _geometry(problem, access, shape, patch, images)
+    store = _store(problem, access, patch, is_flat, extent)
+    if shape.swapped and (store == "scattered" or access.operand.size == 4):
+        raise Unsuitable("a swapped tile needs a 16-bit result that TMA can write")
+    chunk_n = _chunk_n(shape, access, store, images)
+    along_images, along_rows, along_columns = map(ceil_div, extent, tile)
+    counts = along_images, along_rows, along_columns, ceil_div(problem.outputs, shape.channels)
+    tiles = along_images * along_rows * along_columns * counts[3]
+    steps = ceil_div(problem.inputs * access.operand.size, SLAB_BYTES) * problem.taps
+    if split > steps:
+        raise Unsuitable(f"{split} blocks cannot share {steps} steps")
+    blocks = (
+        tiles * split if split > 1 else _blocks(tiles, counts[3], most_blocks or gpu.processors)
+    )
+    sizes = counts, tiles, steps, blocks
+    found = GemmTiling(
+        shape, patch, split, access, store, chunk_n, extent, tile, patch_box, is_flat, *sizes, _NONE
+    )
+    return found._replace(rings=_rings(problem, gpu, found))
+
+
+_NONE = Rings(0, 0, 0, 0, 0, 0, 0, 0, False)
+
+
+def _geometry(
+    problem: ConvProblem, access: Access, shape: TileShape, patch: PatchKind, images: int
+) -> tuple[Triple, Triple, Triple]:
+    """The extent, the tile and the patch."""
+    y, x, run = problem.y, problem.x, (1, 1, shape.pixels)
+    source = CONVERTED if access.converts else access.x
+    if images > 1 and patch != "box":
+        raise Unsuitable("only a box spans images")
+    if source.order == "by_planes" and (patch != "run" or shape.pixels % 64):
+        raise Unsuitable("planes are read in runs of 64 pixels")
+    if patch == "gathered" and not (can_gather(y) and can_gather(x)):
+        raise Unsuitable("the stride, the padding or the window is too large to gather")
+    if patch == "gathered" or problem.pointwise:
+        if patch == "box" or (patch == "run" and not (source.joins_rows and run[2] <= MOST_BOX)):
+            raise Unsuitable("the input is not one run of pixels")
+        keeps_images = access.out.joins_rows and not access.out.joins_images
+        if keeps_images or (patch == "run" and not source.joins_images):
+            return (problem.batch, 1, y.outputs * x.outputs), run, run
+        return (1, 1, problem.pixels), run, run
+    if y.stride > 1 or x.stride > 1:
+        raise Unsuitable("a patch with a halo needs a stride of 1")
+    rows, left_over = divmod(shape.pixels, BOX_COLUMNS * images)
+    tile = run if patch == "run" else (images, rows, BOX_COLUMNS)
+    patch_box = tile[0], y.span(tile[1]), x.span(tile[2])
+    if left_over or max(patch_box) > MOST_BOX:
+        raise Unsuitable(f"TMA cannot load a patch of {patch_box}")
+    return (problem.batch, y.outputs, x.outputs), tile, patch_box
+
+
+def _store(
+    problem: ConvProblem, access: Access, patch: PatchKind, is_flat: bool, extent: Triple
+) -> Order:
+    out = access.out
+    if is_flat and not out.joins_rows:
+        return "scattered"
+    if out.order == "by_planes" and (patch == "box" or not are_mappable(extent[2] * 2)):
+        return "scattered"
+    return out.order
+
+
+def _chunk_n(shape: TileShape, access: Access, store: Order, images: int) -> int:
+    """The widest with a swizzle, unless a width without one makes the stores far longer."""
+    if store == "scattered":
+        return shape.n
+    if access.operand.size == 4:
+        return 32 if shape.n % 32 == 0 else 16
+    for width in (64, 80, 112, 32, 48, 16):
+        if shape.n % width == 0 and not (shape.swapped and width % (BOX_COLUMNS * images)):
+            return width
+    raise Unsuitable(f"no chunk of {shape} holds whole rows of {images} images")
+
+
+def _blocks(tiles: int, channel_tiles: int, processors: int) -> int:
+    """If it costs no wave, a multiple of `channel_tiles`, so that a block keeps its channels."""
+    even = processors - processors % channel_tiles
+    is_free = even and ceil_div(tiles, even) == ceil_div(tiles, processors)
+    return min(tiles, even if is_free else processors)
+
+
+def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
+    shape, in_parts = t.shape, t.access.operand == float32
+    term_rows = 1 + (problem.activation == "leaky_relu") + in_parts
+    start = round_up(BARRIER_BYTES + CONSUMERS * term_rows * shape.channels * 4, _SWIZZLE_PERIOD)
+    patch_bytes = round_up(t.patch_pixels * SLAB_BYTES, _SWIZZLE_PERIOD)
+    weight_bytes = shape.channels * SLAB_BYTES * (1 + in_parts)
+    has_chunks = t.store != "scattered" and t.split == 1
+    chunk_bytes = MMA_M * t.chunk_n * t.access.operand.size * has_chunks
+    chunks = 2  # one is written while the other is stored
+    room = gpu.shared_limit - start - CONSUMERS * chunks * chunk_bytes
+
+    has_halo = not t.is_flat and problem.taps > 1
+    patches, weights = min(_MOST_STAGES, (room - t.steps * weight_bytes) // patch_bytes), t.steps
+    repeats = t.tiles > t.blocks and t.blocks % t.counts[3] == 0
+    weights_stay = repeats and patches >= (2 if has_halo else 3) and weights <= _MOST_STAYING
+    if has_halo and weights_stay:
+        patches = min(patches, 3)
+    elif has_halo:
+        patches, weights = 2, min(_MOST_STAGES, (room - 2 * patch_bytes) // weight_bytes)
+    elif not weights_stay:
+        patches = weights = min(_MOST_STAGES, room // (patch_bytes + weight_bytes))
+    if has_chunks and not has_halo:  # with few steps, the stores need slots more than the loads
+        patches = min(patches, max(4, 2 * t.steps))
+        weights = weights if weights_stay else patches
+    operand_bytes = patches * patch_bytes + weights * weight_bytes
+    if has_chunks:
+        chunks = min(_MOST_CHUNK_SLOTS, chunks + (room - operand_bytes) // chunk_bytes // CONSUMERS)
+
+    partial_bytes = shape.pixels * (shape.channels + 8) * 4 * (t.split > 1)
+    end = start + max(operand_bytes + CONSUMERS * chunks * chunk_bytes, partial_bytes)
+    if end > gpu.shared_limit or (weights < 3 and not weights_stay):
+        raise Unsuitable(f"{shape} does not fit in shared memory")
+    slots = patches, patch_bytes, weights, weight_bytes, chunks, chunk_bytes
+    return Rings(*slots, start, end, weights_stay)

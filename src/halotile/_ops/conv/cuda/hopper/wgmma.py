@@ -1,0 +1,193 @@
+"""`wgmma` and `tf32`: a dense layer on Hopper's tensor cores, fed by TMA."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from halotile._core import arguments
+from halotile._core.elements import Element, float32
+from halotile._core.integers import ceil_div
+from halotile._core.plan import Method, Plan, Schedule, Unsuitable
+from halotile._cuda.gpu import Gpu
+from halotile._cuda.launch import Launch
+from halotile._cuda.views import View
+from halotile._ops.conv.cuda import layer
+from halotile._ops.conv.cuda.hopper import channels_last, model, search
+from halotile._ops.conv.cuda.hopper.access import ALIGNMENT, Access, access, stored_as, tfloat32
+from halotile._ops.conv.cuda.hopper.facts import facts
+from halotile._ops.conv.cuda.hopper.params import params
+from halotile._ops.conv.cuda.hopper.tiling import (
+    MMA_K_BYTES,
+    MOST_SPLIT,
+    PATCH_KINDS,
+    SLAB_BYTES,
+    GemmTiling,
+    TileShape,
+    check_shape,
+    tiling,
+)
+from halotile._ops.conv.cuda.hopper.weights import packed
+from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.conv.weights import Weights
+from halotile._ops.gpu.recorder import Recorder
+
+_BLOCK = (384, 1, 1)
+_MOST_COUNT = 2_000_000_000  # kernels hold these in 32 bits, with room for a tile past the end
+_TUNED = 6  # tilings that `tune` times
+
+
+def schedule(
+    rounds: bool,
+    problem: ConvProblem,
+    gpu: Gpu,
+    tile: Any = None,
+    swapped: Any = False,
+    pingpong: Any = False,
+    patch: Any = None,
+    images: Any = 1,
+    split: Any = None,
+    blocks: Any = None,
+) -> Schedule:
+    """If it `rounds`, float32 operands become TF32."""
+    operand = _operand(problem, gpu, rounds)
+    # The choice is made for C order, so that strides cannot change the order of a sum.
+    usual = problem.reading(None).writing(None)
+    usual_access = access(usual, operand)
+    split = split if split is None else arguments.integer(split, "split", 1, MOST_SPLIT)
+    shapes = None if tile is None else [_shape(tile, swapped, pingpong, usual_access)]
+    if shapes and patch is not None:
+        patch = arguments.one_of(patch, "patch", PATCH_KINDS)
+        images = arguments.one_of(images, "images", (1, 2, 4, 8))
+        blocks = blocks if blocks is None else arguments.integer(blocks, "blocks", 1)
+        chosen = tiling(usual, gpu, usual_access, shapes[0], patch, images, split or 1, blocks)
+    else:
+        chosen = search.fastest(usual, gpu, usual_access, shapes, split)
+    seconds = model.seconds(usual, gpu, chosen)
+    seconds += sum(model.pass_seconds(gpu, 2 * size) for size in _scratch(usual, usual_access))
+    found = _adapted(chosen, problem, gpu, access(problem, operand))
+    knobs = _knobs(chosen) | ({"blocks": blocks} if blocks else {})
+    scratch = sum(_scratch(problem, found.access))
+    return Schedule(knobs, seconds, scratch, found, _launches(problem, found), narrows=rounds)
+
+
+def build(plan: Plan) -> Any:
+    planned: GemmTiling = plan.schedule.tiling
+    operand = planned.access.operand
+
+    def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
+        source, target = call.strided(x), call.result(out, any_strides=True)
+        problem = plan.problem.reading(source.strides).writing(target.strides)
+        aligned = (each.alignment % ALIGNMENT == 0 for each in (source, target))
+        found = _adapted(planned, problem, plan.machine, access(problem, operand, *aligned))
+        rows = packed(call, weights, operand)
+        epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
+        source, target = layer.nhwc(problem, source), layer.nhwc(problem, target)
+        if found.access.converts:
+            source = channels_last.converted(call, source, stored_as(operand))
+        call.launch(product(problem, found), params(problem, found, source, rows, target, epilogue))
+
+    return record
+
+
+def product(problem: ConvProblem, t: GemmTiling) -> Launch:
+    operand = t.access.operand
+    last_slab_bytes = (problem.inputs * operand.size - 1) % SLAB_BYTES + 1
+    kernel = layer.kernel(
+        __file__, "wgmma", "conv_wgmma", problem, *[stored_as(operand)] * 2
+    ).given(
+        OPERAND=operand,
+        BLOCK_PIXELS=t.pixels,
+        BLOCK_CHANNELS=t.channels,
+        SWAPPED=t.shape.swapped,
+        PINGPONG=t.shape.pingpong,
+        LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
+        READS_PLANES=t.access.x.order == "by_planes",
+        STORE=t.store,
+        CHUNK_N=t.chunk_n,
+    )
+    sizes = (t.blocks, 1, 1), _BLOCK, t.rings.end
+    return Launch(kernel._replace(specific=True), *sizes, cluster=(t.split, 1, 1), overlaps=True)
+
+
+def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
+    """The type of the products' operands, if the kernel can take the problem."""
+    layer.check(problem)
+    result = problem.result_type
+    if gpu.capability != 90:
+        raise Unsuitable(f"it needs a Hopper GPU (sm_90), and the GPU is {gpu.arch}: use 'auto'")
+    if problem.groups > 1:
+        raise Unsuitable(f"it takes one group, not {problem.groups}")
+    if problem.sum_type != float32 or (rounds and result != float32):
+        kinds = "float32" if rounds else "float16, bfloat16 or float32"
+        raise Unsuitable(f"the result must be {kinds}, not {result}")
+    if result.size == 2 and problem.weight_type.native != result:
+        raise Unsuitable(f"with {result} input, the weights must be {result} too")
+    pixels = problem.batch * problem.y.size * problem.x.size
+    if not pixels:
+        raise Unsuitable("the image is empty")
+    counts = {
+        "16-byte pieces of input": pixels * ceil_div(problem.inputs * result.size, ALIGNMENT),
+        "tiles": problem.pixels * ceil_div(problem.outputs, 32),
+        "weights": problem.weights,
+    }
+    for what, count in counts.items():
+        if count > _MOST_COUNT:
+            raise Unsuitable(f"there may be {count:,} {what}, and its limit is {_MOST_COUNT:,}")
+    return tfloat32 if rounds else result
+
+
+def _shape(tile: Any, swapped: Any, pingpong: Any, reach: Access) -> TileShape:
+    if not isinstance(tile, tuple) or len(tile) != 2:
+        raise ValueError(f"tile must be (pixels, channels), not {tile!r}")
+    pixels, channels = (arguments.integer(size, "each size in tile", 16, 256) for size in tile)
+    swapped = arguments.one_of(swapped, "swapped", (False, True))
+    pingpong = arguments.one_of(pingpong, "pingpong", (False, True))
+    check_shape(shape := TileShape(pixels, channels, swapped, pingpong), reach)
+    return shape
+
+
+def _adapted(chosen: GemmTiling, problem: ConvProblem, gpu: Gpu, reach: Access) -> GemmTiling:
+    """For arrays that TMA reaches otherwise. Only the split affects the bits, and it stays."""
+    if reach == chosen.access:
+        return chosen
+    return search.fastest(problem, gpu, reach, split=chosen.split)
+
+
+def _knobs(t: GemmTiling) -> dict[str, Any]:
+    shape = {"tile": t.shape[:2], "swapped": t.shape.swapped, "pingpong": t.shape.pingpong}
+    return shape | {"patch": t.patch, "images": t.tile[0], "split": t.split}
+
+
+def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
+    """The bytes that each pass before the product writes."""
+    element = stored_as(reach.operand)
+    row = channels_last.padded_channels(problem.inputs, element) * element.size
+    sizes = [problem.batch * problem.y.size * problem.x.size * row] * reach.converts
+    if reach.operand == float32 and not problem.prepared:
+        sizes.append(2 * problem.outputs * problem.taps * row)
+    return sizes
+
+
+def _launches(problem: ConvProblem, t: GemmTiling) -> tuple[Launch, ...]:
+    if not t.access.converts:
+        return (product(problem, t),)
+    shape = problem.batch, problem.y.size, problem.x.size, problem.inputs
+    types = problem.input_type, stored_as(t.access.operand)
+    return channels_last.conversion(shape, problem.input_strides, *types), product(problem, t)
+
+
+def _variants(rounds: bool, problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
+    usual = problem.reading(None).writing(None)
+    try:
+        reach = access(usual, _operand(problem, gpu, rounds))
+    except Unsuitable:
+        return
+    yield from map(_knobs, search.best_of_each_shape(usual, gpu, reach)[:_TUNED])
+
+
+def _method(name: str, rounds: bool) -> Method:
+    scheduled, variants = functools.partial(schedule, rounds), functools.partial(_variants, rounds)
+    return Method(name, "cuda", scheduled, build, variants, automatic=not rounds, facts=facts)
+
+
+METHODS = [_method("wgmma", rounds=False), _method("tf32", rounds=True)]

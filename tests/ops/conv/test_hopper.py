@@ -1,0 +1,153 @@
+"""The Hopper kernel in 16 bits. Compiling takes most of the time, so cases share few kernels."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.hopper import EMULATED, error, expected, integers, normal, on_each_hopper, tiled
+
+import halotile
+from halotile import emulator
+from halotile._ops.conv.api import describe_conv2d
+
+NHWC = {"layout": "NHWC"}
+SMALL = (128, 64)
+
+
+def check(x_shape, weight_shape, algorithm, device, dtype=np.float16, residual=False, **options):
+    x, weight = integers(x_shape, dtype), integers(weight_shape, dtype, 1)
+    bias = integers(weight_shape[:1], dtype, 2)
+    shape = expected(x, weight, **options).shape
+    added = integers(shape, dtype, 3) if residual else None
+    layer = halotile.Conv2d(weight, bias, algorithm=algorithm, device=device, **options)
+    want = expected(x, weight, bias, added, **options).astype(dtype)
+    np.testing.assert_array_equal(layer(x, residual=added).astype(float), want.astype(float))
+
+
+@on_each_hopper
+@settings(max_examples=14, deadline=None, derandomize=True)
+@given(data=st.data())
+def test_any_window_on_any_image(device, data):
+    def one(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    patch, images = one(("box", 1), ("box", 2), ("box", 8), ("run", 1), ("gathered", 1))
+    taps, dilation = (one(2, 1, 3), one(3, 1, 4)), (one(1, 2), one(1, 3))
+    stride = (one(2, 1), one(1, 3)) if patch == "gathered" else 1
+    padding = (one(1, 0, 4), one(1, 2)), (one(1, 0, 9), one(1, 3))
+    x_shape = one(3, 1), one(5, 6, 9), one(9, 17), one(64, 128)
+    algorithm = tiled(SMALL, patch, images=images, split=1, blocks=one(2, 132))
+    options = {"stride": stride, "dilation": dilation, "padding": padding, **NHWC}
+    check(x_shape, (one(72, 8), x_shape[3], *taps), algorithm, device, **options)
+
+
+@on_each_hopper
+@pytest.mark.parametrize("blocks", [1, 2, 132])
+@pytest.mark.parametrize(
+    ("tile", "swapped", "pingpong", "activation"),
+    [
+        ((128, 80), False, True, "relu"),
+        ((112, 128), True, False, ("leaky_relu", np.linspace(0, 33.75, 136))),
+        ((128, 64), True, True, "relu6"),
+    ],
+    ids=["pingpong", "swapped", "both"],
+)
+def test_each_arrangement_of_the_warpgroups(tile, swapped, pingpong, activation, blocks, device):
+    """With ragged tiles and channels, a residual, and blocks that take many tiles or one."""
+    knobs = {"swapped": swapped, "pingpong": pingpong, "blocks": blocks}
+    options = {"padding": 1, "activation": activation, "residual": True, **NHWC}
+    for split in (1, 3) if blocks == 132 else (1,):
+        algorithm = tiled(tile, "box", images=2, split=split, **knobs)
+        check((3, 7, 9, 88), (136, 88, 2, 2), algorithm, device, **options)
+
+
+@on_each_hopper
+@pytest.mark.parametrize("split", [2, 5, 8])
+@pytest.mark.parametrize("patch", ["box", "gathered"])
+def test_clusters_split_the_steps_even_within_a_slab(patch, split, device):
+    check((1, 6, 7, 128), (40, 128, 3, 3), tiled(SMALL, patch, split=split), device, **NHWC)
+
+
+@on_each_hopper
+def test_a_pointwise_layer_loads_its_weights_once(device):
+    algorithm, shapes = tiled(SMALL, "run", split=1, blocks=2), ((3, 14, 15, 128), (128, 128, 1, 1))
+    plan = describe_conv2d(*map(integers, shapes), algorithm=algorithm, device=device, **NHWC)
+    assert plan.schedule.tiling.rings.weights_stay
+    check(*shapes, algorithm, device, **NHWC)
+
+
+@on_each_hopper
+def test_bfloat16_with_silu_is_rounded_once(device):
+    dtype, options = ml_dtypes.bfloat16, {"activation": "silu", "padding": 1, **NHWC}
+    x, weight = normal((1, 5, 6, 64), dtype), (normal((64, 64, 3, 3)) / 8).astype(dtype)
+    bias = normal(64, dtype)
+    got = halotile.conv2d(x, weight, bias, algorithm=tiled(SMALL, "box"), device=device, **options)
+    want = expected(x, weight, bias, **options)
+    np.testing.assert_allclose(got.astype(float), want, rtol=2.02**-8 * 1.1, atol=1e-5)
+
+
+@on_each_hopper
+@pytest.mark.parametrize(
+    ("x_shape", "taps", "patch", "split", "store", "converts"),
+    [
+        ((2, 64, 9, 16), 1, "run", 1, "by_planes", False),
+        ((2, 64, 5, 16), 3, "run", 1, "by_planes", True),
+        ((2, 64, 5, 16), 3, "gathered", 1, "by_planes", True),
+        ((2, 64, 5, 16), 3, "gathered", 2, "by_planes", True),
+        ((3, 61, 7, 7), 3, "box", 1, "scattered", True),
+        ((3, 61, 7, 7), 3, "gathered", 3, "scattered", True),
+    ],
+)
+def test_planes_in_and_out(x_shape, taps, patch, split, store, converts, device):
+    weight_shape, algorithm = (37, x_shape[1], taps, taps), tiled(SMALL, patch, split=split)
+    operands = integers(x_shape), integers(weight_shape)
+    plan = describe_conv2d(*operands, padding="same", algorithm=algorithm, device=device)
+    assert (plan.schedule.tiling.store, len(plan.schedule.launches)) == (store, 1 + converts)
+    check(x_shape, weight_shape, algorithm, device, padding="same", residual=True)
+
+
+@on_each_hopper
+def test_channels_that_are_no_multiple_of_eight(device):
+    options = {"padding": 1, "residual": True, **NHWC}
+    check((2, 5, 9, 61), (67, 61, 3, 3), tiled(SMALL, "box", split=1), device, **options)
+
+
+@on_each_hopper
+@pytest.mark.parametrize("patch", ["box", "run", "gathered"])
+def test_a_nan_stays_in_its_windows(patch, device):
+    x, weight = integers((2, 6, 9, 64)), integers((64, 64, 3, 3))
+    x[0, 5, 8, 63], x[1, 2, 0, 0] = np.nan, np.inf
+    options = {"padding": 1, **NHWC}
+    got = halotile.conv2d(x, weight, algorithm=tiled(SMALL, patch), device=device, **options)
+    np.testing.assert_array_equal(got, expected(x, weight, **options).astype(np.float16))
+
+
+@on_each_hopper
+def test_the_tile_does_not_change_the_bits(device):
+    x, weight = normal((1, 4, 8, 64), np.float16), normal((16, 64, 2, 2), np.float16)
+    first, second = (
+        halotile.conv2d(x, weight, algorithm=tiled(SMALL, patch, split=2), device=device, **NHWC)
+        for patch in ("box", "gathered")
+    )
+    assert first.tobytes() == second.tobytes()
+    assert error(first, expected(x, weight, **NHWC)) < 1e-3
+
+
+@on_each_hopper
+@pytest.mark.parametrize("options", [{"stride": 9}, {"stride": 2, "padding": 130}])
+def test_windows_that_tma_cannot_gather_go_to_another_algorithm(options, device):
+    x, weight = integers((1, 10, 10, 8)), integers((8, 8, 1, 1))
+    with pytest.raises(ValueError, match="stride, padding or window is too large"):
+        halotile.conv2d(x, weight, algorithm="wgmma", device=device, **options, **NHWC)
+    assert describe_conv2d(x, weight, device=device, **options, **NHWC).method.name != "wgmma"
+
+
+def test_a_halo_patch_is_loaded_once_for_all_taps():
+    def bytes_loaded(patch):
+        x, weight = integers((1, 18, 10, 64)), integers((64, 64, 3, 3))
+        with emulator.record() as reports:
+            halotile.conv2d(x, weight, algorithm=tiled(SMALL, patch), device=EMULATED, **NHWC)
+        return reports[-1].global_load_bytes - weight.nbytes
+
+    assert (bytes_loaded("box"), bytes_loaded("gathered")) == (18 * 10 * 128, 9 * 16 * 8 * 128)
