@@ -33,9 +33,9 @@ class Subclass(np.ndarray):
     pass
 
 
-def filled(out, x=VALUES):
+def filled(out, x=VALUES, dtype="float32"):
     """A filter that changes nothing, so that `out` gets the values of `x`."""
-    return halotile.correlate(x, [[1]], out=out)
+    return halotile.correlate(x, [[1]], dtype=dtype, out=out)
 
 
 @pytest.mark.parametrize(
@@ -120,16 +120,19 @@ def test_out_is_filled_and_returned_in_any_form(form):
 @pytest.mark.parametrize("overlaps", [False, True])
 def test_out_may_be_a_tensor_and_autograd_learns_that_it_changed(element, overlaps):
     out = torch.zeros(4, 3, dtype=getattr(torch, element.name)).T
+    if overlaps:
+        out += torch.tensor(VALUES)
     version = out._version
-    assert filled(out, *[arrays.as_array(out, "x")] * overlaps, element=element) is out
+    assert filled(out, out if overlaps else VALUES, element.name) is out
     assert out.tolist() == VALUES.tolist()
     assert out._version > version
 
 
 def test_an_out_that_overlaps_an_input_is_written_last():
     memory = np.zeros((4, 4), np.float32)
+    memory[:3] = VALUES
     filled(memory[1:], memory[:3])
-    np.testing.assert_array_equal(memory, [[0] * 4, *VALUES])
+    np.testing.assert_array_equal(memory, [VALUES[0], *VALUES])
 
 
 def windows():

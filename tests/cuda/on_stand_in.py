@@ -1,5 +1,6 @@
 """The code that drives a real GPU. test_driver.py runs these, with the stand-in driver loaded."""
 
+import functools
 import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -7,36 +8,24 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import gpu_arrays, stand_in
+from support import stand_in
 from support.checks import small_integers
 from support.gpu_arrays import CudaTensor, CupyArray, new_stream, to_cuda, to_cupy
 
 import halotile
 from halotile import Algorithm
-from halotile._cuda import driver as under_test
-from halotile._cuda.launch import Launch
-from halotile._ops import devices, transfers
+from halotile._cuda import timing
+from halotile._ops import devices
 from halotile._ops.conv import reference as conv
 from halotile._ops.conv.api import describe_conv2d
 from halotile._ops.filters import reference as filters
-from halotile._ops.matvec.api import describe_matvec
 
 MATRIX, VECTOR = small_integers((37, 70)), small_integers(70, seed=1)
 IMAGE, MASK = small_integers((20, 45)), small_integers((3, 3), seed=1)
 X, WEIGHT = small_integers((2, 7, 6, 8), np.float16), small_integers((10, 8, 3, 3), np.float16, 1)
 BIAS, NHWC = small_integers(10, seed=2), {"padding": 1, "layout": "NHWC"}
 
-
-@pytest.fixture(autouse=True)
-def driver(monkeypatch):
-    gpu_arrays.install(monkeypatch)
-    driver = stand_in.installed
-    for log in (driver.faults, driver.launches, driver.copies):
-        log.clear()
-    driver.local.context = 0
-    yield driver
-    driver.finish()
-    assert not driver.faults, "\n".join(driver.faults)
+pytestmark = pytest.mark.usefixtures("driver")
 
 
 def names(driver):
@@ -55,7 +44,8 @@ def test_host_arrays_go_there_and_back_and_leave_nothing_behind(driver, device):
 
 def test_the_plan_describes_the_gpu_at_hand_and_is_what_is_launched(driver):
     plan = describe_conv2d(X, WEIGHT, device="cuda:1", **NHWC)
-    assert plan.machine[:5] == ("cuda:1", "Stand-in sm_120", 120, 2, 99 << 10)
+    assert plan.machine[:5] == ("cuda:1", "Stand-in sm_90", 90, 4, 227 << 10)
+    assert [plan.machine.clusters(size) for size in (1, 2, 3, 8)] == [4, 2, 1, 0]
     result = halotile.conv2d(X, WEIGHT, BIAS, device="cuda:1", **NHWC)
     assert np.array_equal(result, conv.conv2d(X, WEIGHT, BIAS, **NHWC))
     planned = [(each.kernel.name, *each[1:4]) for each in plan.schedule.launches]
@@ -69,14 +59,16 @@ def test_a_kernel_opts_in_to_more_than_48_kb_of_shared_memory(driver):
     assert driver.launches[0][3] == 60 << 10
 
 
-def test_the_stand_in_refuses_a_wrong_argument_size_and_a_grid_past_the_limit(driver):
-    gpu = devices.machine_for("cuda")
-    (planned,) = describe_matvec(MATRIX, VECTOR, device="cuda").schedule.launches
-    sizes = [*np.zeros(4, np.int64), np.int32(1), np.int64(0)]
-    for launch, last in ((planned, 32), (Launch(planned.kernel, (1, 65536, 1), (32, 1, 1)), None)):
-        with pytest.raises(RuntimeError, match="cuda:0"), transfers.call_on(gpu) as call:
-            call.launch(launch, None, None, None, *sizes, last or np.int32(32))
-        assert "AssertionError" in driver.faults.pop()
+def test_a_launch_that_the_driver_refuses_is_named(driver, monkeypatch):
+    halotile.matvec(MATRIX, VECTOR, algorithm="shared", device="cuda")
+    for each in driver.objects.values():
+        if isinstance(each, dict) and each.get("name") == "matvec_shared":
+            monkeypatch.setitem(each, "shared", 0)
+    with pytest.raises(
+        RuntimeError, match=r"cuda:0 failed: launching matvec_shared .*INVALID_VALUE"
+    ):
+        halotile.matvec(MATRIX, VECTOR, algorithm="shared", device="cuda")
+    assert "too much shared memory" in driver.faults.pop()
 
 
 def test_a_missing_ordinal_is_named():
@@ -140,8 +132,9 @@ def test_a_slice_of_a_matrix_is_read_in_place_and_the_nan_around_it_is_not(
 
 def test_offsets_past_two_to_the_31_elements_are_right():
     far = 2**31 + 8
-    huge = to_cupy(np.zeros(far + X[0].size, np.float16), copy=False)  # pages that stay untouched
-    stand_in.installed.memory[max(stand_in.installed.memory)].flags.writeable = False
+    cells = np.zeros(far + X[0].size, np.float16)  # pages that stay untouched
+    (locked := cells.view(np.uint8)).flags.writeable = False  # so the emulator keeps no shadow
+    huge = CupyArray(cells, stand_in.installed.allocate(locked), 0)
     x = huge.view(lambda a: np.ndarray(X.shape, a.dtype, a, 0, (2 * far, *X.strides[1:])))
     x.cells[...] = X
     for algorithm in ("implicit_gemm", "wmma", "mma", "im2col"):
@@ -240,5 +233,5 @@ def test_threads_call_at_once():
 
 def test_events_time_each_kernel_once():
     wide = small_integers((2, 9000))
-    seconds = under_test.kernel_seconds(lambda: halotile.matvec(wide, wide[0], device="cuda"))
-    assert seconds == pytest.approx(2e-3)  # two launches, and the stand-in's each take 1 ms
+    call = functools.partial(halotile.matvec, wide, wide[0], algorithm="shared", device="cuda")
+    assert timing.kernel_seconds(call) == pytest.approx(2e-3)  # two launches, of 1 ms each here

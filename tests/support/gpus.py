@@ -7,9 +7,8 @@ import pytest
 from halotile._cuda import gpu
 from halotile._ops.devices import machine_for
 
-on_each_device = pytest.mark.parametrize(
-    "device", ["emulator"] if machine_for("cuda").missing else ["emulator", "cuda"]
-)
+NO_GPU = machine_for("cuda").missing  # the reason, if there is none
+on_each_device = pytest.mark.parametrize("device", ["emulator"] if NO_GPU else ["emulator", "cuda"])
 SHARED_KB = {75: 64, 80: 163, 86: 99, 90: 227, 120: 99}  # by compute capability
 
 

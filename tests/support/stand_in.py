@@ -24,6 +24,7 @@ from collections import deque
 from ctypes import c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 import numpy as np
+import pytest
 
 from halotile import emulator
 from halotile._core.elements import BY_NAME
@@ -413,6 +414,20 @@ def install(gpus=GPUS, version=13000):
 
 def pytest_configure(config):
     install()
+
+
+@pytest.fixture(name="driver")
+def checked_driver(monkeypatch):
+    """With imitations of CuPy and of CUDA tensors, clean logs, and no fault at the end."""
+    from support import gpu_arrays
+
+    gpu_arrays.install(monkeypatch)
+    for log in (installed.faults, installed.launches, installed.copies, installed.calls):
+        log.clear()
+    installed.local.context = 0
+    yield installed
+    installed.finish()
+    assert not installed.faults, "\n".join(installed.faults)
 
 
 def _watch(driver):

@@ -24,7 +24,7 @@ def find(ordinal: int | None) -> Gpu:
 @functools.cache
 def _describe(ordinal: int) -> Gpu:
     def fact(name: str) -> int:
-        attribute = driver.api().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(driver.call("cuDeviceGetAttribute", attribute, ordinal))
 
     name = driver.call("cuDeviceGetName", 256, ordinal).partition(b"\0")[0].decode()

@@ -14,7 +14,7 @@ def encode(tensor_map: TensorMap, address: int, target: int) -> None:
     name = element.name.upper() if element.kind == "float" else _BY_SIZE[element.size]
     name = "TFLOAT32" if tensor_map.rounds_to_tf32 else name
     array = (
-        api.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{name}"],
+        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
         len(tensor_map.shape),
         address,
         [api.cuuint64_t(size) for size in tensor_map.shape],
