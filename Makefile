@@ -11,13 +11,23 @@ COUNT ?= 10000
 # Of each family, under qemu, where a kernel takes over a second to compile.
 CASES ?= 2
 
-.PHONY: demo test lint bench fuzz qemu qemu-nehalem qemu-aarch64
+.PHONY: demo test test-cuda12 test-gpu lint bench fuzz qemu qemu-nehalem qemu-aarch64
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# Every kernel and the driver's code, with the oldest CUDA that the extra cuda12 allows.
+test-cuda12: .venv-cuda12/has-cuda
+	.venv-cuda12/bin/python -m pytest -q -n auto --maxprocesses 4 tests/cuda/test_kernels.py \
+		tests/cuda/test_versions.py -k 'compiles or driver'
+
+# On a machine with a GPU, in an environment that has the extra cuda, pytest-xdist, Hypothesis,
+# ml_dtypes, and PyTorch, CuPy and JAX for that GPU: make test-gpu PYTHON=/its/python
+test-gpu:
+	PYTHONPATH=src:tests:$$PYTHONPATH $(PYTHON) -m gpu
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -61,4 +71,10 @@ build/aarch64/has-python: tests/platforms/fetch_aarch64.sh | .venv/has-pip
 .venv/has-dev: .venv/has-pip pyproject.toml
 	$(PIP) --editable '.[bench,cuda,dask]' --group dev
 	$(PIP) --no-deps openvino ncnn
+	touch $@
+
+.venv-cuda12/has-cuda: pyproject.toml | .venv/has-pip
+	$(PYTHON) -m venv --clear --without-pip .venv-cuda12
+	$(BIN)/python -m pip --python .venv-cuda12/bin/python install --quiet \
+		--editable '.[cuda12]' --group oldest-cuda
 	touch $@

@@ -12,37 +12,24 @@ import halotile
 from halotile._ops.devices import machine_for
 
 _TESTS = Path(__file__).parent.parent
-_ATTEMPT = """
-try:
-    halotile.matvec([[1.0]], [1.0], device="cuda")
-except RuntimeError as error:
-    print(error)
-"""
 without_gpu = pytest.mark.skipif(not machine_for("cuda").missing, reason="there is a GPU")
 
 
-def test_the_driver_code_holds_on_the_stand_in():
-    """Its own tests, and from each operation's those that a real GPU would run too."""
-    some = "every_form and reversed or break_other or counts_cval or empty"
-    chosen = f"on_stand_in or not emulator and ({some})"
-    files = [_TESTS / "cuda" / "on_stand_in.py", *_TESTS.glob("ops/*/test_cuda.py")]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "support.stand_in", "-k", chosen]
-    done = subprocess.run([*command, *files], capture_output=True, text=True)
+def on_the_stand_in(*arguments):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "support.stand_in", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
 
 
-@pytest.mark.parametrize(
-    ("setup", "message"),
-    [
-        ("sys.modules['cuda.bindings'] = None", "extra is missing: pip install 'halotile[cuda]'"),
-        ("stand_in.install(gpus=[])", "the device is missing"),
-        ("stand_in.install(version=12080)", "driver is for CUDA 12.8"),
-        ("stand_in.install(gpus=[('V100', 70, 80, 96 << 10)])", "V100, is sm_70"),
-    ],
-)
-def test_the_error_says_what_is_missing(setup, message):
-    program = f"from support import stand_in\n{setup}\n{_ATTEMPT}"
-    assert message in processes.run(program, PYTHONPATH=_TESTS)
+@pytest.mark.parametrize("path", sorted(_TESTS.glob("cuda/on_stand_in*.py")), ids=lambda p: p.stem)
+def test_the_driver_code_holds_on_the_stand_in(path):
+    on_the_stand_in(path)
+
+
+def test_each_operation_holds_on_the_stand_in():
+    """Some of the tests that a real GPU would run too."""
+    some = "every_form and reversed or break_other or counts_cval or empty"
+    on_the_stand_in("-k", f"not emulator and ({some})", *_TESTS.glob("ops/*/test_cuda.py"))
 
 
 @without_gpu

@@ -1,5 +1,3 @@
-from importlib import metadata
-
 import pytest
 
 from halotile._cuda import nvrtc
@@ -74,10 +72,8 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
     assert "1234" in nvrtc.compile_cuda(FILL, arch="sm_80", defines={"VALUE": 1234}).ptx
 
 
-def test_a_system_toolkit_never_stands_in_for_the_extra(monkeypatch):
-    def missing(name):
-        raise metadata.PackageNotFoundError(name)
-
-    monkeypatch.setattr(metadata, "version", missing)
-    with pytest.raises(RuntimeError, match=r"halotile\[cuda\]"):
-        nvrtc.version.__wrapped__()
+def test_a_header_that_no_package_supplies_names_the_packages(monkeypatch):
+    monkeypatch.setattr(nvrtc, "_BUNDLES_HEADERS", (99, 0))
+    monkeypatch.setitem(nvrtc._PACKAGED_HEADERS, nvrtc.version()[0], {"absent-headers": "include"})
+    with pytest.raises(ValueError, match="has its headers in absent-headers: install them"):
+        nvrtc.compile_cuda("#include <absent.h>", arch="sm_80")

@@ -27,7 +27,7 @@ import numpy as np
 import pytest
 
 from halotile import emulator
-from halotile._core.elements import BY_NAME
+from halotile._core.elements import bfloat16, float16, float32, uint8, uint16
 from halotile._cuda import modules
 from halotile._cuda.tensor_map import Im2col, TensorMap
 from halotile.emulator import _packed, _tensor_maps
@@ -41,8 +41,8 @@ INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, NOT_SUPPORTED = 1, 2, 
 NOT_READY, UNSUPPORTED_PTX, CAPTURE_UNSUPPORTED = 600, 222, 900
 _FIRST_CONTEXT = 0x100
 _RELAXED = 2
-_MAP_TYPES = {0: "uint8", 1: "uint16", 6: "float16", 7: "float32", 9: "bfloat16", 11: "float32"}
-_TFLOAT32 = 11
+_MAP_TYPES = {0: uint8, 1: uint16, 6: float16, 7: float32, 9: bfloat16}
+_MAP_TYPES[11] = float32._replace(name="tfloat32")
 
 _LIBRARY = b"""
 int (*look_up)(const char *, void **, int);
@@ -380,8 +380,8 @@ def _attributes(config):
 def _encode(out, kind, rank, address, shape, strides, box, steps, swizzle, l2, corners):
     sizes = _values(shape, c_uint64, rank), _values(strides, c_uint64, rank - 1)
     choices = (0, 32, 64, 128)[_int(swizzle)], (0, 64, 128, 256)[_int(l2)]
-    element, steps = BY_NAME[_MAP_TYPES[_int(kind)]], _values(steps, c_uint, rank)
-    value = TensorMap(None, element, *sizes, box, steps, *choices, corners, _int(kind) == _TFLOAT32)
+    element, steps = _MAP_TYPES[_int(kind)], _values(steps, c_uint, rank)
+    value = TensorMap(None, element, *sizes, box, steps, *choices, corners)
     ctypes.memmove(out, bytes(_tensor_maps.encode(value, address)), 128)
 
 
@@ -405,7 +405,9 @@ def install(gpus=GPUS, version=13000):
         library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
     def look_up(name, out, version):
-        _put(out, _callback(driver, ctypes.string_at(name).decode()))
+        name = ctypes.string_at(name).decode()
+        itself = ctypes.cast(library.cuGetProcAddress_v2, c_void_p).value
+        _put(out, itself if name == "cuGetProcAddress" else _callback(driver, name))
 
     c_void_p.in_dll(library, "look_up").value = _exported(driver, look_up, 3)
     _watch(driver)

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 import halotile
 from halotile._core import arrays, elements
 from halotile._core.elements import Array
-from halotile._planning import calls, facts
+from halotile._planning import calls, copies, facts
 
 # What each operation's second argument is, and an example of both.
 _OPERATIONS = {
@@ -77,11 +77,13 @@ def run(args: argparse.Namespace) -> int:
         from halotile._planning import style
 
         style.check_destination(args.plot)
-    plan = _call(args).plan()
+    call = _call(args).planned()
+    plan = call.plan
+    found = facts.facts(plan) + copies.later(call)()
     if args.json:
-        print(json.dumps({fact.key: fact.value for fact in facts.facts(plan)}, indent=2))
+        print(json.dumps({fact.key: fact.value for fact in found}, indent=2))
     else:
-        print(facts.text(plan))
+        print(facts.text(found))
     if args.plot is not None:
         from halotile._planning import pictures
 

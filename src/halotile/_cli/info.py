@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -9,6 +10,7 @@ import llvmlite.binding as llvm
 import halotile
 from halotile._core import cache, system, tuning, tuning_file
 from halotile._core.machine import host_isa, this_cpu
+from halotile._cuda.survey import survey
 from halotile._planning.views import spelled
 
 
@@ -20,6 +22,7 @@ def run(args: argparse.Namespace) -> int:
     entries = tuning_file.read(tuning.path())
     found = facts()
     found |= {"tuning_file": str(tuning.path()), "tuned": [entry._asdict() for entry in entries]}
+    found["cuda"] = survey()
     if args.json:
         print(json.dumps(found, indent=2))
         return 0
@@ -34,10 +37,24 @@ def run(args: argparse.Namespace) -> int:
         "cache folder": found["cache_folder"],
         "tuning file": found["tuning_file"] + " (nothing is tuned)" * (not entries),
     }
-    for label, text in lines.items():
+    for label, text in (*lines.items(), *_cuda_lines(found["cuda"])):
         print(f"{label:14}{text}")
     _show_tuned(entries)
     return 0
+
+
+def _cuda_lines(cuda: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for gpu in cuda["gpus"]:
+        yield gpu["device"], f"{gpu['name']}, {gpu['arch']}, {gpu['processors']} multiprocessors"
+    forms = {
+        "driver": ("NVIDIA driver", "for CUDA {}"),
+        "nvrtc": ("NVRTC", "{}"),
+        "bindings": ("bindings", "cuda-bindings {}"),
+    }
+    for key, (label, form) in forms.items():
+        yield label, form.format(cuda[key]) if cuda[key] else "none"
+    for problem in cuda["problems"]:
+        yield "note", problem
 
 
 def _show_tuned(entries: list[tuning.Entry]) -> None:

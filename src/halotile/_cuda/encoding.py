@@ -12,7 +12,6 @@ def encode(tensor_map: TensorMap, address: int, target: int) -> None:
     """Write to the host address `target` the map of an array that lies at `address`."""
     api, element = driver.api(), tensor_map.element
     name = element.name.upper() if element.kind == "float" else _BY_SIZE[element.size]
-    name = "TFLOAT32" if tensor_map.rounds_to_tf32 else name
     array = (
         getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}"),
         len(tensor_map.shape),

@@ -34,7 +34,6 @@ class TensorMap:
     swizzle: int = 0  # bytes: 0, 32, 64 or 128
     l2_promotion: int = 128  # bytes: 0, 64, 128 or 256
     im2col: Im2col | None = None
-    rounds_to_tf32: bool = False  # as it loads float32
 
 
 def tensor_map(

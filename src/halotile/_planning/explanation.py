@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from halotile._core import plan as core
-from halotile._planning import calls, facts
+from halotile._ops.call import PlannedCall
+from halotile._planning import calls, copies, facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,10 +23,11 @@ class Launch:
 class Plan:
     """How a call will run. Print it for the tiles and the traffic."""
 
-    __slots__ = ("_plan",)
+    __slots__ = ("_copies", "_plan")
 
-    def __init__(self, plan: core.Plan) -> None:
-        self._plan = plan  # the very one that the call runs
+    def __init__(self, call: PlannedCall) -> None:
+        self._plan = call.plan  # the very one that the call runs
+        self._copies = copies.later(call)
 
     @property
     def algorithm(self) -> core.Algorithm:
@@ -49,7 +51,7 @@ class Plan:
 
     @property
     def launches(self) -> tuple[Launch, ...]:
-        """In the order in which they run. A CPU's plan has none."""
+        """The algorithm's own, in their order. A CPU's plan has none."""
         return tuple(Launch(e.grid, e.block, e.shared_bytes) for e in self._plan.schedule.launches)
 
     def plot(self) -> "Figure":
@@ -59,7 +61,7 @@ class Plan:
         return pictures.figure(self._plan)
 
     def __repr__(self) -> str:
-        return facts.text(self._plan)
+        return facts.text(facts.facts(self._plan) + self._copies())
 
 
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Plan:
@@ -68,4 +70,4 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Plan:
     It runs nothing, compiles nothing and needs no GPU: where `device="cuda"` finds none, an sm_80
     is assumed. A request that cannot be planned raises the error that the call would raise.
     """
-    return Plan(calls.bind(function, args, kwargs).plan())
+    return Plan(calls.bind(function, args, kwargs).planned())

@@ -43,8 +43,8 @@ def facts(plan: Plan) -> list[Fact]:
     ]
 
 
-def text(plan: Plan) -> str:
-    shown = {f.key.removesuffix("_bytes").replace("_", " "): f.text for f in facts(plan) if f.text}
+def text(found: list[Fact]) -> str:
+    shown = {f.key.removesuffix("_bytes").replace("_", " "): f.text for f in found if f.text}
     width = max(map(len, shown)) + 2
     return "\n".join(
         label.ljust(width) + words.replace("\n", "\n" + " " * width)

@@ -34,7 +34,12 @@ def bind(call: PlannedCall) -> Callable[[Inputs, Any], Any]:
 
 def program_of(call: PlannedCall) -> Program:
     """It needs no GPU, and compiles nothing."""
-    return _record(call.record, _views(call), out_overlaps=False)
+    return recording(call)()
+
+
+def recording(call: PlannedCall) -> Callable[[], Program]:
+    """`program_of`, for later. It keeps none of the call's arrays alive."""
+    return functools.partial(_record, call.record, _views(call), out_overlaps=False)
 
 
 class _EmulatedCall:
