@@ -12,29 +12,37 @@ import warnings
 from fuzz import cases
 
 _CASE_SECONDS = 60  # of CPU, after which a case counts as a hang
-_SUBJECTS = list(cases.SHARES)
+_SUBJECTS = [*cases.SHARES, *cases.GPU_SHARES]
 _OUTCOMES = ("passed", "refused", "failed")
 
 
 class Progress:
     """It lies in shared memory, so that it outlives a process that touches a guard page."""
 
-    def __init__(self, seed, first):
-        self.seed = seed
+    def __init__(self, seed, first, on_gpu):
+        self.seed, self.shares = seed, cases.GPU_SHARES if on_gpu else cases.SHARES
         self.number = multiprocessing.RawValue("q", first)
         self._call = multiprocessing.RawArray("c", 4096)
         self._counts = multiprocessing.RawArray("q", len(_SUBJECTS) * len(_OUTCOMES))
+
+    def subject(self):
+        return cases.subject_of(self.seed, self.number.value, self.shares)
 
     def note(self, text):
         self._call.value = text.encode(errors="backslashreplace")[:4095]
 
     def count(self, outcome):
-        subject = _SUBJECTS.index(cases.subject_of(self.seed, self.number.value))
+        subject = _SUBJECTS.index(self.subject())
         self._counts[subject * len(_OUTCOMES) + _OUTCOMES.index(outcome)] += 1
 
     def fail(self, reason):
         self.count("failed")
-        print(f"FAILED: make fuzz SEED={self.seed} FIRST={self.number.value} COUNT=1")
+        command = f"make fuzz SEED={self.seed} FIRST={self.number.value} COUNT=1"
+        if self.shares is cases.GPU_SHARES:
+            command = (
+                f"python -m fuzz --gpu --seed {self.seed} --first {self.number.value} --count 1"
+            )
+        print(f"FAILED: {command}")
         print(self._call.value.decode(errors="replace"), reason, sep="\n", flush=True)
 
     def totals(self):
@@ -46,12 +54,12 @@ def work(progress, end, devices):
     warnings.simplefilter("error")
     for number in range(progress.number.value, end):
         progress.number.value = number
-        if cases.subject_of(progress.seed, number)[1] not in devices:
+        if progress.subject()[1] not in devices:
             continue
         progress.note("")
         signal.setitimer(signal.ITIMER_PROF, _CASE_SECONDS)
         try:
-            ran = cases.run(progress.seed, number, progress.note)
+            ran = cases.run(progress.seed, number, progress.shares, progress.note)
         except Exception:
             progress.fail(traceback.format_exc(limit=-3))
         else:
@@ -67,9 +75,10 @@ def main(arguments=None):
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--only", nargs="+", choices=devices, default=devices)
+    parser.add_argument("--gpu", action="store_true", help="draw calls for a real GPU instead")
     args = parser.parse_args(arguments)
 
-    progress, end = Progress(args.seed, args.first), args.first + args.count
+    progress, end = Progress(args.seed, args.first, args.gpu), args.first + args.count
     while progress.number.value < end:
         child = multiprocessing.get_context("fork").Process(
             target=work, args=(progress, end, args.only)

@@ -21,18 +21,22 @@ SHARES = {
     ("matvec", "emulator"): 2,
     ("ptx", "parser"): 150,
 }
+GPU_SHARES = {("conv", "cuda"): 500, ("filters", "cuda"): 300, ("matvec", "cuda"): 200}
+_DRAWS = 8  # of a case, until the algorithm takes one. Many on a GPU take few.
 _GROWTH = 0.45  # a subject's 30,000 cases have 100 families, and its first 30 have 5
 
 
-def subject_of(seed, number):
-    return Dice(f"subject {seed} {number}").choices(list(SHARES), list(SHARES.values()))[0]
+def subject_of(seed, number, shares):
+    return Dice(f"subject {seed} {number}").choices(list(shares), list(shares.values()))[0]
 
 
-def run(seed, number, note):
+def run(seed, number, shares, note):
     """Whether the case ran: an algorithm may refuse it. It raises if the outcome is wrong."""
-    subject, dice = subject_of(seed, number), Dice(f"case {seed} {number}")
-    families = 1 + int((number * SHARES[subject] / 1000) ** _GROWTH)
-    return run_family(subject[0], _family(seed, subject, dice.randrange(families)), dice, note)
+    subject, dice = subject_of(seed, number, shares), Dice(f"case {seed} {number}")
+    families = 1 + int((number * shares[subject] / 1000) ** _GROWTH)
+    family = _family(seed, subject, dice.randrange(families))
+    draws = _DRAWS if subject[1] in ("cuda", "emulator") else 1
+    return any(run_family(subject[0], family, dice, note) for _ in range(draws))
 
 
 def run_family(module, family, dice, note):

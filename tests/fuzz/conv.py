@@ -12,7 +12,7 @@ import halotile
 from halotile._ops.conv import api, reference
 from halotile._ops.conv.algorithms import OPERATION
 
-_TENSOR_CORES = ("wmma", "mma", "im2col")
+_TF32_TOLERANCE = 4e-3
 
 
 class Family(NamedTuple):
@@ -29,19 +29,21 @@ def draw_family(dice, device):
     setting = trial.draw_setting(dice, device, OPERATION, ALL_FORMS)
     x_type = dice.element_type()
     weight_type = dice.one(x_type, x_type, dice.element_type())
-    if device != "cpu" and setting.algorithm in _TENSOR_CORES:
-        x_type = weight_type = dice.choice(FLOATS[2:])
+    if device != "cpu" and dice.chance(0.3 if setting.algorithm == "implicit_gemm" else 0.9):
+        types = FLOATS[1:2] if setting.algorithm == "tf32" else FLOATS[1:] + FLOATS[2:]
+        x_type = weight_type = dice.choice(types)  # what tensor cores take
     activation = dice.one(None, None, None, "relu", "relu6", "silu", "leaky_relu")
     narrow = dice.one(2, 4, 8), dice.one(1, 2, 3, 3, 5, 7), dice.one(1, 1, 2, 3), dice.one(1, 1, 2)
     return Family(setting, x_type, weight_type, activation, dice.one("NCHW", "NHWC"), narrow)
 
 
 def check(dice, family, note):
-    setting, on_cpu = family.setting, family.setting.device == "cpu"
+    setting = family.setting
+    most, work = {"cpu": (20_000, 3e6), "cuda": (200_000, 1e8)}.get(setting.device, (3000, 3e6))
     while True:
         x_shape, weight_shape, options, outputs = _draw_layer(dice, family)
         cells = max(math.prod(x_shape), math.prod(weight_shape), outputs * weight_shape[0])
-        if cells < (20_000 if on_cpu else 3000) and outputs * math.prod(weight_shape) < 3e6:
+        if cells < most and outputs * math.prod(weight_shape) < work:
             break
     x = dice.held(dice.spoiled(dice.values(x_shape, family.x_type)), setting.forms)
     weight = dice.values(weight_shape, family.weight_type)
@@ -57,7 +59,8 @@ def check(dice, family, note):
     dtype = trial.widened(family.x_type, family.weight_type)
     scale = trial.largest(x) * trial.largest(weight) * math.sqrt(weight[0].size)
     call = dice.one((halotile.conv2d, api.describe_conv2d), (through_a_layer, _describe_layer))
-    outcome = expected, dtype, scale, trial.sum_tolerance(dtype)
+    tolerance = _TF32_TOLERANCE if setting.algorithm == "tf32" else trial.sum_tolerance(dtype)
+    outcome = expected, dtype, scale, tolerance
     trial.run(dice, setting, trial.Trial(OPERATION, *call, operands, options, *outcome), note)
 
 
@@ -74,6 +77,8 @@ def _draw_layer(dice, family):
     name = family.setting.algorithm
     shape = name if name in ("winograd", "depthwise") else dice.one("any", "any", "narrow", "3x3")
     groups, inputs, outputs = dice.one(1, 1, 1, 2, 3), dice.size(200), dice.size(100)
+    if family.setting.device != "cpu" and dice.chance(0.5):  # whole 16-byte loads
+        inputs, outputs = (-(-count // 8) * 8 for count in (inputs, outputs))
     taps = [dice.size(7), dice.size(7)]
     stride, dilation = ([dice.one(1, 1, 1, 2, 3, 9) for _ in "yx"] for _ in "sd")
     if shape in ("narrow", "depthwise"):

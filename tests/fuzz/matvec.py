@@ -28,7 +28,7 @@ def draw_family(dice, device):
 
 def check(dice, family, note):
     setting = family.setting
-    cells = dice.size(60_000 if setting.device == "cpu" else 5000) + 100
+    cells = dice.size({"cpu": 60_000, "cuda": 1_000_000}.get(setting.device, 5000)) + 100
     short = dice.size(math.isqrt(cells)) - dice.chance(0.02)
     rows, cols = dice.sample([short, dice.randint(1, cells // max(short, 1))], 2)
     matrix = dice.spoiled(dice.values((rows, cols), family.matrix_type))

@@ -7,6 +7,7 @@ from unittest import mock
 
 import ml_dtypes
 import numpy as np
+from fuzz import resident
 from support.checks import FLOATS, TOLERANCE
 
 from halotile import Algorithm
@@ -47,6 +48,10 @@ def draw_setting(dice, device, operation, forms):
     kind = "cpu" if device == "cpu" else "cuda"
     names = [method.name for method in operation.methods if method.kind == kind]
     variant = dice.one(None, dice.randrange(1000))
+    if device == "emulator":
+        device = dice.one(device, "emulator:sm_90", "emulator:sm_90", "emulator:sm_75")
+    if device != "cpu":  # the fastest kernels are for arrays in C order
+        forms = [*forms, *["guarded end"] * len(forms)]
     return Setting(device, dice.one("auto", *names), variant, dice.sample(forms, 3))
 
 
@@ -90,8 +95,7 @@ def run(dice, setting, trial, note):
         options["algorithm"] = _with_knobs(setting, trial, options)
         note(trial.function.__name__, *trial.operands, **options, out=out, on=(threads, caches))
         with using_threads(threads):
-            result = trial.function(*trial.operands, **options, out=out)
-        assert out is None or result is out
+            result = _call(dice, setting, trial, options, out)
         assert before == [operand.tobytes() for operand in trial.operands], "an input changed"
         _compare(result, trial)
         if setting.device == "cpu" and setting.algorithm != "im2col" and dice.chance(0.2):
@@ -102,6 +106,19 @@ def run(dice, setting, trial, note):
                 again = trial.function(*trial.operands, **options, out=out if by_fft else None)
             same = np.array_equal(first, again.astype(np.float64), equal_nan=True)
             assert same, "the bits depend on the threads or on out"
+
+
+def _call(dice, setting, trial, options, out):
+    operands = trial.operands
+    if setting.device == "cuda" and dice.chance(0.9):
+        is_blur = trial.function.__name__.endswith("blur")
+        operands = [a if n and is_blur else resident.moved(a) for n, a in enumerate(operands)]
+        out = None if out is None else resident.moved(out)
+    result = trial.function(*operands, **options, out=out)
+    assert out is None or result is out
+    for given, drawn in zip(operands, trial.operands, strict=True):
+        assert resident.fetched(given).tobytes() == drawn.tobytes(), "an input changed"
+    return resident.fetched(result)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import torch
 from support import gpu_calls
 from support.checks import small_integers
 from support.gpu_calls import MASK, NHWC
-from support.real_gpu import captured, same, to_torch
+from support.real_gpu import captured, convolved, same, to_torch
 
 import halotile
 
@@ -59,7 +59,7 @@ def test_a_graph_outlives_other_calls_and_a_garbage_collection():
         result.zero_()
     graph.replay()
     expected = (
-        layer(X),
+        convolved(X, WEIGHT),
         halotile.correlate(image, MASK),
         halotile.correlate(image, wide, algorithm="direct"),
     )
@@ -90,7 +90,7 @@ def test_a_first_call_can_be_captured():
     layer, x = halotile.Conv2d(WEIGHT, activation="relu6", stride=2, **NHWC), to_torch(X)
     graph, result = captured(lambda: layer(x))
     graph.replay()
-    assert same(result, layer(X))
+    assert same(result, np.clip(convolved(X, WEIGHT), 0, 6)[:, ::2, ::2])
 
 
 def test_a_call_with_a_host_array_is_refused_and_leaves_the_capture_whole():

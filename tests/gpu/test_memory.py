@@ -8,7 +8,7 @@ import torch
 from support import gpu_calls
 from support.checks import small_integers
 from support.gpu_calls import NHWC
-from support.real_gpu import same, to_torch
+from support.real_gpu import convolved, same, to_torch
 
 import halotile
 
@@ -70,4 +70,4 @@ def test_a_layer_that_is_deleted_while_its_kernel_is_queued_gives_its_result():
         del layer
         gc.collect()
         halotile.Conv2d(-weight, **NHWC)(on_gpu)  # which would be given the same memory
-        assert same(result, halotile.conv2d(x, weight, **NHWC))
+        assert same(result, convolved(x, weight))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.checks import small_integers
 from support.gpu_calls import MASK, NHWC
-from support.real_gpu import behind_a_long_kernel, same, to_torch
+from support.real_gpu import behind_a_long_kernel, convolved, same, to_torch
 
 import halotile
 
@@ -21,7 +21,7 @@ def sparse_weight(channels):
 
 
 def test_a_new_sigma_and_a_kernel_on_the_gpu_do_not_wait():
-    x, kernel = to_torch(IMAGE), to_torch(MASK)
+    x, kernel = to_torch(IMAGE), to_torch(MASK / 2).mul_(2)
     halotile.gaussian_blur(x, 1.0), halotile.convolve(x, kernel)
     with behind_a_long_kernel():
         kernel *= 2
@@ -40,7 +40,7 @@ def test_a_sigma_of_another_radius_does_not_wait():
 
 @pytest.mark.parametrize(("side", "channels"), [(24, 64), (4, 1280)], ids=["whole K", "split K"])
 def test_eight_threads_call_one_layer_each_on_its_own_stream(side, channels):
-    layer = halotile.Conv2d(sparse_weight(channels), **NHWC)
+    layer = halotile.Conv2d(weight := sparse_weight(channels), **NHWC)
     inputs = [small_integers((1, side, side, channels), np.float16, seed) for seed in range(8)]
 
     def work(x):
@@ -50,7 +50,7 @@ def test_eight_threads_call_one_layer_each_on_its_own_stream(side, channels):
 
     with ThreadPoolExecutor(8) as pool:
         for x, results in zip(inputs, pool.map(work, inputs), strict=True):
-            assert (results == layer(x)).all()
+            assert (results == convolved(x, weight)).all()
 
 
 def test_a_split_product_on_two_streams_at_once():
@@ -95,7 +95,7 @@ def test_a_call_takes_its_place_in_the_streams_of_both_libraries():
 
     matrix, vector = small_integers((300, 400)), small_integers(400, seed=1)
     with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
-        late, x = to_torch(matrix / 2), cupy.asarray(vector)
+        late, x = to_torch(matrix / 4).mul_(2), cupy.asarray(vector)
         halotile.matvec(late, x)
         with behind_a_long_kernel(0.2):
             late *= 2

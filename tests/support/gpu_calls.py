@@ -1,9 +1,11 @@
 """One call of each operation by each GPU algorithm, for the tests that must hold for them all."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 from support.checks import small_integers
 
 import halotile
@@ -41,7 +43,8 @@ class Call(NamedTuple):
         return lambda x, **more: self.function(x, *others, **self.options, **more)
 
     def expected(self, x):
-        return self._replace(options={**self.options, "algorithm": "auto"}).on(np.asarray)(x)
+        algorithm = "implicit_gemm" if "layout" in self.options else "auto"  # Winograd rounds
+        return self._replace(options={**self.options, "algorithm": algorithm}).on(np.asarray)(x)
 
 
 def _layers(function):
@@ -82,19 +85,20 @@ NAMES = [
 ]
 
 
-def call_named(name, device="cuda"):
-    """The first of the sample calls that the algorithm takes."""
+def calls_named(name, device="cuda"):
+    """The sample calls that the algorithm takes."""
     kind, algorithm = name.split()
-    refusals = []
     for call in _KINDS[kind][1]():
         call = call._replace(options={**call.options, "algorithm": algorithm})
-        try:
+        with contextlib.suppress(ValueError):
             _explain(call, device)
-        except ValueError as error:
-            refusals.append(str(error))
-        else:
-            return call
-    raise AssertionError(f"{name} takes none of the samples: {refusals}")
+            yield call
+
+
+def call_named(name, device="cuda"):
+    """On a GPU before or after Hopper, the test of an algorithm for Hopper is skipped."""
+    assert next(calls_named(name, "emulator:sm_90"), None), f"{name} takes none of the samples"
+    return next(calls_named(name, device), None) or pytest.skip(f"{name} needs another GPU")
 
 
 def _explain(call, device):

@@ -4,6 +4,9 @@ import contextlib
 
 import numpy as np
 import torch
+from support.gpu_calls import NHWC
+
+import halotile
 
 
 def to_torch(array):
@@ -16,7 +19,7 @@ def same(result, expected):
 
 @contextlib.contextmanager
 def behind_a_long_kernel(seconds=0.5):
-    """Fails if the block waits for the current stream."""
+    """Fails if the block waits for the current stream, as the first use of any kernel does."""
     torch.cuda._sleep(int(2e9 * seconds))
     (passed := torch.cuda.Event()).record()
     yield
@@ -28,3 +31,8 @@ def captured(call):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = call()
     return graph, result
+
+
+def convolved(x, weight):
+    """On the CPU, and exactly: "auto" could choose Winograd."""
+    return halotile.conv2d(x, weight, algorithm="implicit_gemm", **NHWC)

@@ -314,12 +314,17 @@ class Driver:
         (size,) = re.findall(r"\.param [^,]*\[(\d+)\]", signature)  # one struct
         function = {"name": name, "ordinal": ordinal, "size": int(size), "shared": 48 << 10}
         function["module"] = functools.cache(lambda: emulator.Module.from_ptx(compiled.ptx))
-        function["registers"] = compiled.resources[name].registers
+        function["resources"] = compiled.resources[name]
         _put(out, self.handle(function))
+
+    def cuFuncGetAttribute(self, out, attribute, function):
+        assert _int(attribute) == 1, "only the static shared memory is known"
+        _put(out, self.objects[function]["resources"].static_shared_bytes, c_int)
 
     def cuFuncSetAttribute(self, function, attribute, value):
         assert _int(attribute) == 8, "only the limit on dynamic shared memory is known"
-        assert _int(value) <= self.gpus[self.ordinal()][3]
+        static = self.objects[function]["resources"].static_shared_bytes
+        assert static + _int(value) <= self.gpus[self.ordinal()][3]
         self.objects[function]["shared"] = _int(value)
 
     def cuOccupancyMaxActiveClusters(self, out, function, config):
@@ -352,7 +357,10 @@ class Driver:
         assert all(0 < n <= most for n, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
         assert all(0 < n <= most for n, most in zip(block, (1024, 1024, 64), strict=True))
         assert math.prod(block) <= 1024
-        assert -(-math.prod(block) // 128) * 128 * -(-function["registers"] // 8) * 8 <= 65536
+        assert (
+            -(-math.prod(block) // 128) * 128 * -(-function["resources"].registers // 8) * 8
+            <= 65536
+        )
         assert shared <= function["shared"], "too much shared memory"
         assert not overlaps or self.gpus[self.ordinal()][1] >= 90
         params = ctypes.string_at(c_void_p.from_address(arguments).value, function["size"])

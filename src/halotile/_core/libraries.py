@@ -49,7 +49,7 @@ class Torch:
                 return None
             try:
                 address = t.data_ptr()
-                return t.shape, t.stride(), t.dtype, t.get_device(), address & 15, not address
+                return kind, t.shape, t.stride(), t.dtype, t.get_device(), address & 15, not address
             except RuntimeError:  # it is sparse, nested, or inside a transform such as vmap
                 return None
 
@@ -69,8 +69,9 @@ class Torch:
     def allocator(self, like: Any, shape: tuple[int, ...], element: Element) -> Allocate:
         torch = sys.modules["torch"]
         dtype, out_of_memory = getattr(torch, element.name), torch.cuda.OutOfMemoryError
-        options = {} if dtype is like.dtype else {"dtype": dtype}
-        new_empty = operator.methodcaller("new_empty", *shape or [()], **options)
+        new_empty = _bare_allocator(like, shape, dtype) or operator.methodcaller(
+            "new_empty", *shape or [()], dtype=dtype
+        )
 
         def allocate(like: Any) -> Any:
             try:
@@ -147,6 +148,27 @@ def has_storage(tensor: Any) -> bool:
         return not tensor.numel() or (storage.device.type != "meta" and storage.data_ptr() != 0)
     except (RuntimeError, NotImplementedError):
         return False
+
+
+def _bare_allocator(like: Any, shape: tuple[int, ...], dtype: Any) -> Allocate | None:
+    """The one that `torch.compile`'s code calls, which takes half the time of `new_empty`.
+
+    It knows only plain tensors and the current GPU, and a release of PyTorch may lack it.
+    """
+    torch = sys.modules["torch"]
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    empty = getattr(guards, "_empty_strided_cuda", None)
+    current_ordinal = getattr(torch._C, "_cuda_getDevice", None)
+    if not (empty and current_ordinal) or type(like) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    ordinal, strides = like.get_device(), torch.empty(shape, device="meta").stride()
+
+    def allocate(like: Any) -> Any:
+        if current_ordinal() == ordinal:
+            return empty(shape, strides, dtype)
+        return like.new_empty(shape, dtype=dtype)
+
+    return allocate
 
 
 @functools.cache

@@ -28,8 +28,11 @@ def function(kernel: Kernel, gpu: Gpu) -> Any:
         if status:
             raise driver.failure("cuModuleLoadData", status)
         loaded = driver.call("cuModuleGetFunction", module, kernel.name.encode())
-        most = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        static = code.resources[kernel.name].static_shared_bytes
+        attributes = driver.api().CUfunction_attribute
+        static = driver.call(
+            "cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded
+        )
+        most = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         driver.call("cuFuncSetAttribute", loaded, most, gpu.shared_limit - static)
     return _functions.setdefault(key, loaded)
 

@@ -22,6 +22,7 @@ _PACKAGED_HEADERS = {
     13: {f"nvidia-cuda-{p}": "nvidia/cu13/include" for p in ("runtime", "crt", "cccl")},
 }
 _BUNDLES_HEADERS = (13, 5)  # from this version on, NVRTC is asked for its own
+_HAS_CACHE = (12, 9)
 _FORMAT = "1"
 INSTALL = "pip install 'halotile[cuda]'"
 
@@ -68,6 +69,8 @@ def compile_cuda(
         raise ValueError(f"arch must be a name such as 'sm_80', not {arch!r}")
     flags = [f"-arch={arch}", "-lineinfo", "--ptxas-options=-v"]
     flags += [f"-D{macro}={macro_text(macro, value)}" for macro, value in (defines or {}).items()]
+    # Beside a driver, NVRTC has a cache of its own, whose hits lack the assembler's report.
+    flags += ["--no-cache"] * (version() >= _HAS_CACHE)
     flags += options
     files = dict(headers or {})
     key = [_FORMAT, version_name(), json.dumps([name, source, files, flags, list(expressions)])]
