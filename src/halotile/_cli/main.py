@@ -13,6 +13,7 @@ _COMMANDS = {
     "info": "show the CPU, the vector width, the threads, the cache folder and what is tuned",
     "bench": "time halotile beside the other libraries that are installed",
     "explain": "show how a call on arrays of given shapes would be tiled",
+    "run": "run a whole CUDA program on the emulator, and show its fault or its kernels' waste",
     "check": "run a CUDA kernel on the emulator, and show its fault or its most wasteful lines",
 }
 
@@ -33,7 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"halotile._cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(words)
+    if words[:1] == ["run"]:  # options may stand between its files, and the rest is the program's
+        end = words.index("--") if "--" in words else len(words)
+        given = argparse.Namespace(command="run", program_arguments=words[end + 1 :])
+        args = commands.choices["run"].parse_intermixed_args(words[1:end], given)
+    else:
+        args = parser.parse_args(words)
     try:
         return int(args.run(args))
     except BrokenPipeError:  # the reader has seen enough; Python must not flush at exit
