@@ -4,6 +4,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 FOR_TESTS := HALOTILE_CACHE_DIR=build/test-cache OPENBLAS_NUM_THREADS=1
+# The extra that suits this machine's NVIDIA driver, if it has one. Release 580 brought CUDA 13.
+DRIVER = $(firstword $(subst ., ,$(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader \
+	2>/dev/null | grep '^[0-9]')))
+GPU_EXTRA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo '[cuda]' || echo '[cuda12]'))
 
 SEED ?= 0
 FIRST ?= 0
@@ -64,7 +68,7 @@ build/aarch64/has-python: tests/platforms/fetch_aarch64.sh | .venv/has-pip
 	touch $@
 
 .venv/has-demo: .venv/has-pip pyproject.toml
-	$(PIP) --editable . --group demo
+	$(PIP) --editable '.$(GPU_EXTRA)' --group demo
 	touch $@
 
 # OpenVINO and ncnn come without their dependencies, which bring telemetry and a second OpenCV.

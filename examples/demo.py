@@ -1,4 +1,7 @@
-"""Find the edges of a photograph with one layer, then race a large layer against im2col."""
+"""Find the edges of a photograph with one layer, then race a large layer against im2col.
+
+Where there is a GPU, demo_gpu.py goes on there.
+"""
 
 import argparse
 import statistics
@@ -7,6 +10,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import demo_gpu
 import numpy as np
 from PIL import Image
 from skimage import data
@@ -69,3 +73,6 @@ if __name__ == "__main__":
     parser.add_argument("picture", nargs="?", type=Path, default=Path("build/edges.png"))
     draw_edges(parser.parse_args().picture)
     race()
+    if not demo_gpu.missing():
+        demo_gpu.run_stack(data.astronaut())
+        demo_gpu.race()

@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def run_without_pytorch(name, *arguments):
     program = (
         "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; "
+        f"sys.path.insert(0, {str(EXAMPLES)!r}); "
         "runpy.run_path(sys.argv[0], run_name='__main__')"
     )
     command = [sys.executable, "-c", program, EXAMPLES / name, *arguments]
@@ -30,9 +31,15 @@ def test_the_demo_draws_edges_and_needs_far_less_memory_than_im2col(tmp_path):
     picture = np.asarray(Image.open(tmp_path / "edges.png"))
     np.testing.assert_array_equal(picture[:, :512], data.astronaut())
     assert picture[:, 512:].std() > 10
-    rows = {words[0]: words for words in map(str.split, lines[-3:])}
+    rows = {words[0]: words for words in map(str.split, lines[4:7])}
     assert 0 < float(rows["implicit_gemm"][4]) < float(rows["im2col"][4]) / 2
     assert all(float(words[-1]) < 1e-5 for words in rows.values())
+
+
+def test_the_demos_stack_of_layers_runs_on_the_hopper_kernel(capsys):
+    example = runpy.run_path(str(EXAMPLES / "demo_gpu.py"))
+    example["run_stack"](data.astronaut()[100:106, 200:208], "emulator:sm_90")
+    assert "wgmma" in capsys.readouterr().out
 
 
 def test_resnet_says_that_chelsea_is_a_cat():
