@@ -84,8 +84,9 @@ class View:
         return dataclasses.replace(self, offset=self.offset + elements * self.itemsize)
 
     def __getitem__(self, index: None) -> "View":
-        """`view[None]` adds a leading axis, as in NumPy."""
-        return self.viewed((1, *self.shape), (0, *self.strides))
+        """`view[None]` adds a leading axis, whose stride is that of the next array in a batch."""
+        reaches = (n * abs(stride) for n, stride in zip(self.shape, self.strides, strict=True))
+        return self.viewed((1, *self.shape), (max(reaches, default=self.itemsize), *self.strides))
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

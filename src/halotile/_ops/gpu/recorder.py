@@ -73,7 +73,7 @@ class Recorder:
         strides = dense_strides(array.shape)
         if _is_usable(array, element, strides, alignment):
             assert isinstance(array, View)
-            return array
+            return array.typed(element, array.shape, strides)  # also along its axes of one cell
         return self.arranged(array, element, strides, keep=keep)
 
     def arranged(
@@ -123,7 +123,7 @@ class Recorder:
         element = out.element.native
         wanted = out.element_strides if any_strides else dense_strides(out.shape)
         if not self._out_overlaps and _is_usable(out, element, wanted, alignment):
-            return out
+            return out.typed(element, out.shape, wanted)
         strides = compact_strides(out) if any_strides else wanted
         staged = self._piece(out.size * element.size).typed(element, out.shape, strides)
         self._staged.append((staged, out))
