@@ -47,7 +47,8 @@ def test_interleaved_reduction_conflicts(module):
     report = module.launch("reduce_interleaved", 2, 64, [x, sums])
     np.testing.assert_array_equal(sums, x.reshape(2, -1).sum(axis=1))
     # Steps 1 to 16 touch both halves of the 64 words: 1 extra pass for each of 3 accesses.
-    assert report.shared_bank_conflicts == 2 * 5 * 3
+    # But the two loads of step 1 are merged into one, which has no conflict.
+    assert report.shared_bank_conflicts == 2 * (5 * 3 - 2)
 
 
 def test_reduction_through_volatile_memory(module):

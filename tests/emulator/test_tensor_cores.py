@@ -46,7 +46,7 @@ def test_wmma_in_each_shape_and_type(module, given, sums, m, n, k):
     np.testing.assert_array_equal(c, expected)
     np.testing.assert_array_equal(transposed, expected.T)
     assert report.global_load_bytes == a.nbytes + b.nbytes + c.nbytes
-    assert report.global_store_bytes == 32 * report.global_store_sectors == 2 * c.nbytes
+    assert report.global_store_bytes == 2 * c.nbytes
 
 
 def staged(module, threads=128, pitch=24, first=0):

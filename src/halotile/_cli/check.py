@@ -68,8 +68,7 @@ def run(args: argparse.Namespace) -> int:
                 name, args.grid, args.block, values, args.shared_bytes, args.max_steps
             )
     except emulator.KernelFault as fault:
-        where = {key: getattr(fault, key) for key in ("kind", "file", "line", "block", "thread")}
-        whole = {"kernel": signature.name, "fault": where | {"message": str(fault)}}
+        whole = {"kernel": signature.name, "fault": check_report.describe(fault)}
         message = str(fault).replace("max_steps", "--max-steps")
         message = message.replace("shared_bytes", "--shared-bytes")
         print(

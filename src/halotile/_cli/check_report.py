@@ -7,7 +7,7 @@ from rich.table import Table
 
 from halotile._core.integers import ceil_div
 from halotile._cuda.gpu import SECTOR
-from halotile.emulator._faults import Line
+from halotile.emulator._faults import KernelFault, Line
 from halotile.emulator._report import COUNTERS, Counters, Report
 
 _LINES_SHOWN = 8
@@ -43,7 +43,13 @@ def as_data(report: Report) -> dict[str, Any]:
         for line, counters in _by_waste(report)
     ]
     launch = {name: getattr(report, name) for name in facts}
-    return {**launch, "fault": None, **numbers(report), "lines": lines}
+    warnings = [describe(each) for each in report.warnings]
+    return {**launch, "fault": None, "warnings": warnings, **numbers(report), "lines": lines}
+
+
+def describe(fault: KernelFault) -> dict[str, Any]:
+    where = {key: getattr(fault, key) for key in ("kind", "file", "line", "block", "thread")}
+    return where | {"message": str(fault)}
 
 
 def show(report: Report) -> None:
@@ -60,6 +66,8 @@ def show(report: Report) -> None:
     print(f"{report.kernel}: no fault in grid {report.grid} of block {report.block}")
     for label, text in totals.items():
         print(f"  {label:<14} {text}")
+    for warning in report.warnings:
+        print(f"warning: {warning}")
     worst = [(line, each) for line, each in _by_waste(report)[:_LINES_SHOWN] if _waste(each)]
     if not worst:
         print("No line wastes a sector or has a bank conflict.")

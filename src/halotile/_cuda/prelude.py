@@ -4,9 +4,13 @@ Only what a program mentions and does not declare is supplied. That keeps its ow
 spares it the second or two that the large headers take to compile.
 """
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Set
+from pathlib import Path
+
+STAND_IN = "halotile-"  # how the names of the headers that halotile supplies begin
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
 _TYPES = {
@@ -17,6 +21,15 @@ _TYPES = {
     **dict.fromkeys(("intptr_t", "intmax_t"), "signed long long"),
     **dict.fromkeys(("uintptr_t", "uintmax_t"), "unsigned long long"),
     "ssize_t": "ptrdiff_t",
+    # From the headers of the driver and of libraries.
+    **dict.fromkeys(("CUdeviceptr", "CUtexObject", "CUsurfObject"), "unsigned long long"),
+    "cuuint32_t": "unsigned int",
+    "cuuint64_t": "unsigned long long",
+    "CUtensorMap": "struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; }",
+    "cufftReal": "float",
+    "cufftDoubleReal": "double",
+    "cufftComplex": "float2",
+    "cufftDoubleComplex": "double2",
 }
 _FLOAT_LIMITS = {  # of float and of double; CUDA 13.0's <cfloat> is empty
     "MAX": ("0x1.fffffep127f", "0x1.fffffffffffffp1023"),
@@ -54,6 +67,8 @@ _MACROS = {
     "M_LOG2E": repr(math.log2(math.e)),
     "M_LOG10E": repr(math.log10(math.e)),
 }
+# Warp instructions from before CUDA 9, which took whichever lanes were active.
+_UNMASKED = {"__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__any", "__all", "__ballot"}
 # The header that declares the names of each form.
 _HEADERS = {
     r"(__)?half2?|__\w*(2half|half2)\w*": "cuda_fp16.h",
@@ -62,6 +77,9 @@ _HEADERS = {
     r"(U?(CHAR|SHRT|INT|LONG|LLONG)|SCHAR)_(MIN|MAX)|CHAR_BIT": "cuda/std/climits",
     r"U?INT(8|16|32|64)_(MIN|MAX|C)": "cuda/std/cstdint",
     rf"(FLT|DBL)_({'|'.join(_FLOAT_LIMITS)})": "cuda/std/cfloat",
+    r"(make_)?cu(Float|Double)?Complex|cuC(real|imag|add|sub|mul|div|abs|fma)f?|cuConjf?": "cuComplex.h",
+    r"curand(State\w*|_init|_uniform\w*|_(log_)?normal\w*|4)?": f"{STAND_IN}curand_kernel.h",
+    r"(Generic)?PackedTensorAccessor(32|64)?|TensorAccessor": f"{STAND_IN}torch_accessors.h",
     r"offsetof": "cuda/std/cstddef",
 }
 # Names in `std` that NVRTC has at global scope.
@@ -97,7 +115,22 @@ def prelude(words: Set[str], from_std: Set[str], from_cub: Set[str]) -> str:
     lines += [f"typedef {_TYPES[name]} {name};" for name in sorted(words & _TYPES.keys())]
     for name in sorted(words & _MACROS.keys()):
         lines += [f"#ifndef {name}", f"#define {name} {_MACROS[name]}", "#endif"]
+    for name in sorted(words & _UNMASKED):
+        lines.append(f"#define {name}(...) {name}_sync(__activemask(), __VA_ARGS__)")
     return "\n".join([*lines, "namespace std {}", *_standard(from_std), ""])
+
+
+def stand_ins(text: str) -> dict[str, str]:
+    """The headers of halotile's own that a text includes, directly or not."""
+    found = {}
+    for name in re.findall(rf'#include [<"]{STAND_IN}(\w+\.h)[>"]', text):
+        found |= {STAND_IN + name: _stand_in(name), **stand_ins(_stand_in(name))}
+    return found
+
+
+@functools.cache
+def _stand_in(name: str) -> str:
+    return (Path(__file__).parent / "stand_ins" / name).read_text(encoding="utf-8")
 
 
 def _standard(names: Set[str]) -> Iterator[str]:

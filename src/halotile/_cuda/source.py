@@ -15,13 +15,14 @@ from pathlib import Path
 
 from halotile._cuda import nvrtc
 from halotile._cuda.declarations import Declaration, Token, split, split_list, tokenize
-from halotile._cuda.prelude import prelude
+from halotile._cuda.prelude import STAND_IN, prelude, stand_ins
 from halotile._cuda.pruning import host_members, needed
 
 MAX_BYTES = 16 << 20  # of one file, CUDA or PTX
-PRELUDE = "halotile-prelude.h"
+PRELUDE = f"{STAND_IN}prelude.h"
 
 _ATTEMPTS = 4
+_PLATFORM = ("__linux__", "__unix__")
 _DEVICE_MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
 _TYPE_ENDINGS = ("int", "char", "short", "long", "float", "double", "const", "__restrict__")
 _INCLUDE = re.compile(r'#\s*include\s*(?:"([^"\n]+)"|<([^>\n]+)>)')
@@ -108,7 +109,10 @@ class Source:
                     edits.append((token, ""))
             files[name] = _edited(text, edits)
         files[PRELUDE] = prelude(needs.undeclared, needs.qualified["std"], needs.qualified["cub"])
-        return files
+        for name in _PLATFORM:  # nvcc's host compiler defines these, and NVRTC does not
+            if any(name in text for text in self.texts.values()):
+                files[PRELUDE] += f"#ifndef {name}\n#define {name} 1\n#endif\n"
+        return files | stand_ins(files[PRELUDE])
 
     def _unmarked_at(self, log: str) -> Iterator[Declaration]:
         """The declarations that hold errors and are not marked as device code."""

@@ -76,8 +76,10 @@ class _Binder:
                 raise _misfit(parameter, "a value, not None")
         elif isinstance(value, Pointer) and parameter.is_pointer is not False:
             self._point(value.array, parameter.name, block, at, value.offset)
+        elif isinstance(value, np.ndarray) and parameter.accessor and not value.dtype.fields:
+            self._put_accessor(value, parameter, block, at)
         elif isinstance(value, np.ndarray) and not parameter.variable.is_array:
-            _check_elements(value, parameter)
+            _check_elements(value, parameter, parameter.element)
             self._point(value, parameter.name, block, at)
         elif isinstance(value, np.ndarray | np.void | bytes | ctypes.Structure):
             if isinstance(value, bytes | ctypes.Structure):
@@ -88,6 +90,18 @@ class _Binder:
             self._pack(record, parameter.name, block, at)
         else:
             self._pack(_scalar(value, parameter), parameter.name, block, at)
+
+    def _put_accessor(self, array: Array, parameter: Parameter, block: Array, at: int) -> None:
+        """One of PyTorch's packed accessors: a pointer, then the sizes, then the strides."""
+        assert parameter.accessor
+        element, axes = parameter.accessor
+        if array.ndim != axes:
+            raise _misfit(parameter, f"an array of {axes} dimensions, not of {array.ndim}")
+        _check_elements(array, parameter, element)
+        seen = self._point(array, parameter.name, block, at)
+        index = f"i{(parameter.variable.size - 8) // (2 * axes)}"
+        numbers = np.array([*seen.shape, *(step // seen.itemsize for step in seen.strides)], index)
+        self._pack(numbers, parameter.name, block, at + 8)
 
     def _pack(self, value: Array, name: str, holder: Array, at: int) -> None:
         """Lay out a value. Fields of type `object` hold arrays, and become pointers to them."""
@@ -108,7 +122,8 @@ class _Binder:
             elif item is not None:
                 raise TypeError(f"{name} must hold arrays or None, not {type(item).__name__}")
 
-    def _point(self, array: Array, name: str, holder: Array, at: int, offset: int = 0) -> None:
+    def _point(self, array: Array, name: str, holder: Array, at: int, offset: int = 0) -> Array:
+        """Have `holder[at:]` point to an array. Return the array as the kernel sees it."""
         if isinstance(array, np.ma.MaskedArray) or array.dtype.kind in "UT":
             raise TypeError(f"{name} must be a plain array of numbers or of structs")
         if array.dtype.hasobject:
@@ -122,6 +137,7 @@ class _Binder:
                 _, array = self.copies.setdefault(id(array), (array, copy))
             data = np.asarray(array).ravel(order="K").view(np.uint8)
         self.slots.append(_Slot(holder, at, data, offset, name))
+        return array
 
     def allocate(self, memory: Memory) -> None:
         """Give each array a region. Arrays that overlap share one, so that their races show."""
@@ -160,9 +176,9 @@ def type_name(dtype: np.dtype[Any]) -> str:
     return "bfloat16" if dtype == elements.BFLOAT16_BITS else dtype.name
 
 
-def _check_elements(array: Array, parameter: Parameter) -> None:
+def _check_elements(array: Array, parameter: Parameter, wanted: np.dtype[Any] | None) -> None:
     """Refuse numbers that the kernel would misread. Raw bytes and bit patterns are let through."""
-    wanted, given = parameter.element, array.dtype
+    given = array.dtype
     if wanted is None or wanted.itemsize == 1 or given == np.uint8 or _kind(given) not in "fiub":
         return
     if _kind(wanted) == _kind(given) == "f":

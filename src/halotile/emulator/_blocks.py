@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from halotile.emulator._decoder import Load
+from halotile.emulator._access import Site
 from halotile.emulator._layout import Packed
 from halotile.emulator._state import Control, Reader, Step
 from halotile.emulator._syntax import Instruction
@@ -13,11 +13,12 @@ class Decoded(NamedTuple):
     instruction: Instruction
     action: Step | Control
     guard: Reader | None
-    uses: list[int]
+    sources: list[int]
+    uses: list[int]  # with what a guard may leave as it is
     defines: list[int]
     cost: int
     is_pure: bool  # it reads and writes only registers
-    load: Load | None
+    site: Site | None  # of a plain load or store
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class BasicBlock:
     frame: Packed
     code: list[Decoded] = field(default_factory=list)
     # Each step comes with the registers that are dead after it.
-    steps: list[tuple[Step, tuple[int, ...], Instruction]] = field(default_factory=list)
+    steps: list[tuple[Step, tuple[int, ...], Decoded]] = field(default_factory=list)
     end: Control | None = None
     guard: Reader | None = None  # of the end
     spent: tuple[int, ...] = ()  # registers that are dead after the end
@@ -34,6 +35,10 @@ class BasicBlock:
     rank: int = 0
     cost: int = 1
     polls: bool = False  # it closes a loop that may be waiting for another thread
+    # Of a loop's latch: the registers that can decide whether it ends, and what else can.
+    steering: tuple[int, ...] = ()
+    hears_others: bool = False
+    is_timed: bool = False
 
     @property
     def successors(self) -> "list[BasicBlock]":

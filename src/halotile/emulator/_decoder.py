@@ -12,9 +12,9 @@ from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile.emulator._access import Site
 from halotile.emulator._layout import Layout, Packed
 from halotile.emulator._lexer import invalid
-from halotile.emulator._memory import Site
 from halotile.emulator._regions import WINDOWS
 from halotile.emulator._special import SPECIAL
 from halotile.emulator._state import Control, Group, Reader, Step, Writer, uniform
@@ -70,13 +70,6 @@ class Location(NamedTuple):
     offset: int
 
 
-class Load(NamedTuple):
-    site: Site
-    location: Location
-    registers: list[int | None]  # for each element
-    is_fixed: bool  # its address is a variable's name
-
-
 class Decoder:
     def __init__(self, source: Instruction, layout: Layout, frame: Packed, in_kernel: bool) -> None:
         self.instruction, self.layout, self.frame, self.in_kernel = source, layout, frame, in_kernel
@@ -84,7 +77,7 @@ class Decoder:
         self.uses: list[int] = []
         self.defines: list[int] = []
         self.cost = 1  # the time that it takes to emulate, in that of an addition
-        self.load: Load | None = None
+        self.site: Site | None = None  # of a plain load or store
         self._taken = 0  # operands
 
     def decode(self) -> Step | Control:
@@ -187,6 +180,9 @@ class Decoder:
             case Negated(predicate) if kind is PRED:
                 inner = self.reader(predicate, PRED)
                 return lambda group: ~inner(group)
+            case Negated(number) if kind.dtype.kind == "f":  # only `contractions` makes these
+                positive = self.reader(number, kind)
+                return lambda group: -positive(group)
             case Name() if kind.kind in ("b", "u", "s", "pred") and kind.bits <= 64:
                 named = self._named(operand)
                 return lambda group: named(group).astype(dtype, copy=False)

@@ -47,6 +47,12 @@ class Fault(Exception):
     """
 
     def __init__(
-        self, kind: str, thread: int, detail: str, other: tuple[int, Instruction] | None = None
+        self,
+        kind: str,
+        thread: int,
+        detail: str,
+        other: tuple[int, Instruction] | None = None,
+        at: Instruction | None = None,  # if that may not be the one that is running
     ) -> None:
-        self.kind, self.thread, self.detail, self.other = kind, int(thread), detail, other
+        self.kind, self.thread, self.detail = kind, int(thread), detail
+        self.other, self.at = other, at

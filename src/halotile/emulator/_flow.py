@@ -12,22 +12,20 @@ import numpy as np
 
 import halotile.emulator._instructions  # noqa: F401  (fills the table)
 from halotile._core.elements import Array
+from halotile.emulator._assembler import contractions, merge_accesses
 from halotile.emulator._blocks import BasicBlock, Decoded
 from halotile.emulator._decoder import CARRY, Decoder
+from halotile.emulator._instructions.wgmma import guard_accumulators
 from halotile.emulator._layout import Layout, Packed, frame_of
-from halotile.emulator._speculation import defer_checks
+from halotile.emulator._progress import find_steering
 from halotile.emulator._state import (
-    Barrier,
-    Call,
-    Collective,
     Group,
     Jump,
     Leave,
     Reader,
     Step,
-    Wait,
 )
-from halotile.emulator._syntax import Address, Function, Instruction, Name
+from halotile.emulator._syntax import Address, Function, Instruction, Name, Several
 from halotile.emulator._types import PRED, TYPES
 
 _POLLING = ("atom", "ld.volatile", "ld.relaxed", "ld.acquire", "nanosleep", "mbarrier.test_wait")
@@ -43,9 +41,16 @@ def build(function: Function, layout: Layout) -> Routine:
     body = function.body or []
     last = body[-1] if body else Instruction("", [], None, None, 0)
     ending = Instruction("ret", [], None, last.position, last.line)
-    code = [_decode(each, layout, frame, function.is_kernel) for each in [*body, ending]]
+    fused = contractions(function)
+    code = [
+        _decode(fused.get(each, each), layout, frame, function.is_kernel)._replace(instruction=each)
+        for each in [*body, ending]
+    ]
+    code = guard_accumulators(code)
+    _mark_copies(code)
     entry = _link(code, frame)
     blocks = _rank(entry, layout)
+    merge_accesses(blocks, layout)
     unset = _trace_registers(blocks)
     registers = [each for each in (CARRY, *function.registers) if unset >> each.index & 1]
     types = {each.index: PRED if each.bits == 1 else TYPES[f"b{each.bits}"] for each in registers}
@@ -61,9 +66,18 @@ def _decode(instruction: Instruction, layout: Layout, frame: Packed, in_kernel: 
         action = _refusal(str(error))
     uses = decoder.uses + decoder.defines if guard else decoder.uses  # other lanes keep theirs
     is_pure = callable(action) and not any(isinstance(x, Address) for x in instruction.operands)
-    return Decoded(
-        instruction, action, guard, uses, decoder.defines, decoder.cost, is_pure, decoder.load
-    )
+    registers = decoder.uses, uses, decoder.defines
+    return Decoded(instruction, action, guard, *registers, decoder.cost, is_pure, decoder.site)
+
+
+def _mark_copies(code: list[Decoded]) -> None:
+    """Note the elements of loads that are only stored again: they may be a struct's padding."""
+    used = {i for each in code if not each.instruction.opcode.startswith("st.") for i in each.uses}
+    for each in code:
+        if each.site and each.defines:
+            target = each.instruction.operands[0]
+            items = target.items if isinstance(target, Several) else (target,)
+            each.site.may_pad = tuple(getattr(item, "index", None) not in used for item in items)
 
 
 def _refusal(what: str) -> Step:
@@ -149,6 +163,7 @@ def _rank(entry: BasicBlock, layout: Layout) -> list[BasicBlock]:
             nests[block] += (place[head],)
         polls = any(_polls(each.instruction, layout) for block in loop for each in block.code)
         latch = BasicBlock(head.frame, next=head, polls=polls)
+        find_steering(latch, loop)
         keys[latch] = (*nests[head], math.inf)
         for tail in tails:
             tail.targets = [latch if each is head else each for each in tail.targets]
@@ -189,22 +204,16 @@ def _trace_registers(blocks: list[BasicBlock]) -> int:
             changed |= live != needs[block]
             needs[block] = live
 
-    at_barriers = 0
-    for block in blocks:
-        if isinstance(block.end, Barrier | Collective | Call | Wait):
-            at_barriers |= after[block]
-    checks = defer_checks(blocks, at_barriers)
     for block in blocks:
         live = after[block]
-        for instruction, action, guard, uses, defines, *_ in reversed(block.code):
-            dead = tuple(index for index in {*uses, *defines} if not live >> index & 1)
-            live = live & ~_mask(defines) | _mask(uses)
-            if callable(action):
-                step = _guarded(action, guard, defines) if guard else action
-                block.steps.append((step, dead, instruction))
+        for each in reversed(block.code):
+            dead = tuple(index for index in {*each.uses, *each.defines} if not live >> index & 1)
+            live = live & ~_mask(each.defines) | _mask(each.uses)
+            if callable(action := each.action):
+                step = _guarded(action, each.guard, each.defines) if each.guard else action
+                block.steps.append((step, dead, each))
             else:
                 block.spent = dead
-            block.steps += [(check, (), load) for check, load in checks.get(instruction, ())]
         block.steps.reverse()
     return needs[blocks[0]]
 

@@ -1,7 +1,6 @@
 """One kernel: checking a launch of it, running that batch by batch, and reporting on it."""
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -16,15 +15,17 @@ from halotile.emulator import _bypass, _flow
 from halotile.emulator._arguments import bind
 from halotile.emulator._blocks import BasicBlock
 from halotile.emulator._config import Config, checked, read_config
-from halotile.emulator._faults import Fault, Line
+from halotile.emulator._faults import Fault, KernelFault, Line
+from halotile.emulator._hazards import Overwrites, RunAgain
 from halotile.emulator._lanes import Geometry
 from halotile.emulator._layout import Layout, frame_of
 from halotile.emulator._limits import Dim3
 from halotile.emulator._listing import Listing
 from halotile.emulator._memory import Memory
+from halotile.emulator._progress import Budget
 from halotile.emulator._regions import WORKSPACE, Extent, Region
 from halotile.emulator._report import Counters, Report
-from halotile.emulator._scheduler import Budget, Scheduler
+from halotile.emulator._scheduler import Scheduler
 from halotile.emulator._signatures import Signature
 from halotile.emulator._state import Batch
 from halotile.emulator._storage import Storage
@@ -34,7 +35,7 @@ _BATCH_LANES = 1 << 15  # enough to hide the cost of a NumPy call, few enough to
 # Threads that retry a compare-and-swap succeed one at a time, so their work grows as lanes squared.
 _CONTENDED_LANES = 1 << 10
 _BATCH_BYTES = 16 << 20  # of shared memory and stacks
-_WORK = 3_000_000  # the default limit for one warp, in `Decoder.cost`: a few seconds
+_WORK = 3_000_000  # the allowance for one warp, in `Decoder.cost`: a few seconds
 _LANES_PER_COST = 2048  # an instruction takes twice as long on this many lanes as on a few
 
 Binder = Callable[[Memory], AbstractContextManager[None]]  # gives a launch its parameters
@@ -84,10 +85,32 @@ class Kernel:
         return self.run(config._replace(cooperative=self._layout.syncs_grid), binder)
 
     def run(self, config: Config, binder: Binder) -> Report:
-        layout = self._layout
-        config = checked(config, self.signature.name, layout, self._resources)
+        """Run a launch: once, or again while it finds stores that race with earlier loads."""
+        config = checked(config, self.signature.name, self._layout, self._resources)
+        overwrites: Overwrites = {}
+        printed = 0
+        # Once a block this large has been freed, glibc stops handing smaller ones back to the
+        # system. Otherwise page faults on temporary arrays can take longer than the arithmetic.
+        np.empty(_BATCH_BYTES, np.uint8)
+        while True:
+            memory = Memory(self._layout.storage.region, config.overlaps, overwrites)
+            memory.printed_before = printed
+            with binder(memory), np.errstate(all="ignore"):
+                try:
+                    report = self._run_batches(config, memory)
+                    if not memory.hazards.found:
+                        return report
+                except (RunAgain, KernelFault):
+                    if not memory.hazards.found:
+                        raise
+                memory.undo()
+            for load, stores in memory.hazards.found.items():
+                overwrites[load] = overwrites.get(load, {}) | stores
+            printed = max(printed, memory.prints)
+
+    def _run_batches(self, config: Config, memory: Memory) -> Report:
+        layout, issued = self._layout, Counter[BasicBlock]()
         grid, block, shared_bytes, max_steps, cluster, *_ = config
-        memory, issued = Memory(layout.storage.region, config.overlaps), Counter[BasicBlock]()
         if config.cooperative:
             extents = [Extent(0, 8, "the grid's barrier")]
             memory.add(WORKSPACE, Region("global", np.zeros(8, np.uint8), extents))
@@ -98,28 +121,25 @@ class Kernel:
         clusters = even_part(grid.size // cluster.size, max(1, blocks // cluster.size))
         blocks = grid.size if config.cooperative else clusters * cluster.size
         slowdown = 1 + min(blocks * width, 2 * _LANES_PER_COST) / _LANES_PER_COST
-        budget = Budget(max_steps, math.inf) if max_steps else Budget(math.inf, _WORK / slowdown)
-
-        # Once a block this large has been freed, glibc stops handing smaller ones back to the
-        # system. Otherwise page faults on temporary arrays can take longer than the arithmetic.
-        np.empty(_BATCH_BYTES, np.uint8)
-        with binder(memory), np.errstate(all="ignore"):
-            for first in range(0, grid.size, blocks):
-                geometry = Geometry(grid, block, first, min(blocks, grid.size - first), cluster)
-                memory.start(geometry, shared)
-                scheduler = Scheduler(
-                    Batch(geometry, memory, shared_bytes, geometry.everyone), self, budget, issued
-                )
-                try:
-                    scheduler.run(entry)
-                except Fault as fault:
-                    raise self._listing.explain(fault, scheduler.instruction, geometry) from None
-                except NotImplementedError as error:
-                    where = self._listing.line(scheduler.instruction)
-                    raise NotImplementedError(
-                        f"{where}: the emulator does not know {error}"
-                    ) from None
-        return self._report(grid, block, shared_bytes, issued, memory.counters)
+        budget = Budget(steps=max_steps) if max_steps else Budget(work=_WORK / slowdown)
+        for first in range(0, grid.size, blocks):
+            geometry = Geometry(grid, block, first, min(blocks, grid.size - first), cluster)
+            memory.start(geometry, shared)
+            batch = Batch(geometry, memory, shared_bytes, geometry.everyone)
+            scheduler = Scheduler(batch, self, budget, issued)
+            try:
+                scheduler.run(entry)
+            except Fault as fault:
+                raise self._listing.explain(fault, scheduler.instruction, geometry) from None
+            except NotImplementedError as error:
+                where = self._listing.line(scheduler.instruction)
+                raise NotImplementedError(f"{where}: the emulator does not know {error}") from None
+        report = self._report(grid, block, shared_bytes, issued, memory.counters)
+        for hazard in memory.doubts.warnings.values():
+            warning = self._listing.explain(hazard, None, geometry)
+            if all(_place(each) != _place(warning) for each in report.warnings):
+                report.warnings.append(warning)
+        return report
 
     def _report(
         self,
@@ -149,3 +169,7 @@ class Kernel:
         for counters in lines.values():
             report.add(counters)
         return report
+
+
+def _place(warning: KernelFault) -> tuple[str, str, int]:
+    return warning.kind, warning.file, warning.line

@@ -9,7 +9,15 @@ from halotile.emulator._names import source_name
 from halotile.emulator._regions import PARAMETERS, Extent, base_of
 from halotile.emulator._special import RESERVED_SHARED
 from halotile.emulator._storage import Storage
-from halotile.emulator._syntax import Function, Instruction, Register, Unit, Variable
+from halotile.emulator._syntax import (
+    Function,
+    Instruction,
+    Name,
+    Register,
+    Unit,
+    Variable,
+    registers_of,
+)
 
 # Shared arrays are kept this far apart, so that running off one is out of bounds.
 _GAP = 256
@@ -46,7 +54,10 @@ class Layout:
         meanings = dict.fromkeys(m for name in names if isinstance(m := name.meaning, Variable))
         shared = [variable for variable in meanings if variable.space == "shared"]
         static = [variable for variable in shared if variable.size]
-        self.static_shared = pack(static).size
+        declared = [*unit.variables.values(), *(v for f in self.functions for v in f.variables)]
+        self._packed = pack(each for each in declared if each in static)
+        self.static_shared = self._packed.size
+        self.polls = any(map(_polls, self.functions))
         self.peeks = {each for function in self.functions for each in _peeks(function)}
 
         self.syncs_grid = any(name.text.startswith("%envreg") for name in names)
@@ -68,6 +79,10 @@ class Layout:
             return self._extents
         name = "dynamic shared memory, whose size is the launch's shared_bytes"
         return [*self._extents, Extent(start, start + dynamic_bytes, name)]
+
+    def packed_offset(self, variable: Variable) -> int:
+        """Where a GPU has a shared variable, as far as its alignment goes."""
+        return self._packed.offsets.get(variable, 0)
 
     def address(self, owner: Variable | Function) -> int | None:
         """Within its own space. None for a stack variable, whose place depends on the call."""
@@ -104,3 +119,32 @@ def _peeks(function: Function) -> Iterator[Instruction]:
             is_before_atomic = False
         elif is_before_atomic and each.opcode.startswith("ld."):
             yield each
+
+
+def _polls(function: Function) -> bool:
+    """Whether a volatile load or an atomic decides when some loop ends.
+
+    In such a kernel, volatile accesses are taken to be how its threads signal to each other.
+    """
+    body = function.body or []
+
+    def target(each: Instruction) -> int | None:
+        label = each.operands[0] if each.opcode.startswith("bra") and each.operands else None
+        return label.meaning if isinstance(label, Name) and isinstance(label.meaning, int) else None
+
+    if not any(".volatile" in each.opcode for each in body):
+        return any(each.opcode.startswith("atom") for each in body) and not function.is_kernel
+    for last, branch in enumerate(body):
+        if (first := target(branch)) is None or first > last:
+            continue
+        heard: set[Register] = set()
+        for each in body[first : last + 1] * 2:
+            written, *read = [registers_of(operand) for operand in each.operands] or [[]]
+            if (goal := target(each)) is not None:
+                if not first < goal <= last and heard.intersection(registers_of(each.guard)):
+                    return True
+            elif each.opcode.startswith(("ld.volatile", "atom")) or any(
+                map(heard.intersection, read)
+            ):
+                heard.update(written * (not each.opcode.startswith("st.")))
+    return False

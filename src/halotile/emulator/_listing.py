@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from halotile._cuda.nvrtc import is_toolkit_header
+from halotile._cuda.prelude import STAND_IN
 from halotile.emulator._faults import Fault, KernelFault, Line
 from halotile.emulator._lanes import Geometry
 from halotile.emulator._syntax import Function, Instruction, Position, Unit
@@ -22,9 +23,7 @@ class Listing:
         assert instruction
         if instruction not in self._lines:
             files, position = self._files, instruction.position
-            while (
-                position and position.inlined_at and is_toolkit_header(files.get(position.file, ""))
-            ):
+            while position and position.inlined_at and _is_library(files.get(position.file, "")):
                 position = position.inlined_at
             file, number = "PTX", instruction.line
             if position and position.file in files:
@@ -35,7 +34,7 @@ class Listing:
 
     def explain(self, fault: Fault, at: Instruction | None, geometry: Geometry) -> KernelFault:
         block, thread = geometry.locate(fault.thread)
-        lines, detail = [self.line(at)], fault.detail
+        lines, detail = [self.line(fault.at or at)], fault.detail
         if fault.other:
             other_block, other_thread = geometry.locate(fault.other[0])
             other = f"thread {other_thread}" + f" of block {other_block}" * (other_block != block)
@@ -59,3 +58,7 @@ class Listing:
 
     def _file(self, position: Position) -> str:
         return re.split(r"[\\/]", self._files.get(position.file, ""))[-1]
+
+
+def _is_library(file: str) -> bool:
+    return is_toolkit_header(file) or re.split(r"[\\/]", file)[-1].startswith(STAND_IN)

@@ -16,10 +16,38 @@ from halotile.emulator._syntax import Instruction
 from halotile.emulator._vector_clocks import ACQUIRED, OWN, VectorClocks
 
 THREAD = (1 << 31) - 1
-STRONG = 1 << 31  # atomic or volatile: two such accesses never race
+STRONG = 1 << 31  # atomic, or a volatile flag: two such accesses never race
 TIME_SHIFT = 32
 IN_FLIGHT = 1 << 62  # asynchronous: no barrier orders it until somebody has waited for it
 NO_AGENT = -(1 << 20)
+
+
+class _WarpMeetings:
+    """When each lane last met each other lane of its warp."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._size, self._all = geometry.size, 0
+        self._warps = np.zeros(geometry.size // WARP, np.int64)
+        self._lanes: Array | None = None
+
+    def note(self, lanes: Lanes, members: Array, is_everyone: bool, now: int) -> None:
+        if members.size > 1 or members.item() != FULL_MASK:
+            if self._lanes is None:
+                self._lanes = np.zeros((self._size, WARP), np.int32)
+            met = np.unpackbits(lanes.pick(members).view(np.uint8), bitorder="little")
+            times = met.reshape(-1, WARP) * np.int32(now)
+            self._lanes[lanes.index] = np.maximum(self._lanes[lanes.index], times)
+        elif is_everyone:
+            self._all = now
+        else:
+            self._warps[lanes.warp_index] = now
+
+    def separate(self, time: Array, other: Array, me: Array) -> Array:
+        """Whether lanes `me` have met lanes `other` since some times."""
+        met = np.maximum(self._warps[me // WARP], self._all)
+        if self._lanes is not None:
+            met = np.maximum(met, self._lanes[me, other % WARP])
+        return np.asarray((other // WARP == me // WARP) & (time < met))
 
 
 class Clock:
@@ -32,9 +60,7 @@ class Clock:
         self.geometry = geometry
         self._start = self.settled = self.tick()  # no earlier access can race within its cluster
         self._block_met = np.full(geometry.blocks, self.settled)
-        self._warps_met = 0
-        self._warp_met = np.zeros(geometry.size // WARP, np.int64)
-        self._lanes_met: Array | None = None  # for each lane, when it last met each of its warp
+        self._synchronised, self._shuffled = _WarpMeetings(geometry), _WarpMeetings(geometry)
         self._acquired: Array | None = None
         self._vectors: VectorClocks | None = None
         self._agents = np.zeros(0, np.int32)  # of the batch's asynchronous events
@@ -77,18 +103,10 @@ class Clock:
             self._vectors.meet(lanes.warp_index, self._vectors.per_block, now)
         self._share_acquired(lanes, self.geometry.width)
 
-    def warp_barrier(self, lanes: Lanes, members: Array, is_everyone: bool) -> None:
-        now = self.tick()
-        if members.size > 1 or members.item() != FULL_MASK:
-            if self._lanes_met is None:
-                self._lanes_met = np.zeros((self.geometry.size, WARP), np.int32)
-            met = np.unpackbits(lanes.pick(members).view(np.uint8), bitorder="little")
-            times = met.reshape(-1, WARP) * np.int32(now)
-            self._lanes_met[lanes.index] = np.maximum(self._lanes_met[lanes.index], times)
-        elif is_everyone:
-            self._warps_met = now
-        else:
-            self._warp_met[lanes.warp_index] = now
+    def warp_barrier(self, lanes: Lanes, members: Array, is_everyone: bool, orders: bool) -> None:
+        """Lanes have met. A shuffle or a vote `orders` no memory, though today's GPUs keep it."""
+        meetings = self._synchronised if orders else self._shuffled
+        meetings.note(lanes, members, is_everyone, self.tick())
         self._share_acquired(lanes, WARP)
 
     def publish(self, warps: Array) -> Array:
@@ -130,17 +148,20 @@ class Clock:
             by_vectors = self._precedes_by_vectors(self._vectors, stamps, other // WARP, me // WARP)
             if by_vectors.all():
                 return by_vectors
-        met = np.maximum(self._warp_met[me // WARP], self._warps_met)
-        if self._lanes_met is not None:
-            met = np.maximum(met, self._lanes_met[me, other % WARP])
         known: Array = (other == me) & (stamps < IN_FLIGHT)
-        known |= (other // WARP == me // WARP) & (time < met)
+        known |= self._synchronised.separate(time, other, me)
         known |= (other // width == me // width) & (time < self._block_met[me // width])
         if self._acquired is not None:
             known |= time < self._acquired[me]
         if self._vectors:
             known |= by_vectors | (time < self._vectors.known[me // WARP, ACQUIRED])
         return known
+
+    def shuffled_since(self, stamps: Array, threads: Array) -> Array:
+        """Whether each thread has been in a shuffle or a vote with that of an earlier access."""
+        first = self.geometry.first_thread
+        other = (stamps & THREAD) - first
+        return self._shuffled.separate(stamps >> TIME_SHIFT, other, threads - first)
 
     def _precedes_by_vectors(
         self, vectors: VectorClocks, stamps: Array, theirs: Array, mine: Array

@@ -1,10 +1,10 @@
 """What is worked out once for a register of addresses."""
 
+from typing import Any
+
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile._cuda.gpu import SECTOR
-from halotile.emulator import _traffic
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._regions import Region
 
@@ -27,7 +27,7 @@ class Pattern:
         self.differing_bits = int(np.bitwise_or.reduce(distinct ^ self.low, axis=None))
         self.owners: Array | None = None  # whose shared memory it is, if not each lane's own
         self.indices: dict[tuple[int, int], Array] = {}
-        self.costs: dict[tuple[int, int], tuple[int, int]] = {}
+        self.costs: dict[object, Any] = {}  # see `_traffic`
 
     def index(self, region: Region, size: int) -> Array:
         """Each lane's item, counted from that of the lowest address."""
@@ -40,18 +40,3 @@ class Pattern:
             index >>= size.bit_length() - 1
             self.indices[region.stride, size] = index
         return index
-
-    def cost(self, is_shared: bool, low: int, size: int) -> tuple[int, int]:
-        """Bank conflicts, or sectors and bytes, when the lowest address is at offset `low`."""
-        phase = low % (4 if is_shared else SECTOR)
-        cost = self.costs.get((phase, size))
-        if cost is None:
-            offsets = self.all - (self.low - phase)
-            if self.high - self.low < 2**30:
-                offsets = offsets.astype(np.int32, copy=False)  # sorts twice as fast
-            if is_shared:
-                cost = _traffic.bank_conflicts(self.lanes, offsets, size), 0
-            else:
-                cost = _traffic.sectors_and_bytes(self.lanes, offsets, size)
-            self.costs[phase, size] = cost
-        return cost

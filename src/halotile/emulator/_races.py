@@ -11,14 +11,12 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._core.integers import round_up
-from halotile.emulator._faults import Fault
 from halotile.emulator._ordering import IN_FLIGHT, STRONG, THREAD, TIME_SHIFT, Clock
 from halotile.emulator._syntax import Instruction
 
 _LARGEST_CELL = 32
 _LOG_ENTRIES = 256
 _LOG_LANES = 1 << 20
-_UNFENCED = "wrote through another proxy"
 
 
 class Access(NamedTuple):
@@ -34,27 +32,19 @@ class Access(NamedTuple):
     agent: int | None = None  # who performs it, if not the threads: see `Clock.assign`
 
 
-class Conflict(Exception):
-    """Lane `at` of an access races with the earlier access `stamp`, which `did` something."""
+class Clash(NamedTuple):
+    """Cells of an access that race with earlier accesses, which `did` something."""
 
-    def __init__(self, at: int, stamp: int, did: str) -> None:
-        self.at, self.stamp, self.did = at, stamp, did
+    lanes: Array
+    cells: Array  # within each lane's item
+    stamps: Array
+    size: int  # bytes of a cell
+    did: str
 
-    def fault(self, access: Access, doing: str, clock: Clock) -> Fault:
-        thread, other = int(access.threads[self.at]), clock.origin(self.stamp)
-        span = clock.geometry.width * clock.geometry.cluster.size
-        if self.did == _UNFENCED:
-            reason = "wrote ({there}) with no fence.proxy.async after it"
-        elif self.stamp >= IN_FLIGHT and self.did == "read":
-            reader = "wgmma" if other[1].opcode.startswith("wgmma") else "copy"
-            reason = f"may still be reading ({{there}}): wait for its {reader} first"
-        elif self.stamp >= IN_FLIGHT:
-            reason = "is still copying to ({there}): wait for the copy first"
-        elif other[0] // span == thread // span:
-            reason = f"{self.did} ({{there}}) with no barrier between them"
-        else:
-            reason = f"{self.did} ({{there}}); blocks run in any order"
-        return Fault("race", thread, f"{doing}, which {{other}} {reason}", other)
+    def only(self, chosen: Array) -> "Clash":
+        return Clash(
+            self.lanes[chosen], self.cells[chosen], self.stamps[chosen], self.size, self.did
+        )
 
 
 class Shadow:
@@ -73,36 +63,40 @@ class Shadow:
         """The earliest stamp that can still race. Other blocks never see shared memory."""
         return self._clock.settled << TIME_SHIFT if self._is_shared else 1
 
-    def read(self, access: Access) -> Array | None:
-        """Check a read. In shared memory, return which of its cells were never written, if any."""
-        unwritten = None
+    def read(self, access: Access) -> tuple[Clash | None, Array | None]:
+        """Check and record a read. In shared memory, tell too which cells were never written."""
+        clash = unwritten = None
         if self._writers is not None:
             stamps = self._stamps(self._writers, access)
             if self._last_write >= self._floor:
-                self._check(stamps, access, "wrote")
-            if access.agent is not None and stamps.min() < IN_FLIGHT:
-                self._require_proxy_fence(stamps, access)
+                clash = self._check(stamps, access, "wrote")
+            if not clash and access.agent is not None and stamps.min() < IN_FLIGHT:
+                clash = self._unfenced(stamps, access)
             if self._is_shared and not stamps.all():
                 unwritten = stamps == 0
         elif self._is_shared:
             unwritten = np.ones((len(access.items), 1), bool)
         self._remember(access, self._stamp(access))
-        return unwritten
+        return clash, unwritten
 
-    def write(self, access: Access, old: Array, new: Array | None, in_flight: bool = False) -> None:
+    def write(self, access: Access, old: Array, new: Array | None, in_flight: bool) -> list[Clash]:
         """Check and record a write of `new` over the memory `old`. An atomic passes no values."""
+        clashes = []
         self._refine(access.size)
         if self._writers is None:
             self._writers = np.zeros(self._size // self._cell, np.int64)
         self._flush(access.low, access.high)
         if self._last_write >= self._floor:
-            self._check(self._stamps(self._writers, access), access, "wrote", old, new)
+            clashes.append(
+                self._check(self._stamps(self._writers, access), access, "wrote", old, new)
+            )
         if self._last_read >= self._floor:
             for readers in self._readers:
-                self._check(self._stamps(readers, access), access, "read")
+                clashes.append(self._check(self._stamps(readers, access), access, "read"))
         stamp = self._stamp(access) | in_flight * IN_FLIGHT
         self._mark(self._writers, access, access.threads | stamp)
         self._last_write = max(self._last_write, stamp)
+        return [each for each in clashes if each]
 
     def assume_written(self, stride: int, size: int) -> None:
         """The first `size` bytes of each block's memory are set before any thread starts."""
@@ -137,12 +131,15 @@ class Shadow:
         self._clock.assign(time, access.agent)
         return time << TIME_SHIFT | IN_FLIGHT
 
-    def _require_proxy_fence(self, stamps: Array, access: Access) -> None:
+    def _unfenced(self, stamps: Array, access: Access) -> Clash | None:
         """The tensor cores and the copy engine see ordinary stores only after a fence."""
-        is_unfenced = self._clock.lacks_proxy_fence(stamps, access.threads[:, None])
-        if is_unfenced.any():
-            lane, cell = np.argwhere(is_unfenced)[0]
-            raise Conflict(int(lane), int(stamps[lane, cell]), _UNFENCED)
+        lanes, cells = np.nonzero(self._clock.lacks_proxy_fence(stamps, access.threads[:, None]))
+        size = access.size // stamps.shape[1]
+        return (
+            Clash(lanes, cells, stamps[lanes, cells], size, "wrote unfenced")
+            if len(lanes)
+            else None
+        )
 
     def _stamps(self, cells: Array, access: Access) -> Array:
         """A row for each lane, with the stamp of each cell that it touches."""
@@ -182,10 +179,10 @@ class Shadow:
         did: str,
         old: Array | None = None,
         new: Array | None = None,
-    ) -> None:
+    ) -> Clash | None:
         found = self._unordered(stamps, access.threads)
         if found is None:
-            return
+            return None
         lanes, cells = found
         racing = np.ones(len(lanes), bool)
         if access.strong:
@@ -193,9 +190,8 @@ class Shadow:
         if old is not None and new is not None:  # threads may store one value together
             before, after = old[access.items].view(np.uint8), new.view(np.uint8)
             racing &= (before != after).reshape(*stamps.shape, -1)[lanes, cells].any(axis=1)
-        if racing.any():
-            at = racing.argmax()
-            raise Conflict(int(lanes[at]), int(stamps[lanes[at], cells[at]]), did)
+        clash = Clash(lanes, cells, stamps[lanes, cells], access.size // stamps.shape[1], did)
+        return clash.only(racing) if racing.any() else None
 
     def _remember(self, access: Access, stamp: int) -> None:
         log = self._log

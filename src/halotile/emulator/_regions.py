@@ -47,6 +47,7 @@ class Region:
         self.writable = writable
         self.shadow: Shadow | None = None
         self.written: Array | None = None  # a flag for each byte, where unset memory is a fault
+        self.doubts: Array | None = None  # for each byte: see `Doubts`
         self._views: dict[int, Array] = {}
 
     def items(self, size: int) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from halotile.emulator._faults import Line
+from halotile.emulator._faults import KernelFault, Line
 
 
 @dataclass(kw_only=True)
@@ -40,6 +40,11 @@ class Report(Counters):
     spill_bytes: int | None
     lines: Mapping[Line, Counters] = field(repr=False)
     opcodes: Mapping[str, int] = field(repr=False)  # with their modifiers; issued, per warp
+    # Hazards that leave the result as a GPU gives it today.
+    warnings: list[KernelFault] = field(default_factory=list, repr=False, compare=False)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"warnings": [], **state})  # an older release's pickles have none
 
     def count(self, opcode: str) -> int:
         """The instructions issued whose opcode starts with these parts, such as "mma.sync"."""

@@ -2,30 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile._core.integers import round_up
-from halotile.emulator import _meeting
+from halotile._cuda.gpu import WARP
+from halotile.emulator import _calls, _meeting, _propagation
 from halotile.emulator._blocks import BasicBlock
 from halotile.emulator._faults import Fault
 from halotile.emulator._flow import Routine
-from halotile.emulator._lanes import Lanes
-from halotile.emulator._limits import MAX_CALL_DEPTH
+from halotile.emulator._lanes import FULL_MASK, Lanes
+from halotile.emulator._progress import Budget, Watch
 from halotile.emulator._state import (
     Barrier,
     Batch,
     Call,
-    Caller,
     Collective,
     Group,
     Jump,
     Leave,
     Wait,
 )
-from halotile.emulator._syntax import Function, Instruction, Variable
+from halotile.emulator._syntax import Function, Instruction
 
 _PATIENCE = 64  # rounds of a polling loop, after which others run even though it changes memory
 Place = tuple[int, ...]
@@ -37,20 +36,16 @@ class Linker(Protocol):
     def work_after(self, barrier: BasicBlock, block: BasicBlock) -> Instruction | None: ...
 
 
-class Budget(NamedTuple):
-    steps: float
-    work: float
-
-
 class Scheduler:
     def __init__(self, batch: Batch, linker: Linker, budget: Budget, issued: Counter[BasicBlock]):
         self.instruction: Instruction | None = None  # the one that is running
-        self._batch, self._linker, self._budget, self._issued = batch, linker, budget, issued
+        self._batch, self._linker, self._issued = batch, linker, issued
+        self._watch = Watch(budget)
         self._ready: dict[Place, Group] = {}
         self._waiting: dict[Place, Group] = {}  # at the end of their block, for other threads
         self._resting: list[Group] = []  # in loops that poll
         self._named = _meeting.NamedBarriers(batch.memory.clock)
-        self._steps = self._polls = self._changes_seen = 0
+        self._polls = self._changes_seen = 0
         self._stalls = 0  # how often all threads have waited since memory last changed
         self._stall: tuple[int, Instruction, Fault] | None = None
 
@@ -95,17 +90,24 @@ class Scheduler:
         if self._waiting:
             self._refuse_bypass(group)
         self._issued[block] += group.lanes.warps
-        self._steps += len(block.code)
         batch.work += block.cost
-        if self._steps > self._budget.steps or batch.work > self._budget.work:
-            detail = f"is still running after {self._steps:,} steps: pass a larger max_steps"
-            raise Fault("timeout", group.lanes.first(), f"{detail} if its loop does end")
+        self._watch.before_block(group)
         batch.memory.use_stack(group.frame + block.frame.size, group.lanes)
-        for step, dead, self.instruction in block.steps:
-            step(group)
+        doubts = group.doubts
+        for step, dead, decoded in block.steps:
+            self.instruction = decoded.instruction
+            if doubts:
+                _propagation.run_step(group, decoded, step)
+            else:
+                step(group)
             for index in dead:
                 registers.pop(index, None)
-        self.instruction = block.code[-1].instruction
+            if doubts:
+                _propagation.forget(group, dead)
+        last = block.code[-1]
+        self.instruction = last.instruction
+        if doubts and block.end:
+            _propagation.end_block(group, last)
         taken: Group | None = group
         if block.guard:
             taken, skipped = group.split(group.lanes.where(block.guard(group)))
@@ -138,7 +140,7 @@ class Scheduler:
                 self._batch.alive -= group.lanes
                 self._batch.memory.visits.check_exit(group.lanes, self._alive)
             case Leave():
-                self._return(group)
+                self._enter(group, _calls.leave(group))
             case Call(callee=Function() as callee):
                 self._call(group, callee)
             case Call(callee=pointer) if callable(pointer):
@@ -151,6 +153,8 @@ class Scheduler:
 
     def _go_round(self, group: Group) -> None:
         """Start a loop again, unless it is only waiting for threads that could run instead."""
+        if self._watch.is_on:
+            self._watch.at_latch(group)
         if group.block.polls and group.lanes.count < self._alive.count:
             self._polls += 1
             seen, self._changes_seen = self._changes_seen, self._batch.memory.changes
@@ -176,39 +180,9 @@ class Scheduler:
         self._call(group, function, address)
 
     def _call(self, group: Group, function: Function, address: int = 0) -> None:
-        block, call = group.block, group.block.end
-        assert isinstance(call, Call)
-        if len(group.callers) >= MAX_CALL_DEPTH:
-            detail = f"overflows its stack: calls are nested {MAX_CALL_DEPTH} deep"
-            raise Fault("out-of-bounds", group.lanes.first(), detail)
         routine = self._linker.routine(function)
-        callee = routine.entry.frame
-        frame = round_up(group.frame + block.frame.size, 128)
-        self._batch.memory.use_stack(frame + callee.size, group.lanes)
-        for given, taken in zip(call.arguments, function.parameters, strict=False):
-            source, target = group.frame + block.frame.offsets[given], frame + callee.offsets[taken]
-            self._copy(group.lanes, source, target, given, taken)
-        group.callers += (Caller(block, group.registers, group.frame),)
-        group.path += (block.rank, address)
-        group.frame, group.registers = frame, dict(routine.registers)
+        _calls.enter(group, function, routine, address)
         self._enter(group, routine.entry)
-
-    def _return(self, group: Group) -> None:
-        caller, call = group.callers[-1], group.callers[-1].block.end
-        assert isinstance(call, Call)
-        # Results lie at the start of a frame.
-        for taken, (given, at) in zip(
-            call.results, group.block.frame.offsets.items(), strict=False
-        ):
-            target = caller.frame + caller.block.frame.offsets[taken]
-            self._copy(group.lanes, group.frame + at, target, given, taken)
-        group.callers, group.path = group.callers[:-1], group.path[:-2]
-        group.frame, group.registers = caller.frame, dict(caller.registers)
-        self._enter(group, caller.block.next)
-
-    def _copy(self, lanes: Lanes, source: int, target: int, *variables: Variable) -> None:
-        stacks, size = self._batch.memory.stacks(), min(each.size for each in variables)
-        stacks[lanes.index, target : target + size] = stacks[lanes.index, source : source + size]
 
     def _try_to_meet(self, group: Group) -> None:
         end = group.block.end
@@ -254,14 +228,23 @@ class Scheduler:
         clock, is_everyone = self._batch.memory.clock, lanes.count == self._alive.count
         if ends[0].members is None:
             _meeting.require_whole_warps(lanes)
-        if ends[0].orders_memory:
-            clock.warp_barrier(lanes, members, is_everyone)
-        results = ends[0].apply(self._batch, lanes, members, *values)
-        if ends[0].orders_memory and ends[0].members is None:  # it has accessed memory itself
-            clock.warp_barrier(lanes, members, is_everyone)
+        first = ends[0]
+        if first.orders_memory or first.exchanges:
+            clock.warp_barrier(lanes, members, is_everyone, first.orders_memory)
+        results = first.apply(self._batch, lanes, members, *values)
+        if first.orders_memory and first.members is None:  # it has accessed memory itself
+            clock.warp_barrier(lanes, members, is_everyone, orders=True)
+        if first.route:
+            is_whole = lanes.count == WARP * lanes.warps and (members == FULL_MASK).all()
+            if not is_whole or any(group.doubts for group in groups):
+                _propagation.shuffle(
+                    groups, lanes, *first.route(self._batch, lanes, members, *values)
+                )
         for group, end in zip(groups, ends, strict=True):
             for write, result in zip(end.targets, results, strict=False):
                 write(group, result)
+            if group.doubts:
+                _propagation.forget(group, group.block.spent)
             for index in group.block.spent:
                 group.registers.pop(index, None)
             self._enter(group, group.block.next)

@@ -60,6 +60,12 @@ class Parameter(NamedTuple):
         match = re.fullmatch(r"(\w+)([1-4])", _bare(self.type))
         return (element_type(match[1]), int(match[2])) if match else (None, 1)
 
+    @property
+    def accessor(self) -> tuple[np.dtype[Any] | None, int] | None:
+        """For one of PyTorch's packed accessors, its element type and its number of axes."""
+        match = re.search(r"PackedTensorAccessor\d*<([^,]+),\D*(\d+)", self.type)
+        return (element_type(match[1]), int(match[2])) if match else None
+
     def __str__(self) -> str:
         return f"{self.type or f'.{self.variable.type.name}'} {self.name}"
 

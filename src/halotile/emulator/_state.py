@@ -8,10 +8,11 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._core.lazy import lazy
+from halotile.emulator._access import Part
 from halotile.emulator._clusters import ClusterBarrier
 from halotile.emulator._lanes import Geometry, Lanes
-from halotile.emulator._memory import Memory, Part
-from halotile.emulator._syntax import Function, Variable
+from halotile.emulator._memory import Memory
+from halotile.emulator._syntax import Function, Instruction, Variable
 
 if TYPE_CHECKING:
     from halotile.emulator._blocks import BasicBlock
@@ -22,12 +23,25 @@ def uniform(value: int | float, dtype: np.typing.DTypeLike) -> Array:
     return np.array([[value]], dtype)
 
 
+NO_DOUBT = uniform(0, np.int64)
+
+
 class Copy(NamedTuple):
     """A `cp.async` that nobody has waited for yet."""
 
     part: Part
     group: Array  # how many groups each thread had committed before it
     lanes: Lanes  # those for which it is still in flight
+
+
+class Product(NamedTuple):
+    """A recent result of wgmma."""
+
+    matrices: Array
+    registers: Sequence[Array]  # views of one array
+    lanes: Lanes
+    time: int
+    instruction: Instruction
 
 
 @dataclass
@@ -43,8 +57,7 @@ class Batch:
     committed: Array = field(default_factory=lambda: uniform(0, np.int32))
     # Matrices that were lately gathered from registers, and those registers, by their ids.
     fragments: dict[object, tuple[Array, Sequence[Array]]] = field(default_factory=dict)
-    # The latest results of wgmma, their registers and their threads, by the first register's id.
-    products: dict[int, tuple[Array, Sequence[Array], Lanes]] = field(default_factory=dict)
+    products: dict[int, Product] = field(default_factory=dict)  # by their first register's id
     # Each mbarrier's vector clock: of all arrivals so far, and as of its last complete phase.
     gathered: dict[int, Array] = field(default_factory=dict)
     completed: dict[int, Array] = field(default_factory=dict)
@@ -60,6 +73,16 @@ class Caller(NamedTuple):
     block: "BasicBlock"
     registers: dict[int, Array]
     frame: int
+    doubts: dict[int, Array]
+
+
+class Lap(NamedTuple):
+    """What `Watch` remembers of a loop that some threads are in."""
+
+    ranks: range  # of its blocks
+    path: tuple[int, ...]
+    number: int
+    state: int  # a hash
 
 
 @dataclass(slots=True, eq=False)
@@ -77,10 +100,13 @@ class Group:
     frame: int = 0  # where the function's variables start in each thread's stack
     callers: tuple[Caller, ...] = ()
     path: tuple[int, ...] = ()  # the calls that led here
+    doubts: dict[int, Array] = field(default_factory=dict)  # of the registers that have any
+    laps: tuple[Lap, ...] = ()
 
     def part(self, lanes: Lanes) -> "Group":
-        registers = self.registers.copy()
-        return Group(self.batch, lanes, self.block, registers, self.frame, self.callers, self.path)
+        place = self.frame, self.callers, self.path
+        registers, doubts = self.registers.copy(), self.doubts.copy()
+        return Group(self.batch, lanes, self.block, registers, *place, doubts, self.laps)
 
     def split(self, lanes: Lanes | None) -> "tuple[Group | None, Group | None]":
         """The threads in a subset, and the others."""
@@ -97,11 +123,19 @@ class Group:
             pairs = ((key, value, theirs[key]) for key, value in mine.items() if key in theirs)
             return {key: a if a is b else self.lanes.select(a, b) for key, a, b in pairs}
 
+        def doubts(mine: dict[int, Array], theirs: dict[int, Array]) -> dict[int, Array]:
+            none = dict.fromkeys((*mine, *theirs), NO_DOUBT)
+            return merged(none | mine, none | theirs)
+
+        def caller(a: Caller, b: Caller) -> Caller:
+            registers = merged(a.registers, b.registers)
+            return Caller(a.block, registers, a.frame, doubts(a.doubts, b.doubts))
+
         self.registers = merged(self.registers, other.registers)
-        self.callers = tuple(
-            a if a is b else a._replace(registers=merged(a.registers, b.registers))
-            for a, b in zip(self.callers, other.callers, strict=True)
-        )
+        if self.doubts or other.doubts:
+            self.doubts = doubts(self.doubts, other.doubts)
+        pairs = zip(self.callers, other.callers, strict=True)
+        self.callers = tuple(a if a is b else caller(a, b) for a, b in pairs)
         self.lanes |= other.lanes
 
 
@@ -147,6 +181,9 @@ class Collective:
     apply: Callable[..., Sequence[Array]] = lambda *_: ()
     orders_memory: bool = True
     is_warpgroup: bool = False  # it takes four whole warps
+    exchanges: bool = False  # a shuffle or a vote: see `Clock.warp_barrier`
+    # For a shuffle: (batch, lanes, members, *sources) -> each lane's source, and if that is absent
+    route: Callable[..., tuple[Array, Array]] | None = None
 
 
 @dataclass(frozen=True)

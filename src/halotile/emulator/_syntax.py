@@ -92,6 +92,17 @@ class Negated:
 Operand: TypeAlias = Register | Name | Number | Several | Address | Negated
 
 
+def registers_of(operand: Operand | None) -> list[Register]:
+    match operand:
+        case Register():
+            return [operand]
+        case Several(items):
+            return [register for each in items for register in registers_of(each)]
+        case Address(inner) | Negated(inner):
+            return registers_of(inner)
+    return []
+
+
 @dataclass(eq=False)
 class Instruction:
     opcode: str  # with its modifiers, as in "ld.global.f32"

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile.emulator._access import Site
 from halotile.emulator._decoder import Decoder, is_read, typed
 from halotile.emulator._instructions import rounding
 from halotile.emulator._instructions.memory import COST, SCOPES, joined, skip_hints, vector_length
 from halotile.emulator._instructions.packed import pairwise
-from halotile.emulator._memory import Site
+from halotile.emulator._regions import Region
 from halotile.emulator._state import Group, Step
-from halotile.emulator._types import HALVES, SCALARS, Type
+from halotile.emulator._types import F32, HALVES, SCALARS, Type
 
 FOLDS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -58,6 +59,23 @@ def _in_turns(function: Callable[..., Array], cells: Array, index: Array, values
     return found
 
 
+def _may_be_subnormal(*terms: Array) -> bool:
+    """Or NaN. Sums of numbers that are zero or at least 2^-103 are zero or normal."""
+    return not all(
+        ((each == 0) | (np.abs(each) >= 2.0**-103) & np.isfinite(each)).all() for each in terms
+    )
+
+
+def _add(a: Array, b: Array) -> Array:
+    return rounding.canonical(a + b)
+
+
+def _flushing_add(a: Array, b: Array) -> Array:
+    single = rounding.FORMATS["f32"]
+    total = rounding.flushed(a, single) + rounding.flushed(b, single)
+    return rounding.canonical(rounding.flushed(total, single))
+
+
 def updater(op: Decoder, name: str, t: Type, is_used: bool) -> Callable[..., Array]:
     """A function of (cells, index, *operands), all of the type, that returns the old values."""
     if t.kind == "f" and name not in ("add", "min", "max"):
@@ -99,9 +117,13 @@ def atomic(op: Decoder, t: Type) -> Step:
     op.cost = 3 * COST
     lane_cost = 1 if t.name in HALVES else 0.125 if name in _SERIAL else 0  # for Python's loops
 
-    def apply(items: Array, index: Array, *operands: Array) -> Array:
+    def apply(region: Region, items: Array, index: Array, *operands: Array) -> Array:
         elements = (index[:, None] * count + np.arange(count)).reshape(-1)
-        found = update(items.view(t.dtype), elements, *(each.view(t.dtype) for each in operands))
+        cells, values = items.view(t.dtype), [each.view(t.dtype) for each in operands]
+        if t is F32 and name == "add" and _may_be_subnormal(cells[elements], *values):
+            add = _flushing_add if region.space == "global" else _add
+            return _in_turns(add, cells, elements, *values).view(items.dtype)
+        found = update(cells, elements, *values)
         return found.view(items.dtype)
 
     def run(group: Group) -> None:

@@ -14,6 +14,7 @@ from halotile._core.elements import Array
 from halotile._cuda import tensor_map
 from halotile._cuda.gpu import SECTOR, WARP
 from halotile.emulator import _tensor_maps
+from halotile.emulator._access import Part, Site
 from halotile.emulator._clusters import OFFSET, RANK_SHIFT
 from halotile.emulator._decoder import Decoder, Location
 from halotile.emulator._faults import Fault
@@ -22,7 +23,6 @@ from halotile.emulator._instructions.atomic import FOLDS, updater
 from halotile.emulator._instructions.cluster import in_block
 from halotile.emulator._instructions.memory import COST, skip_hints
 from halotile.emulator._lanes import Lanes
-from halotile.emulator._memory import Part, Site
 from halotile.emulator._regions import SHARED
 from halotile.emulator._state import Group, Reader, Step, uniform
 from halotile.emulator._syntax import Address, Several

@@ -102,6 +102,8 @@ def _to_float(op: Decoder, result: Type, source: Type) -> Conversion:
         value = rounding.TO_INTEGER[whole[:2]](value) if whole else value
         value = clamped(value) if limit == "sat" else np.maximum(value, 0) if limit else value
         value = rounding.narrow(value, form, mode, bool(finite))
+        if mode == "rna":  # which only drops the low bits of a NaN
+            return np.where(np.isnan(a), a.view(np.uint32) & 0xFFFFE000, value)
         return rounding.flushed(value, form) if flushes and form is single else value
 
     return convert

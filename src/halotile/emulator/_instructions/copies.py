@@ -7,13 +7,13 @@ use before then is a race, so no kernel can tell that they came early.
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile.emulator._access import Site
 from halotile.emulator._decoder import Decoder, instruction
 from halotile.emulator._faults import Fault
 from halotile.emulator._instructions.bulk import bulk
 from halotile.emulator._instructions.mbarrier import ONE, ZERO, advance
 from halotile.emulator._instructions.memory import COST, hint, skip_hints
 from halotile.emulator._lanes import Lanes
-from halotile.emulator._memory import Site
 from halotile.emulator._state import Batch, Copy, Group, Reader, Step, uniform
 from halotile.emulator._syntax import Negated, Register
 from halotile.emulator._types import PRED, U32

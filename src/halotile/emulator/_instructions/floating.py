@@ -8,7 +8,7 @@ from halotile._core.elements import Array
 from halotile.emulator._decoder import Decoder, typed
 from halotile.emulator._instructions import rounding
 from halotile.emulator._instructions.packed import pairwise
-from halotile.emulator._instructions.rounding import Exact, flushed, narrow, widen
+from halotile.emulator._instructions.rounding import Exact, canonical, flushed, narrow, widen
 from halotile.emulator._state import Step
 from halotile.emulator._types import F32, FLOATS, PRED, WIDE_FLOATS, Type
 
@@ -32,6 +32,11 @@ def _root(a: Array) -> Exact:
     root, exponent = np.frexp(value)
     product, error = rounding.two_product(root, root)
     return value, (np.ldexp(a, -2 * exponent) - product) - error
+
+
+def _quick_quotient(a: Array, b: Array) -> Array:
+    """It multiplies by the reciprocal, which is flushed to zero if it is subnormal."""
+    return np.where(np.abs(b) > 2.0**126, a * np.copysign(np.float32(0), b), a / b)
 
 
 # For each: its operands, NumPy's function where that rounds to nearest, and its exact result.
@@ -64,7 +69,7 @@ def _numeric(op: Decoder, t: Type, function: Callable[..., Array], count: int) -
     """The step for a function from widened operands to a result in the type's format."""
     form, flushes, limit = rounding.format_of(t), op.option("ftz"), op.option("sat", "relu")
     if t.name in WIDE_FLOATS and not (flushes or limit):
-        return op.compute(function, t, *[t] * count)
+        return op.compute(lambda *values: canonical(function(*values)), t, *[t] * count)
     op.cost += 8 if t.name in WIDE_FLOATS else 30 * t.bits // 16
 
     def single(*operands: Array) -> Array:
@@ -74,7 +79,7 @@ def _numeric(op: Decoder, t: Type, function: Callable[..., Array], count: int) -
             return result
         value = flushed(widen(result, form), form) if flushes else widen(result, form)
         value = clamped(value) if limit == "sat" else np.maximum(value, 0) if limit else value
-        return narrow(value, form)
+        return canonical(narrow(value, form))
 
     return op.compute(pairwise(single, t), t, *[t] * count)
 
@@ -91,7 +96,8 @@ def arithmetic(op: Decoder, t: Type) -> Step:
             lambda *x: wide(*[widen(h, half) for h in x[:-1]], x[-1]), F32, *types, F32
         )
     form, name, mode = rounding.format_of(t), op.name, op.option(*rounding.MODES) or "rn"
-    op.option("approx", "full")
+    if op.option("approx", "full") == "approx" and name == "div":
+        native = _quick_quotient
     if mode == "rn" and t.name in WIDE_FLOATS and native:
         return _numeric(op, t, native, count)
     if mode == "rn" and t is F32:

@@ -14,13 +14,13 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._cuda.gpu import WARP
+from halotile.emulator._access import Site
 from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._faults import Fault
 from halotile.emulator._instructions import rounding, tensor_sums
 from halotile.emulator._instructions.integer import saturated
 from halotile.emulator._instructions.memory import COST
 from halotile.emulator._lanes import Geometry, Lanes
-from halotile.emulator._memory import Site
 from halotile.emulator._patterns import addresses
 from halotile.emulator._regions import WINDOWS
 from halotile.emulator._state import Batch, Collective, Reader, Writer, uniform
@@ -171,25 +171,20 @@ def wmma(op: Decoder) -> Collective:
 
 
 def _transfer(op: Decoder, role: str, fragment: Fragment) -> Collective:
-    """A WMMA load or store. Lanes move up to 16 bytes each, as they would for `ldmatrix`."""
+    """A WMMA load or store. It makes the requests that the machine code for sm_90 makes."""
     is_flipped = (op.require("row", "col") == "col") != (role == "b")
     lines, length = fragment.rows, fragment.columns
     if is_flipped:
         lines, length = length, lines
     line_bytes, element = length * fragment.element.size, fragment.element
-    size = min(16, line_bytes, lines * line_bytes // WARP)
     targets = [] if role == "d" else _targets(op, role, fragment)
     where, base, offset = op.location(op.space())
     sources = _sources(op, role, fragment) if role == "d" else []
     dense = uniform(length, np.uint32)
     stride = op.source(U32) if op.has_more else lambda group: dense
+    size, piece_line, piece_column = _pieces(fragment, is_flipped, role in "ab", where)
     site = Site(op.instruction, where, size)
-    pieces = np.arange(lines * line_bytes // size).reshape(-1, WARP)
-    if where in WINDOWS:  # down the lines first: then 8 neighbouring lanes take 8 lines
-        piece_line, piece_column = pieces % lines, pieces // lines
-    else:
-        piece_line, piece_column = np.divmod(pieces, line_bytes // size)
-    op.cost = 3 * COST * len(pieces)
+    op.cost = 3 * COST * len(piece_line)
 
     def apply(
         batch: Batch, lanes: Lanes, members: Array, start: Array, step: Array, *values: Array
@@ -219,6 +214,24 @@ def _transfer(op: Decoder, role: str, fragment: Fragment) -> Collective:
         return fragment.held(geometry, tile.transpose(0, 2, 1) if is_flipped else tile) * 4
 
     return Collective(None, [base, stride, *sources], targets, apply)
+
+
+def _pieces(
+    fragment: Fragment, is_flipped: bool, is_factor: bool, where: str
+) -> tuple[int, Array, Array]:
+    """The bytes that a lane moves at once; and its line and place in it, for each request."""
+    rows, columns, element, run = fragment
+    lines, length = (columns, rows) if is_flipped else (rows, columns)
+    if where == "shared" and is_factor and element.size == 2:  # by ldmatrix
+        size = min(16, lines * length * 2 // WARP)
+        column, line = np.divmod(np.arange(lines * length * 2 // size).reshape(-1, WARP), lines)
+        return size, line, column
+    if is_flipped and element.size != 2:  # one element at a time
+        held = _places(fragment)[1].reshape(WARP, -1).T
+        return element.size, held % columns, held // columns
+    # Cores of 16-bit elements are moved as they lie, and transposed in registers.
+    firsts = _places(fragment._replace(rows=lines, columns=length))[1].reshape(WARP, -1).T[::run]
+    return run * element.size, firsts // length, firsts % length // run
 
 
 def _check_alignment(lanes: Lanes, start: Array, step: Array, alignment: int) -> None:

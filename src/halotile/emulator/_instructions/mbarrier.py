@@ -11,13 +11,13 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._cuda.gpu import WARP
+from halotile.emulator._access import Site
 from halotile.emulator._decoder import Decoder, typed
 from halotile.emulator._faults import Fault
 from halotile.emulator._instructions.atomic import one_by_one
 from halotile.emulator._instructions.memory import COST, SCOPES
 from halotile.emulator._lanes import Lanes
-from halotile.emulator._memory import Site
-from halotile.emulator._regions import SHARED
+from halotile.emulator._regions import SHARED, Region
 from halotile.emulator._state import Batch, Group, Step, Wait, uniform
 from halotile.emulator._types import B64, PRED, U32, Type
 from halotile.emulator._vector_clocks import joined
@@ -41,7 +41,7 @@ def _states(batch: Batch) -> Array:
 
 def cells(batch: Batch, site: Site, lanes: Lanes, address: Array, offset: int) -> Array:
     """Each lane's barrier, as an index among the eight-byte items of all shared memory."""
-    parts = batch.memory.parts(site, lanes, address, offset, "uses a barrier in", counts=False)
+    parts = batch.memory.parts(site, lanes, address, offset, "uses a barrier in")
     if any(part.region.space != "shared" for part in parts):
         raise Fault("out-of-bounds", lanes.first(), "uses an mbarrier outside shared memory")
     return parts[0].access.items
@@ -65,7 +65,11 @@ def signal(
     """Tell barriers of arrivals and of bytes. Return the states that they had."""
     opcode, clock = site.instruction.opcode, batch.memory.clock
     places = cells(batch, site, lanes, address, offset)
-    apply = functools.partial(one_by_one, functools.partial(_advanced, ".arrive_drop" in opcode))
+    advanced = functools.partial(_advanced, ".arrive_drop" in opcode)
+
+    def apply(region: Region, *arguments: Array) -> Array:
+        return one_by_one(advanced, *arguments)
+
     amounts = [lanes.pick(arrivals), lanes.pick(owed)]
     found = batch.memory.update(site, lanes, address, offset, amounts, apply, reads=True)
     if (is_surplus := amounts[0] > (found >> _PENDING & _COUNT)).any():

@@ -3,9 +3,9 @@
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile.emulator._decoder import Decoder, Load, instruction, typed
+from halotile.emulator._access import Site
+from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._lanes import Lanes
-from halotile.emulator._memory import Site
 from halotile.emulator._regions import PARAMETERS
 from halotile.emulator._state import Group, Step, Writer
 from halotile.emulator._syntax import Address, Name, Register, Variable
@@ -61,32 +61,36 @@ def _parameter_load(op: Decoder, t: Type, targets: list[Writer]) -> Step | None:
     return step
 
 
+def _is_strong(op: Decoder, order: str) -> bool:
+    return op.layout.polls if order == "volatile" else bool(order)
+
+
 @typed("ld ldu", STORABLE)
 def load(op: Decoder, t: Type) -> Step:
     where, items = op.space(), op.items(vector_length(op, t))
     targets = [op.writer(each, t, wider=True) for each in items]
     if where == "param" and (step := _parameter_load(op, t, targets)):
         return step
-    address = op.peek()
-    where, base, offset = location = op.location(where)
-    is_strong = bool(op.option("volatile", "relaxed", "acquire"))
-    op.option(*SCOPES)
+    where, base, offset = op.location(where)
+    order, _ = op.option("volatile", "relaxed", "acquire"), op.option(*SCOPES)
     skip_hints(op)
-    strong = is_strong or op.instruction in op.layout.peeks
-    site = Site(op.instruction, where, len(items) * t.size, strong)
-    if where in ("shared", "global", "generic"):
-        registers = [each.index if isinstance(each, Register) else None for each in items]
-        is_fixed = isinstance(address, Address) and isinstance(address.base, Name)
-        op.load = Load(site, location, registers, is_fixed)
+    strong = _is_strong(op, order) or op.instruction in op.layout.peeks
+    site = op.site = Site(op.instruction, where, len(items) * t.size, strong)
     op.cost = COST
 
     def run(group: Group) -> None:
         lanes, memory, address = group.lanes, group.batch.memory, base(group)
-        values = memory.load(site, lanes, address, offset).view(t.dtype).reshape(-1, len(targets))
+        loaded, doubts = memory.load_doubtful(site, lanes, address, offset)
+        values = loaded.view(t.dtype).reshape(-1, len(targets))
         is_uniform = address.size == 1 and where in ("global", "const", "param")
         for write, column in zip(targets, values.T, strict=True):
             write(group, column[:1, None].copy() if is_uniform else lanes.place(column))
-        if is_strong:
+        if doubts is not None:
+            columns = doubts.reshape(lanes.count, len(items), -1).max(axis=2).T
+            for item, column in zip(items, columns, strict=True):
+                if isinstance(item, Register) and column.any():
+                    group.doubts[item.index] = lanes.place(column)
+        if order:
             memory.clock.acquire(lanes)
 
     return run
@@ -102,7 +106,7 @@ def store(op: Decoder, t: Type) -> Step:
     sources = [op.reader(each, t, wider=True) for each in items]
     order, _ = op.option("volatile", "relaxed", "release"), op.option(*SCOPES)
     skip_hints(op)
-    site = Site(op.instruction, where, len(items) * t.size, bool(order))
+    site = op.site = Site(op.instruction, where, len(items) * t.size, _is_strong(op, order))
     op.cost = COST + 8
 
     def run(group: Group) -> None:

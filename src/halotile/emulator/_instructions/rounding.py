@@ -170,3 +170,10 @@ def fused_32(a: Array, b: Array, c: Array) -> Array:
 def flushed(value: Array, form: Format) -> Array:
     """With subnormal numbers as zero."""
     return value * (~(np.abs(value) < form.smallest))
+
+
+def canonical(value: Array) -> Array:
+    """Arithmetic in float32 gives one NaN, whatever NaNs went in."""
+    if value.dtype != np.float32 or not (is_nan := np.isnan(value)).any():
+        return value
+    return np.where(is_nan, np.uint32(0x7FFFFFFF), value.view(np.uint32)).view(np.float32)

@@ -40,8 +40,10 @@ class _Thread:
         for start, end, _, _ in region.extents if region else ():
             if region and start <= offset <= end - least:
                 sharers = self.memory.geometry.width if region.space == "shared" else 1
-                own = region.data[self._lane // sharers * region.stride :]
-                return own[offset : min(end, offset + most)].tobytes()
+                own = self._lane // sharers * region.stride
+                if region.doubts is not None:
+                    self.memory.doubts.matter(region.doubts[own + offset :][:least])
+                return region.data[own + offset : own + min(end, offset + most)].tobytes()
         detail = f"passes the address {address:#x}, which holds nothing"
         raise Fault("out-of-bounds", self.number, detail)
 
@@ -80,7 +82,10 @@ def _printf(thread: _Thread, form: int, cursor: int) -> int:
         pointer = int(take("Q"))
         return f"{start}s" % (thread.text(pointer) if kind == "s" else hex(pointer))
 
-    sys.stdout.write(_CONVERSION.sub(convert, thread.text(form)))
+    text, memory = _CONVERSION.sub(convert, thread.text(form)), thread.memory
+    memory.prints += 1
+    if memory.prints > memory.printed_before:
+        sys.stdout.write(text)
     return count
 
 
@@ -131,11 +136,12 @@ def built_in(
         memory = group.batch.memory
         group.batch.work += 20 * group.lanes.count
         for lane in group.lanes.index.tolist():
-            frame = memory.stacks()[lane, group.frame :]
+            frame, is_set, *_ = (layer[lane, group.frame :] for layer in memory.stacks())
             values = [frame[offsets[each] :][: each.size].tobytes() for each in arguments]
             result = function(_Thread(memory, lane), *(int.from_bytes(v, "little") for v in values))
             for each in results:
                 data = result.to_bytes(8, "little")[: each.size]
                 frame[offsets[each] :][: each.size] = list(data)
+                is_set[offsets[each] :][: each.size] = True
 
     return step

@@ -1,5 +1,6 @@
 """Shuffles, votes and reductions among the lanes of a warp."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +9,7 @@ from halotile._core.elements import Array
 from halotile._cuda.gpu import WARP
 from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._instructions.atomic import FOLDS
-from halotile.emulator._lanes import Lanes, ballot
+from halotile.emulator._lanes import Geometry, Lanes, ballot
 from halotile.emulator._state import Batch, Collective, Step
 from halotile.emulator._types import B32, PRED, S32, U32, Type
 
@@ -23,7 +24,7 @@ def _collective(
     op.cost = _COST
     targets = [op.writer(*pair) for pair in zip(op.items(bracket="|"), types, strict=False)]
     readers = [op.source(each) for each in sources]
-    return Collective(op.source(B32), readers, targets, apply)
+    return Collective(op.source(B32), readers, targets, apply, orders_memory=False, exchanges=True)
 
 
 def _ballot(lanes: Lanes, flags: Array) -> Array:
@@ -35,23 +36,32 @@ def shuffle(op: Decoder, t: Type) -> Collective:
     """What comes from a lane that takes no part is undefined: here it is zero."""
     mode = op.require("up", "down", "bfly", "idx")
 
-    def apply(
-        batch: Batch, lanes: Lanes, members: Array, a: Array, b: Array, c: Array
-    ) -> list[Array]:
-        geometry = batch.geometry
+    def sources(geometry: Geometry, b: Array, c: Array) -> tuple[Array, Array]:
         lane, b, segment = geometry.lane_ids.view(np.int32), b & 31, c >> 8 & 31
         first = lane & segment
         bound = first | c & 31 & ~segment
         wanted = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": first | b & ~segment}
         is_valid = wanted[mode] >= bound if mode == "up" else wanted[mode] <= bound
         source = np.where(is_valid, wanted[mode], lane)
-        columns = source + (geometry.columns.view(np.int32) - lane)
+        return source + (geometry.columns.view(np.int32) - lane), is_valid
+
+    def route(
+        batch: Batch, lanes: Lanes, members: Array, a: Array, b: Array, c: Array
+    ) -> tuple[Array, Array]:
+        columns, _ = sources(batch.geometry, b, c)
+        return columns, (lanes.bits & members) >> (columns % WARP).view(np.uint32) & 1 == 0
+
+    def apply(
+        batch: Batch, lanes: Lanes, members: Array, a: Array, b: Array, c: Array
+    ) -> list[Array]:
+        geometry = batch.geometry
+        columns, is_valid = sources(geometry, b, c)
         a = geometry.spread(a, len(a)) if lanes.is_all else np.where(lanes.mask, a, 0)
         if len(columns) == 1:
             return [a.take(columns[0], axis=1), is_valid]
         return [np.take_along_axis(geometry.spread(a), columns, axis=1), is_valid]
 
-    return _collective(op, apply, [t, PRED], t, S32, S32)
+    return dataclasses.replace(_collective(op, apply, [t, PRED], t, S32, S32), route=route)
 
 
 @typed("vote", ("pred", "b32"))

@@ -11,15 +11,16 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._cuda.gpu import WARP
+from halotile.emulator._access import Site
+from halotile.emulator._blocks import Decoded
 from halotile.emulator._decoder import Decoder, instruction
 from halotile.emulator._faults import Fault
 from halotile.emulator._instructions import rounding
 from halotile.emulator._instructions.matrix import ELEMENTS, Fragment, fold
 from halotile.emulator._instructions.memory import COST
 from halotile.emulator._lanes import WARPGROUP, Lanes
-from halotile.emulator._memory import Site
 from halotile.emulator._regions import SHARED
-from halotile.emulator._state import Batch, Collective, Step
+from halotile.emulator._state import Batch, Collective, Group, Product, Step
 from halotile.emulator._syntax import Number, Several
 from halotile.emulator._tensor_maps import CHUNK, swizzled
 from halotile.emulator._types import B32, PRED, U64, Type
@@ -85,7 +86,7 @@ def _multiply(op: Decoder) -> Collective:
         start = sums.widen(_accumulators(batch, lanes, sums, values[-sums.registers :]))
         start = np.where(_uniform(lanes, adds, "scale")[:, None, None], start.reshape(-1, _M, n), 0)
         result = fold(left if sign > 0 else -left, right, start, a_type, sums.element, saturates)
-        return _scatter(batch, lanes, sums, result.reshape(-1, _M // 4, n))
+        return _scatter(batch, site, lanes, sums, result.reshape(-1, _M // 4, n))
 
     return Collective(None, sources, targets, apply, orders_memory=False, is_warpgroup=True)
 
@@ -106,21 +107,57 @@ def _gather(lanes: Lanes, fragment: Fragment, registers: Sequence[Array]) -> Arr
 
 def _accumulators(batch: Batch, lanes: Lanes, sums: Fragment, registers: Sequence[Array]) -> Array:
     """Most often they are what an earlier product left, whose matrices are still at hand."""
-    if found := batch.products.pop(id(registers[0]), None):
-        matrices, written, writers = found
-        if writers is lanes and list(map(id, written)) == list(map(id, registers)):
-            return matrices
+    found = batch.products.pop(id(registers[0]), None)
+    if found and found.lanes is lanes and [*map(id, found.registers)] == [*map(id, registers)]:
+        return found.matrices
     return _gather(lanes, sums, registers)
 
 
-def _scatter(batch: Batch, lanes: Lanes, sums: Fragment, matrices: Array) -> list[Array]:
+def _scatter(
+    batch: Batch, site: Site, lanes: Lanes, sums: Fragment, matrices: Array
+) -> list[Array]:
     every = np.zeros((batch.geometry.size // WARP, *matrices.shape[1:]), matrices.dtype)
     every[lanes.warp_index] = matrices
     registers = sums.held(batch.geometry, every)
     if len(batch.products) >= 8:
         del batch.products[next(iter(batch.products))]
-    batch.products[id(registers[0])] = matrices, registers, lanes
+    time = batch.memory.clock.tick()
+    batch.products[id(registers[0])] = Product(matrices, registers, lanes, time, site.instruction)
     return registers
+
+
+def guard_accumulators(code: list[Decoded]) -> list[Decoded]:
+    """The code, with a check in each instruction that may use the sums of a wgmma too early."""
+    products = [each for each in code if each.instruction.opcode.startswith("wgmma.mma_async")]
+    sums = {index for each in products for index in each.defines}
+    if not sums:
+        return code
+    moves = [each for each in code if each.instruction.opcode.startswith("mov.")]
+    for each in moves * 2:
+        sums.update(each.defines * (len(each.sources) == 1 and each.sources[0] in sums))
+
+    def guarded(decoded: Decoded) -> Decoded:
+        step, used = decoded.action, sums.intersection(decoded.sources)
+        if not (used and callable(step)) or decoded.instruction.opcode.startswith("mov."):
+            return decoded
+
+        def checked(group: Group) -> None:
+            _require_complete(group, group.registers[min(used)])
+            step(group)
+
+        return decoded._replace(action=checked)
+
+    return [guarded(each) for each in code]
+
+
+def _require_complete(group: Group, value: Array) -> None:
+    for product in group.batch.products.values():
+        if value.base is product.registers[0].base:
+            vectors, warps = group.batch.memory.clock.vectors, group.lanes.warp_index
+            if (vectors.known[warps, vectors.column(WGMMA, warps)] <= product.time).any():
+                thread = group.lanes.first()
+                detail = "uses the sums of a wgmma ({there}) before a wait_group that covers it"
+                raise Fault("race", thread, detail, (thread, product.instruction))
 
 
 @functools.cache
