@@ -47,8 +47,9 @@ def test_interleaved_reduction_conflicts(module):
     report = module.launch("reduce_interleaved", 2, 64, [x, sums])
     np.testing.assert_array_equal(sums, x.reshape(2, -1).sum(axis=1))
     # Steps 1 to 16 touch both halves of the 64 words: 1 extra pass for each of 3 accesses.
-    # But the two loads of step 1 are merged into one, which has no conflict.
-    assert report.shared_bank_conflicts == 2 * (5 * 3 - 2)
+    # For sm_75 the assembler merges the two loads of step 1 into one, which has no conflict.
+    is_merged = module._programs[0].unit.target == "sm_75"
+    assert report.shared_bank_conflicts == 2 * (5 * 3 - 2 * is_merged)
 
 
 def test_reduction_through_volatile_memory(module):

@@ -35,7 +35,7 @@ class _Traffic(NamedTuple):
 def as_data(report: Report) -> dict[str, Any]:
     def numbers(counters: Counters) -> dict[str, int]:
         counted = {name: getattr(counters, name) for name in COUNTERS}
-        return counted | {"wasted_sectors": _wasted_sectors(counters)}
+        return counted | {"wasted_sectors": wasted_sectors(counters)}
 
     facts = ("kernel", "grid", "block", "shared_bytes", "registers", "spill_bytes")
     lines = [
@@ -68,7 +68,7 @@ def show(report: Report) -> None:
         print(f"  {label:<14} {text}")
     for warning in report.warnings:
         print(f"warning: {warning}")
-    worst = [(line, each) for line, each in _by_waste(report)[:_LINES_SHOWN] if _waste(each)]
+    worst = [(line, each) for line, each in _by_waste(report)[:_LINES_SHOWN] if waste(each)]
     if not worst:
         print("No line wastes a sector or has a bank conflict.")
         return
@@ -77,7 +77,7 @@ def show(report: Report) -> None:
         table.add_column(heading, justify="left" if heading == "line" else "right", no_wrap=True)
     table.add_column("source", overflow="fold")
     for line, each in worst:
-        figures = f"{_wasted_sectors(each):,}", f"{each.shared_bank_conflicts:,}"
+        figures = f"{wasted_sectors(each):,}", f"{each.shared_bank_conflicts:,}"
         table.add_row(str(line), *figures, line.text)
     print()
     Console(highlight=False, markup=False, emoji=False).print(table)
@@ -91,13 +91,13 @@ def _stores(c: Counters) -> _Traffic:
     return _Traffic(c.global_store_requests, c.global_store_sectors, c.global_store_bytes)
 
 
-def _wasted_sectors(counters: Counters) -> int:
+def wasted_sectors(counters: Counters) -> int:
     return _loads(counters).wasted_sectors + _stores(counters).wasted_sectors
 
 
-def _waste(counters: Counters) -> int:
-    return _wasted_sectors(counters) + counters.shared_bank_conflicts
+def waste(counters: Counters) -> int:
+    return wasted_sectors(counters) + counters.shared_bank_conflicts
 
 
 def _by_waste(report: Report) -> list[tuple[Line, Counters]]:
-    return sorted(report.lines.items(), key=lambda item: -_waste(item[1]))
+    return sorted(report.lines.items(), key=lambda item: -waste(item[1]))

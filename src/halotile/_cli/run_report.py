@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from halotile._cli.check_report import _waste, _wasted_sectors
+from halotile._cli.check_report import waste, wasted_sectors
 from halotile.emulator._faults import Line
 from halotile.emulator._host.context import KernelTotals
 from halotile.emulator._host.session import Outcome
@@ -20,7 +20,7 @@ _WARNINGS_SHOWN = 20
 def as_data(outcome: Outcome) -> dict[str, Any]:
     def numbers(counters: Counters) -> dict[str, int]:
         counted = {name: getattr(counters, name) for name in COUNTERS}
-        return counted | {"wasted_sectors": _wasted_sectors(counters)}
+        return counted | {"wasted_sectors": wasted_sectors(counters)}
 
     def kernel(name: str, totals: KernelTotals) -> dict[str, Any]:
         lines = [
@@ -70,7 +70,7 @@ def _table(outcome: Outcome) -> Table:
         figures = (
             totals.launches,
             sectors,
-            _wasted_sectors(counters),
+            wasted_sectors(counters),
             counters.shared_bank_conflicts,
         )
         worst = [str(line) for line, _ in _wasteful(totals)[:1]]
@@ -79,8 +79,8 @@ def _table(outcome: Outcome) -> Table:
 
 
 def _wasteful(totals: KernelTotals) -> list[tuple[Line, Counters]]:
-    wasteful = [(line, each) for line, each in totals.lines.items() if _waste(each)]
-    return sorted(wasteful, key=lambda item: -_waste(item[1]))
+    wasteful = [(line, each) for line, each in totals.lines.items() if waste(each)]
+    return sorted(wasteful, key=lambda item: -waste(item[1]))
 
 
 def _notes(outcome: Outcome) -> list[str]:

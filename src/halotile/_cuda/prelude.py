@@ -77,7 +77,7 @@ _HEADERS = {
     r"(U?(CHAR|SHRT|INT|LONG|LLONG)|SCHAR)_(MIN|MAX)|CHAR_BIT": "cuda/std/climits",
     r"U?INT(8|16|32|64)_(MIN|MAX|C)": "cuda/std/cstdint",
     rf"(FLT|DBL)_({'|'.join(_FLOAT_LIMITS)})": "cuda/std/cfloat",
-    r"(make_)?cu(Float|Double)?Complex|cuC(real|imag|add|sub|mul|div|abs|fma)f?|cuConjf?": "cuComplex.h",
+    r"(make_)?cu(Float|Double)?Complex|cuC(real|imag|add|sub|mul|div|abs|onj)f?": "cuComplex.h",
     r"curand(State\w*|_init|_uniform\w*|_(log_)?normal\w*|4)?": f"{STAND_IN}curand_kernel.h",
     r"(Generic)?PackedTensorAccessor(32|64)?|TensorAccessor": f"{STAND_IN}torch_accessors.h",
     r"offsetof": "cuda/std/cstddef",
@@ -122,7 +122,7 @@ def prelude(words: Set[str], from_std: Set[str], from_cub: Set[str]) -> str:
 
 def stand_ins(text: str) -> dict[str, str]:
     """The headers of halotile's own that a text includes, directly or not."""
-    found = {}
+    found: dict[str, str] = {}
     for name in re.findall(rf'#include [<"]{STAND_IN}(\w+\.h)[>"]', text):
         found |= {STAND_IN + name: _stand_in(name), **stand_ins(_stand_in(name))}
     return found

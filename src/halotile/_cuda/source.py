@@ -107,7 +107,7 @@ class Source:
                 before = bisect.bisect(starts, token.start)
                 if before and self.declarations[name][before - 1] not in needs.declarations:
                     edits.append((token, ""))
-            files[name] = _edited(text, edits)
+            files[name] = edited(text, edits)
         files[PRELUDE] = prelude(needs.undeclared, needs.qualified["std"], needs.qualified["cub"])
         for name in _PLATFORM:  # nvcc's host compiler defines these, and NVRTC does not
             if any(name in text for text in self.texts.values()):
@@ -167,9 +167,16 @@ class Source:
 
 
 def load(
-    text: str, name: str = "kernel.cu", include_dirs: Iterable[str | os.PathLike[str]] = ()
+    text: str,
+    name: str = "kernel.cu",
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    beside: Path | None = None,
 ) -> Source:
-    """A program from its main file's text. Headers are sought beside their includer first."""
+    """A program from the text of its main file, which is in the folder `beside`.
+
+    Headers are sought beside their includer first, unless they are the system's.
+    """
+    home = [beside] if beside else []
     source, folders = Source(name), [Path(each) for each in include_dirs]
     names: dict[Path, str] = {}
 
@@ -189,7 +196,9 @@ def load(
     def include(header: str, is_quoted: bool, beside: list[Path]) -> str:
         if _BUNDLED.fullmatch(header):
             return f"#include <{header}>"
-        paths = [folder / header.replace("\\", "/") for folder in [*beside * is_quoted, *folders]]
+        is_system = not is_quoted and _SYSTEM.fullmatch(header)
+        places = [*(beside if is_quoted else []), *([] if is_system else home), *folders]
+        paths = [folder / header.replace("\\", "/") for folder in places]
         path = next((each.resolve() for each in paths if each.is_file()), None)
         if path is None or (path.parent / "crt" / "host_defines.h").exists():  # a toolkit's own
             if not is_quoted or _SYSTEM.fullmatch(header):
@@ -201,7 +210,7 @@ def load(
             add(names[path], read_text(path), [path.parent])
         return f'#include "{names[path]}"'
 
-    add(name, text, [])
+    add(name, text, home)
     return source
 
 
@@ -248,7 +257,7 @@ def normalized(text: str, name: str) -> str:
     return re.sub("[\ufeff\u200b\x1a]", "", text)
 
 
-def _edited(text: str, edits: list[tuple[Token, str]]) -> str:
+def edited(text: str, edits: list[tuple[Token, str]]) -> str:
     pieces, at = [], 0
     for token, replacement in sorted(edits, key=lambda edit: edit[0].start):
         pieces += [text[at : token.start], replacement or re.sub(r"[^\n]", " ", token.text)]

@@ -46,7 +46,8 @@ class Part(NamedTuple):
     @property
     def byte_offsets(self) -> Array:
         """A row for each lane."""
-        return np.add.outer(self.access.items * self.access.size, np.arange(self.access.size))
+        offsets: Array = self.access.items[:, None] * self.access.size + np.arange(self.access.size)
+        return offsets
 
     def rows(self, per_byte: Array) -> Array:
         """An array that has a value for each byte of the region, with a row for each item."""

@@ -3,7 +3,8 @@
 Right kernels read unset cells in threads that are idle, and compilers add loads that are not in the
 source. So a load that races, or that finds nothing written, gives its value a doubt: a number that
 follows the value through registers, shared memory and the stack. The load is reported when such a
-value decides a branch or an address, or leaves for global memory.
+value decides a branch or an address, or leaves for global memory. One that races is reported in
+shared memory too.
 """
 
 import bisect
@@ -17,7 +18,7 @@ from halotile.emulator._faults import Fault
 from halotile.emulator._syntax import Instruction
 
 # What a doubt becomes when it matters. A volatile value that only steers may be meant as a flag.
-WARNING, VOLATILE, FAULT = range(3)
+WARNING, VOLATILE, UNSET, RACE = range(4)
 _SERIALS = 1 << 48
 
 
@@ -54,6 +55,10 @@ class Doubts:
             if level > (VOLATILE if is_branch else WARNING):
                 raise fault
             self.warn(fault)
+
+    def share(self, doubts: Array) -> None:
+        """Values with these doubts are being stored in shared memory."""
+        self.matter(doubts[np.isin(doubts // _SERIALS, (VOLATILE, RACE))])
 
     def warn(self, hazard: Fault) -> None:
         self.warnings.setdefault((hazard.kind, hazard.at), hazard)

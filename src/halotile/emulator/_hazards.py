@@ -13,7 +13,7 @@ import numpy as np
 from halotile._core.elements import Array
 from halotile._cuda.gpu import WARP
 from halotile.emulator._access import Part, Site
-from halotile.emulator._doubts import FAULT, VOLATILE, Doubts
+from halotile.emulator._doubts import RACE, UNSET, VOLATILE, Doubts
 from halotile.emulator._faults import Fault
 from halotile.emulator._ordering import IN_FLIGHT, STRONG, THREAD, TIME_SHIFT, Clock
 from halotile.emulator._races import Clash
@@ -68,7 +68,7 @@ class Hazards:
             is_set = part.rows(region.written).take(access.items, axis=0)
             unwritten = None if is_set.all() else ~is_set
         if unwritten is not None:
-            doubt(_missing(site, part, unwritten), FAULT, unset)
+            doubt(_missing(site, part, unwritten), UNSET, unset)
         if region.doubts is not None:
             held = part.rows(region.doubts).take(access.items, axis=0)
             if held.any():
@@ -131,7 +131,7 @@ class Hazards:
 
     def _level(self, part: Part, clash: Clash) -> int:
         both = _is_volatile(part.access.instruction) and self._are_volatile(clash.stamps).all()
-        return VOLATILE if both else FAULT
+        return VOLATILE if both else RACE
 
     def _racing_read(
         self, part: Part, clash: Clash

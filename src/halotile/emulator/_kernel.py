@@ -93,7 +93,7 @@ class Kernel:
         # system. Otherwise page faults on temporary arrays can take longer than the arithmetic.
         np.empty(_BATCH_BYTES, np.uint8)
         while True:
-            memory = Memory(self._layout.storage.region, config.overlaps, overwrites)
+            memory = Memory(self._layout.storage, config.overlaps, overwrites)
             memory.printed_before = printed
             with binder(memory), np.errstate(all="ignore"):
                 try:

@@ -15,21 +15,20 @@ from halotile.emulator._faults import Fault
 from halotile.emulator._hazards import Hazards, Overwrites, unset
 from halotile.emulator._journal import Journal
 from halotile.emulator._lanes import Geometry, Lanes
-from halotile.emulator._regions import Extent, Region
+from halotile.emulator._regions import Extent
 from halotile.emulator._report import Counters
+from halotile.emulator._storage import Storage
 from halotile.emulator._syntax import Instruction
 
 
 class Memory(Addressing):
     """The memory of one run of a launch."""
 
-    def __init__(
-        self, find: Callable[[int], Region | None], overlaps: bool, overwrites: Overwrites
-    ) -> None:
-        super().__init__(find, overlaps)
+    def __init__(self, storage: Storage, overlaps: bool, overwrites: Overwrites) -> None:
+        super().__init__(storage.region, overlaps)
         self.counters: defaultdict[Instruction, Counters] = defaultdict(Counters)
         self.changes = 0  # lets the scheduler tell a loop that waits from one that works
-        self.allocations = self.heap_bytes = 0  # by malloc
+        self.device_heap, self._earlier_heap = storage.device_heap, storage.device_heap.copy()
         self.prints = self.printed_before = 0  # calls of printf: in this run, and in earlier ones
         self.doubts = Doubts()
         self.hazards = Hazards(self.clock, self.doubts, overwrites)
@@ -45,6 +44,7 @@ class Memory(Addressing):
         """Put global memory back as it was before the launch."""
         for journal in self._journals.values():
             journal.undo()
+        self.device_heap.restore(self._earlier_heap)
 
     def load(self, site: Site, lanes: Lanes, base: Array, offset: int) -> Array:
         """An item of `site.size` bytes for each active lane."""
@@ -88,6 +88,8 @@ class Memory(Addressing):
             new = values.view(items.dtype)[_places(lanes, part)]
             if doubts is not None and region.space == "global":
                 self.doubts.matter(doubts[_places(lanes, part)])
+            elif doubts is not None and region.space == "shared":
+                self.doubts.share(doubts[_places(lanes, part)])
             self._claim(part, "stores", new, in_flight)
             items[access.items] = new
             if doubts is not None and region.space != "global":

@@ -97,7 +97,7 @@ class Module:
         if not isinstance(defines, Mapping | None):
             raise TypeError(f"defines must be a dict from macros to values, not {defines!r}")
         options, folders, macros = sources.split_options(options)
-        source = sources.load(text, name, [*([folder] if folder else []), *include_dirs, *folders])
+        source = sources.load(text, name, [*include_dirs, *folders], beside=folder)
         build = functools.partial(
             source.compile, arch=arch, defines={**macros, **(defines or {})}, options=options
         )

@@ -7,6 +7,7 @@ and the addresses of their functions, by name.
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile.emulator._device_heap import DeviceHeap
 from halotile.emulator._names import source_name
 from halotile.emulator._regions import FIRST_VARIABLE, Extent, Region, base_of
 from halotile.emulator._syntax import Function, Name, Number, Operand, Several, Variable
@@ -28,8 +29,9 @@ def literal(number: Number, kind: Type) -> Array:
 
 
 class Storage:
-    def __init__(self, first: int = FIRST_VARIABLE) -> None:
+    def __init__(self, first: int = FIRST_VARIABLE, device_heap: DeviceHeap | None = None) -> None:
         self._first = first  # region
+        self.device_heap = device_heap or DeviceHeap()
         self._numbers: dict[str, int] = {}
         self._owners: dict[int, Variable | Function] = {}
         self._bytes: dict[str, Array] = {}
@@ -46,7 +48,7 @@ class Storage:
     def region(self, number: int) -> Region | None:
         variable = self._owners.get(number)
         if not isinstance(variable, Variable):
-            return None
+            return self.device_heap.region(number)
         extent = Extent(0, variable.size, source_name(variable.name))
         return Region(variable.space, self.bytes(variable), [extent], variable.space == "global")
 

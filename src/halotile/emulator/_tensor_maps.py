@@ -44,7 +44,7 @@ class Decoded(NamedTuple):
 def encode(tensor_map: TensorMap, address: int) -> bytes:
     """The map of the array at `address`. What the driver would refuse is a ValueError."""
     _check(tensor_map)
-    name = "tfloat32" if tensor_map.rounds_to_tf32 else tensor_map.element.name
+    name = "tfloat32" if getattr(tensor_map, "rounds_to_tf32", False) else tensor_map.element.name
     lower, upper = tensor_map.im2col or ((), ())
 
     def padded(values: tuple[int, ...], length: int) -> tuple[int, ...]:

@@ -90,7 +90,7 @@ class Unit:
                 for found in re.finditer(r"\b__(CUDACC|NVCC)__\b", directive.text):
                     token = Token(found[0], directive.start + found.start())
                     edits.append((token, "HALOTILE_CUDACC"))
-            (folder / file).write_text(sources._edited(text, edits), "utf-8", "replace")
+            (folder / file).write_text(sources.edited(text, edits), "utf-8", "replace")
 
 
 def read_units(paths: Sequence[Path], include_dirs: Sequence[Path]) -> list[Unit]:

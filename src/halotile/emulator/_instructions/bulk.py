@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile._cuda import tensor_map
 from halotile._cuda.gpu import SECTOR, WARP
 from halotile.emulator import _tensor_maps
@@ -61,7 +62,7 @@ class _Issuer(NamedTuple):
     def fault(self, kind: str, detail: str) -> Fault:
         return Fault(kind, self.thread, detail)
 
-    def shared(self, addresses: Array, verb: str, agent: int | None, size: int = CHUNK) -> Part:
+    def shared(self, addresses: Array, verb: str, agent: int | None) -> Part:
         """Cells of the shared memory of the one block that some addresses lead to."""
         memory, blocks = self.group.batch.memory, self.group.batch.geometry.cluster.size
         rank, row = int(addresses[0]) >> RANK_SHIFT, self.row
@@ -71,7 +72,7 @@ class _Issuer(NamedTuple):
         if agent is not None:
             memory.visits.note(row, agent, self.thread, site.instruction)
             agent -= self.lane // WARP % memory.clock.vectors.per_cluster
-        return memory.scattered(site, region, self.thread, addresses, size, verb, row, agent)
+        return memory.scattered(site, region, self.thread, addresses, CHUNK, verb, row, agent)
 
     def far(self, base: int, offsets: Array, size: int, verb: str) -> Part:
         """Cells of global memory."""
@@ -146,12 +147,12 @@ def _tensor(op: Decoder, rank: int, is_im2col: bool, offsets: list[Reader], load
         if not loads and min(first) < 0:
             raise issuer.fault("out-of-bounds", f"stores a box at negative coordinates, {first}")
         if not is_im2col:
-            return _cells(m, start, first[0], _tensor_maps.tiled_rows(m, first))
+            return _cells(m, start, first[0], _tensor_maps.tiled_rows(m, first), loads)
         shifts = [issuer.value(each) for each in offsets] or [0] * (rank - 2)
         if (rows := _tensor_maps.im2col_rows(m, first, shifts)) is None:
             detail = f"starts an im2col copy at {first}, outside the map's bounding box"
             raise issuer.fault("out-of-bounds", detail)
-        return _cells(m, start, first[0], rows)
+        return _cells(m, start, first[0], rows, loads)
 
     return box
 
@@ -172,7 +173,7 @@ def _read_map(issuer: _Issuer, address: int) -> _tensor_maps.Decoded:
     return found
 
 
-def _cells(m: _tensor_maps.Decoded, start: int, first: int, rows: list[Array]) -> _Box:
+def _cells(m: _tensor_maps.Decoded, start: int, first: int, rows: list[Array], loads: bool) -> _Box:
     count = len(rows[0]) if rows else 1
     row_offsets, is_inside = np.zeros(count, np.int64), np.ones(count, bool)
     for coordinates, size, stride in zip(rows, m.shape[1:], m.strides, strict=True):
@@ -180,7 +181,8 @@ def _cells(m: _tensor_maps.Decoded, start: int, first: int, rows: list[Array]) -
         is_inside &= (coordinates >= 0) & (coordinates < size)
     chunks = start + np.arange(count)[:, None] * m.pitch + np.arange(0, m.row_bytes, CHUNK)
     inside, end, pieces = np.flatnonzero(is_inside), m.shape[0] * m.itemsize, []
-    whole = end // CHUNK * CHUNK  # a row of the array may end within a chunk
+    # Where a row of the array ends within a chunk, a store writes all of that chunk.
+    whole = end // CHUNK * CHUNK if loads else round_up(end, CHUNK)
     for size, low, high in (CHUNK, 0, whole), (m.itemsize, whole, end):
         columns = np.arange(0, m.row_bytes, size) + first * m.itemsize
         kept = np.flatnonzero((columns >= low) & (columns < high))
@@ -204,11 +206,8 @@ def deliver(issuer: _Issuer, addresses: Array, data: Array, barrier: int) -> Non
     lanes = Lanes(batch.geometry, mask)
     cell = int(mbarrier.cells(batch, site, lanes, address, 0)[0])
     if len(addresses):
-        part = issuer.shared(addresses, "stores", mbarrier.column_of(batch, cell), data.itemsize)
-        if (
-            part.access.items[0] * data.itemsize // part.region.stride
-            != cell * 8 // part.region.stride
-        ):
+        part = issuer.shared(addresses, "stores", mbarrier.column_of(batch, cell))
+        if part.access.items[0] * CHUNK // part.region.stride != cell * 8 // part.region.stride:
             raise issuer.fault("barrier", "copies to one block, and tells another block's mbarrier")
         batch.memory.write(part, data)
     owed = uniform(-data.nbytes, np.int64)
@@ -259,8 +258,7 @@ def _store(op: Decoder, source: Location, boxer: _Boxer, reduces: bool) -> Step:
             box = boxer(issuer, issuer.address(source) % 2**32)
             memory.counters[site.instruction].global_store_requests += 1
             for size, offsets, items in box.pieces if len(box.chunks) else ():
-                addresses = box.chunks[items * size // CHUNK] + items * size % CHUNK
-                data = memory.read(site, issuer.shared(addresses, "loads", _queue(issuer), size))
+                data = memory.read(site, issuer.shared(box.chunks[items], "loads", _queue(issuer)))
                 part = issuer.far(box.address, offsets, size, "stores")
                 if fold:
                     t = TYPES[named or _TYPES.get(box.element) or op.unknown()]

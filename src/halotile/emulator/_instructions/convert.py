@@ -104,7 +104,8 @@ def _to_float(op: Decoder, result: Type, source: Type) -> Conversion:
         value = rounding.narrow(value, form, mode, bool(finite))
         if mode == "rna":  # which only drops the low bits of a NaN
             return np.where(np.isnan(a), a.view(np.uint32) & 0xFFFFE000, value)
-        return rounding.flushed(value, form) if flushes and form is single else value
+        value = rounding.flushed(value, form) if flushes and form is single else value
+        return value if source.name in ("f64", "bf16") else rounding.canonical(value)
 
     return convert
 

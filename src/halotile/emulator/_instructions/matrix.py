@@ -109,6 +109,7 @@ def fold(a: Array, b: Array, c: Array, given: Type, result: Type, saturates: boo
         sums = tensor_sums.multiply_add(a, b, c, rounding.FORMATS[given.name])
         if result.name == "f32":
             return tensor_sums.truncated(sums)
+        sums = np.where(np.abs(sums) <= 2.0**-25, 0, sums)  # what underflows loses its sign
     else:
         sums = a @ b.transpose(0, 2, 1) + c
     if result.kind == "f":

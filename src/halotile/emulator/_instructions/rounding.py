@@ -74,7 +74,7 @@ def narrow(value: Array, form: Format, mode: str = "rn", finite: bool = False) -
         code = np.searchsorted(_BYTES[form.name][:127], np.abs(value)) | np.signbit(value) << 7
         return np.where(np.isnan(value), 0x7F, code).astype(np.uint8)
     bits = np.where(np.isnan(value), 0x7FFFFFFF, value.astype(np.float32).view(np.uint32))
-    return bits if form.name == "tf32" else (bits >> 16).astype(np.uint16)
+    return bits & 0xFFFFE000 if form.name == "tf32" else (bits >> 16).astype(np.uint16)
 
 
 def _quantize(value: Array, form: Format, mode: str, finite: bool) -> Array:

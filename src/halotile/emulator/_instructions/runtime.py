@@ -5,24 +5,17 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from halotile._core.integers import round_up
 from halotile.emulator._decoder import Decoder
 from halotile.emulator._faults import Fault
 from halotile.emulator._memory import Memory
 from halotile.emulator._regions import (
-    FIRST_ALLOCATION,
-    LAST_REGION,
     REGION_SHIFT,
-    Extent,
-    Region,
     base_of,
 )
 from halotile.emulator._state import Group, Step
 from halotile.emulator._syntax import Variable
 
-_HEAP = 8 << 20  # bytes: CUDA's default
 _LONGEST_TEXT = 1 << 16
 _CONVERSION = re.compile(r"%([-+ #0]*)(\d{1,4}|\*)?(?:\.(\d{0,4}|\*))?(hh?|ll?|[zjtL])?([%a-zA-Z])")
 
@@ -94,24 +87,14 @@ def _assert(thread: _Thread, condition: int, *place: int) -> int:
 
 
 def _malloc(thread: _Thread, size: int) -> int:
-    memory = thread.memory
-    number = FIRST_ALLOCATION + memory.allocations
-    if memory.heap_bytes + size > _HEAP or number > LAST_REGION:
-        return 0
-    memory.allocations += 1
-    memory.heap_bytes += size
-    extents = [Extent(0, size, "an allocation by malloc")]
-    memory.add(number, Region("global", np.zeros(size, np.uint8), extents))
-    return base_of(number)
+    return thread.memory.device_heap.allocate(size)
 
 
 def _free(thread: _Thread, address: int) -> int:
-    memory, number = thread.memory, address >> REGION_SHIFT
-    if address:
-        if number < FIRST_ALLOCATION or address != base_of(number) or number not in memory.regions:
-            detail = f"frees {address:#x}, which is not an allocation in use"
-            raise Fault("out-of-bounds", thread.number, detail)
-        memory.heap_bytes -= len(memory.regions.pop(number).data)
+    if address and not thread.memory.device_heap.free(address):
+        detail = f"frees {address:#x}, which is not an allocation in use"
+        raise Fault("out-of-bounds", thread.number, detail)
+    thread.memory.regions.pop(address >> REGION_SHIFT, None)
     return 0
 
 

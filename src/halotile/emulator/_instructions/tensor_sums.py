@@ -20,7 +20,7 @@ def multiply_add(a: Array, b: Array, c: Array, form: Format) -> Array:
     wide_a, wide_b = a.astype(np.float64), b.astype(np.float64).transpose(0, 2, 1)
     plain: Array = wide_a @ wide_b + c
     if _are_small_integers(a, b, c):
-        return plain
+        return plain + 0.0  # a sum is never −0
     total = np.empty_like(plain)
     step = max(1, _TILE // (c[0].size * a.shape[2]))
     for start in range(0, len(c), step):
