@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -251,3 +252,24 @@ def test_explain_shows_the_copies_that_launches_leaves_out():
     plan = halotile.explain(halotile.conv2d, x, on_hopper(WEIGHT), algorithm="im2col", **NHWC)
     assert len(plan.launches) == 2
     assert "copy: float16" in repr(plan)
+
+
+def test_a_parameter_is_read_in_place_on_every_call_while_autograd_is_off(driver):
+    x = to_cuda(torch.from_numpy(IMAGE)).requires_grad_()
+    with torch.no_grad():
+        results = [halotile.correlate(x, MASK) for _ in range(2)]
+    assert not driver.copies
+    assert all(np.array_equal(each.cpu(), FILTERED) for each in results)
+
+
+def test_a_bound_call_keeps_no_array_alive():
+    x, weight, out = to_cupy(X[:, :3]), to_cupy(WEIGHT), to_cupy(X[:, :3])
+    (
+        halotile.conv2d(x, weight, out=out, **NHWC),
+        halotile.matvec(weight.view(lambda a: a[0, :, 0].T), x),
+    )
+    halotile.correlate(x, kernel := to_cupy(MASK), axes=(1, 2))
+    references = [weakref.ref(each) for each in (x, weight, out, kernel)]
+    del x, weight, out, kernel
+    gc.collect()
+    assert [each() for each in references] == [None] * 4

@@ -12,7 +12,6 @@ from halotile._core.elements import (
     BFLOAT16_BITS,
     Array,
     Element,
-    bfloat16,
     cast,
     dtype_of,
     element_of,
@@ -67,7 +66,8 @@ def widening_type(value: Any, array: Array) -> Element | None:
 
 
 def is_tensor(value: Any) -> bool:
-    return is_instance(value, "torch", "Tensor")
+    torch = sys.modules.get("torch")
+    return isinstance(value, getattr(torch, "Tensor", ()))
 
 
 def address(array: Array) -> int:
@@ -133,7 +133,7 @@ def deliver(result: Any, out: Any, like: Any) -> Any:
 def as_tensor(array: Array) -> Any:
     """A PyTorch tensor on the same memory."""
     torch = sys.modules["torch"]
-    if element_of(array.dtype) == bfloat16:
+    if array.dtype.kind == "V":  # bfloat16, in either of its NumPy types
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -178,14 +178,13 @@ def _view(value: Any, name: str) -> Array:
 def _plain_tensor(tensor: Any, name: str) -> Any:
     """The same values, with no gradient and no pending negation."""
     torch = sys.modules["torch"]
-    if type(tensor) is not torch.Tensor or tensor.is_cuda:  # `numpy()` checks the others
-        if tensor.layout != torch.strided or tensor.is_nested:
-            raise TypeError(f"{name} must be a dense tensor, not one of layout {tensor.layout}")
-        if not has_storage(tensor):
-            raise TypeError(
-                f"{name} is a {type(tensor).__name__} with no storage of its own: "
-                "pass a plain tensor that holds its values"
-            )
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, not one of layout {tensor.layout}")
+    if not has_storage(tensor):
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__} with no storage of its own: "
+            "pass a plain tensor that holds its values"
+        )
     if tensor.requires_grad:
         if torch.is_grad_enabled():
             raise TypeError(
@@ -193,18 +192,18 @@ def _plain_tensor(tensor: Any, name: str) -> Any:
                 f"call under torch.no_grad(), or pass {name}.detach()"
             )
         tensor = tensor.detach()
-    if tensor.is_neg() or tensor.is_conj():
-        tensor = tensor.resolve_neg().resolve_conj()
-    return tensor
+    return tensor.resolve_neg() if tensor.is_neg() else tensor
 
 
 def _view_tensor(tensor: Any, name: str) -> Array:
-    torch, tensor = sys.modules["torch"], _plain_tensor(tensor, name)
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor or tensor.requires_grad or tensor.is_neg():
+        tensor = _plain_tensor(tensor, name)
     try:
         if tensor.dtype is torch.bfloat16:
             array: Array = tensor.view(torch.int16).numpy().view(BFLOAT16_BITS)
         else:
-            array = tensor.numpy()
+            array = (tensor.resolve_conj() if tensor.dtype.is_complex else tensor).numpy()
     except (TypeError, RuntimeError) as error:
         raise TypeError(f"{name} must be a dense tensor of real numbers: {error}") from error
     return array

@@ -26,7 +26,7 @@ _readers: dict[type, Callable[[Any], Hashable]] = {}
 def form_of(value: Any) -> Hashable:
     """Its kind, shape, strides and type, and on a GPU its ordinal and alignment.
 
-    None for a value that must be converted or checked first, such as a list or a CPU tensor.
+    None for a value that must be converted or checked first, such as a list.
     """
     kind = type(value)
     if kind is np.ndarray:

@@ -43,11 +43,13 @@ class Torch:
         may_wrap = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
         def read(t: Any) -> Hashable:
-            if not t.is_cuda or t.is_neg() or (t.requires_grad and is_grad_enabled()):
+            if t.is_neg() or (t.requires_grad and is_grad_enabled()):
                 return None
             if may_wrap and not has_storage(t):
                 return None
             try:
+                if not t.is_cuda:  # making a NumPy array of it checks the rest
+                    return kind, t.shape, t.stride(), t.dtype
                 address = t.data_ptr()
                 return kind, t.shape, t.stride(), t.dtype, t.get_device(), address & 15, not address
             except RuntimeError:  # it is sparse, nested, or inside a transform such as vmap

@@ -75,6 +75,12 @@ class Job:
         if scratch.size < seats * self._stride:
             scratch = _local.scratch = _Memory.of(seats * self._stride)
         pack, first = _PACKERS[len(arrays)], 0
+        if seats == 1 and 0 < self._tasks <= self._slice:  # a small job, where each line counts
+            header = pack(
+                self._kernel, 0, self._tasks, 1, scratch.start, self._stride, *map(id, arrays)
+            )
+            pool.lead(pool.board, header + self._numbers)
+            return
         while first < self._tasks:
             end = min(first + self._slice * seats, self._tasks)
             header = pack(

@@ -5,7 +5,7 @@ later calls  arguments → key ────────────────�
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any, TypeAlias
 
@@ -26,7 +26,7 @@ BoundCall: TypeAlias = Callable[[Inputs, Any], Any]  # (inputs, out) -> what the
 Options: TypeAlias = tuple[Any, ...]
 Planner: TypeAlias = Callable[[Options, Inputs, Any], PlannedCall]
 
-_MOST_CALLS = 512
+_MOST_KEYS = 1024  # a call has two: of its arguments, and of what they are converted to
 _IMMUTABLE = (
     None | int | float | str | bytes | type | np.number | np.dtype | Algorithm | FunctionType
 )
@@ -41,39 +41,72 @@ class Binder:
         self._calls: dict[Hashable, BoundCall] = {}
 
     def run(self, planner: Planner, options: Options, inputs: Inputs, out: Any) -> Any:
-        state = self._operation.generation, get_num_threads()
+        """There are at least two inputs. One that is None is absent."""
+        key = (
+            options,
+            self._operation.generation,
+            get_num_threads(),
+            # Spelt out, which takes half as long as mapping over them all.
+            form_of(inputs[0]),
+            inputs[1] is None or form_of(inputs[1]),
+            len(inputs) > 2 and tuple(map(form_of, inputs[2:])),
+            out is None or form_of(out),
+        )
         try:
-            bound = self._calls.get((options, state, form_of(out), *map(form_of, inputs)))
+            bound = self._calls.get(key)
         except TypeError:  # an option is a list or an array
             bound = None
-        if bound is None:
-            return self._convert_and_run(planner, options, state, inputs, out)
-        return bound(inputs, out)
+        return (bound or self._bound(planner, key, inputs, out))(inputs, out)
 
     def plan(self, planner: Planner, options: Options, inputs: Inputs, out: Any) -> PlannedCall:
         """What `run` would bind."""
-        return _planned(planner, options, inputs, *self._converted(options, inputs, out))
+        converted = operands.converted(self._operation, options, self._names, inputs, out)
+        return _planned(planner, options, inputs, *converted)
 
-    def _converted(self, options: Options, inputs: Inputs, out: Any) -> tuple[Inputs, Any]:
-        return operands.converted(self._operation, options, self._names, inputs, out)
-
-    def _convert_and_run(
-        self, planner: Planner, options: Options, state: Hashable, inputs: Inputs, out: Any
-    ) -> Any:
-        """For a first call, and for one whose form cannot be read from its arguments alone."""
-        plain, target = self._converted(options, inputs, out)
-        key: Any = (_frozen(options), state, form_of(target), *map(form_of, plain))
-        if any(isinstance(each, _SEQUENCES) for each in inputs):
-            key += tuple(map(type, inputs))
-        if options[1] is not None:
-            key += devices.implied_by(options[1], (*plain, target))
-        if (bound := self._calls.get(key)) is None:
+    def _bound(self, planner: Planner, key: tuple[Any, ...], inputs: Inputs, out: Any) -> BoundCall:
+        """For a first call, and for one that the forms of its arguments do not determine."""
+        options, frozen = key[0], _frozen(key[0])
+        plain, target = operands.converted(self._operation, options, self._names, inputs, out)
+        machine = devices.implied_by(options[1], (*plain, target))
+        sequences = tuple(isinstance(each, _SEQUENCES) for each in inputs)
+        plain_key = (frozen, *key[1:3], machine, sequences, *map(form_of, (*plain, target)))
+        if (bound := self._calls.get(plain_key)) is None:
             bound = bind(call := _planned(planner, options, inputs, plain, target))
-            if key[0] is not None and not call.is_heavy:
-                if len(self._calls) >= _MOST_CALLS:
-                    self._calls.clear()
-                self._calls[key] = bound
-        return arrays.deliver(bound(plain, target), out, like=inputs[0])
+            if frozen is None or call.is_heavy:
+                return _with_operands(bound, plain, target)
+            self._remember(plain_key, bound)
+        if machine or not all(form_of(each) is not None for each in (*inputs, out)):
+            return _with_operands(bound, plain, target)
+        pairs = zip((*inputs, out), (*plain, target), strict=True)
+        if places := [i for i, (a, b) in enumerate(pairs) if a is not b and type(b) is np.ndarray]:
+            bound = _converting(bound, self._names, places)
+        self._remember((frozen, *key[1:]), bound)
+        return bound
+
+    def _remember(self, key: Hashable, bound: BoundCall) -> None:
+        if len(self._calls) >= _MOST_KEYS:
+            self._calls.clear()
+        self._calls[key] = bound
+
+
+def _with_operands(bound: BoundCall, plain: Inputs, target: Any) -> BoundCall:
+    """For the one call whose arguments have been converted to these."""
+    return lambda inputs, out: arrays.deliver(bound(plain, target), out, like=inputs[0])
+
+
+def _converting(bound: BoundCall, names: Sequence[str], places: list[int]) -> BoundCall:
+    """For arguments that are seen through NumPy arrays, as CPU tensors are. `out` is the last."""
+    named = [(i, name) for i, name in enumerate(names) if i in places]
+    converts_out = len(names) in places
+
+    def run(inputs: Inputs, out: Any) -> Any:
+        plain = list(inputs)
+        for i, name in named:
+            plain[i] = arrays.as_array(inputs[i], name)
+        result = bound(tuple(plain), arrays.as_output(out) if converts_out else out)
+        return arrays.deliver(result, out, like=inputs[0])
+
+    return run
 
 
 def bind(call: PlannedCall) -> BoundCall:
@@ -97,16 +130,16 @@ def _on_cpu(call: PlannedCall) -> BoundCall:
     fill = call.fill if math.prod(shape) else _fill_nothing
 
     def small(inputs: Inputs, out: None) -> Array:
-        fill(*inputs, result := np.empty(shape, dtype))
+        fill(inputs, result := np.empty(shape, dtype))
         return result
 
     def large(inputs: Inputs, out: None) -> Array:
-        fill(*inputs, result := arrays.empty(shape, element))
+        fill(inputs, result := arrays.empty(shape, element))
         return result
 
     def into(inputs: Inputs, out: Array) -> Array:
         if arrays.can_fill(arrays.as_output(out), *inputs):
-            fill(*inputs, out)
+            fill(inputs, out)
         else:
             out[...] = large(inputs, None).view(out.dtype.newbyteorder("="))
         return out
@@ -116,7 +149,7 @@ def _on_cpu(call: PlannedCall) -> BoundCall:
     return small if math.prod(shape) * element.size < arrays.ALIGN_FROM else large
 
 
-def _fill_nothing(*operands: Array) -> None:
+def _fill_nothing(inputs: Inputs, result: Array) -> None:
     """The result is empty."""
 
 

@@ -16,7 +16,7 @@ class PlannedCall(NamedTuple):
     out: Any  # likewise
     shape: tuple[int, ...]  # of the result
     element: Element
-    # On a CPU: fill(*inputs, result). The result is native, aligned, not empty and no input's.
+    # On a CPU: fill(inputs, result). The result is native, aligned, not empty and no input's.
     # It has the strides of `out`, or C order.
     fill: Callable[..., None]
     # On a GPU: record(recorder, *inputs, result), with Views in the place of the arrays.

@@ -43,7 +43,7 @@ def machine_for(device: Any, *operands: Any) -> Machine:
 
 def implied_by(device: Any, operands: tuple[Any, ...]) -> tuple[Machine, ...]:
     """The machine, if it may change while the arguments do not, as the current GPU may."""
-    if str(device) in ("cuda", "emulator") and not any(map(_home, operands)):
+    if device is not None and str(device) in ("cuda", "emulator") and not any(map(_home, operands)):
         return (machine_for(device),)
     return ()
 

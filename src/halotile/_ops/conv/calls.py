@@ -31,8 +31,8 @@ def of_layer(parts: Parts, inputs: Inputs, out: Any) -> PlannedCall:
     weights, call = parts.weights, _planned(parts, x, residual, out)
     convolve, record_with = call.fill, call.record
 
-    def fill(x: Array, residual: Array | None, out: Array) -> None:
-        convolve(x, weights, out, residual)
+    def fill(inputs: Inputs, out: Array) -> None:
+        convolve(inputs[0], weights, out, inputs[1])
 
     def record(recorder: Any, x: Any, residual: Any, out: Any) -> None:
         record_with(recorder, x, weights, out, residual)
@@ -48,7 +48,8 @@ def of_function(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall
     convolve, record_with, facts = call.fill, call.record, given.facts
     slope = None if number is None else given.slope
 
-    def fill(x: Array, weight: Array, bias: Any, slopes: Any, out: Array) -> None:
+    def fill(inputs: Inputs, out: Array) -> None:
+        x, weight, bias, slopes = inputs
         slopes = slope if slopes is None else slopes
         convolve(x, Weights(np.ascontiguousarray(weight), bias, slopes, facts), out, None)
 

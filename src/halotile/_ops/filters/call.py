@@ -63,8 +63,8 @@ class Call(NamedTuple):
     def planned(self, out: Any = None) -> PlannedCall:
         plan, weights, problem = self.plan, self.weights, self.plan.problem
 
-        def fill(x: Array, kernel: None, out: Array) -> None:
-            plan.runner(x, weights, out)
+        def fill(inputs: Inputs, out: Array) -> None:
+            plan.runner(inputs[0], weights, out)
 
         def record(call: Any, x: View, kernel: View | None, out: View) -> None:
             plan.runner(call, x, weights if kernel is None else weights.reading(kernel), out)

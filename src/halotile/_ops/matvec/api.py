@@ -57,10 +57,11 @@ def _plan(options: Options, inputs: Inputs, out: Any) -> PlannedCall:
     def record(call: Any, x: Any, matrix: Any, out: Any) -> None:
         plan.runner(call, matrix, x, out)
 
-    def fill_in_place(x: Array, matrix: Array, out: Array) -> None:
-        plan.runner(matrix, x, out)
+    def fill_in_place(inputs: Inputs, out: Array) -> None:
+        plan.runner(inputs[1], inputs[0], out)
 
-    def fill_through_copies(x: Array, matrix: Array, out: Array) -> None:
+    def fill_through_copies(inputs: Inputs, out: Array) -> None:
+        x, matrix = inputs
         if not problem.flops:
             return out.view(f"u{out.itemsize}").fill(0)
         dense = arrays.contiguous(x, problem.vector)
