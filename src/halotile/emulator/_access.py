@@ -23,6 +23,7 @@ class Site:
     strong: bool = False  # atomic, or volatile in a kernel that polls
     # The rest are set once the code around the instruction is known.
     may_pad: tuple[bool, ...] = (False,)  # elements that are only stored again, as padding is
+    member_size: int = 1  # of the widest element that is loaded through the same pointer
     merged_size: int | None = None  # of the access that the assembler makes; 0 if another has it
 
     @property

@@ -92,7 +92,7 @@ class Visits:
             known = vectors.known[row * vectors.per_block :][: vectors.per_block].max(axis=0)
             for column, (time, thread, instruction) in self._visits.pop(row, {}).items():
                 if known[column] <= time:
-                    is_copy = instruction.opcode.startswith("cp.")
+                    is_copy = instruction.opcode.startswith(("cp.", "st.async"))
                     user = "a copy by {other}" if is_copy else "{other}"
                     cure = "wait for it first" if is_copy else "end with a cluster barrier"
                     detail = f"ends its block while {user} may be using its shared memory"

@@ -74,6 +74,8 @@ class Decoder:
     def __init__(self, source: Instruction, layout: Layout, frame: Packed, in_kernel: bool) -> None:
         self.instruction, self.layout, self.frame, self.in_kernel = source, layout, frame, in_kernel
         self.name, *self._modifiers = source.opcode.split(".")
+        if self._modifiers and f"{self.name}.{self._modifiers[0]}" in _TYPED:
+            self.name += f".{self._modifiers.pop(0)}"
         self.uses: list[int] = []
         self.defines: list[int] = []
         self.cost = 1  # the time that it takes to emulate, in that of an addition

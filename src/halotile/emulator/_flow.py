@@ -6,6 +6,7 @@ meet again where a GPU's would, however the compiler laid out the text.
 """
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -73,11 +74,15 @@ def _decode(instruction: Instruction, layout: Layout, frame: Packed, in_kernel: 
 def _mark_copies(code: list[Decoded]) -> None:
     """Note the elements of loads that are only stored again: they may be a struct's padding."""
     used = {i for each in code if not each.instruction.opcode.startswith("st.") for i in each.uses}
-    for each in code:
-        if each.site and each.defines:
-            target = each.instruction.operands[0]
-            items = target.items if isinstance(target, Several) else (target,)
-            each.site.may_pad = tuple(getattr(item, "index", None) not in used for item in items)
+    loads = [(each, each.site) for each in code if each.site and each.defines]
+    widest = defaultdict[tuple[int, ...], int](int)  # by the registers of the address
+    for each, site in loads:
+        target = each.instruction.operands[0]
+        items = target.items if isinstance(target, Several) else (target,)
+        site.may_pad = tuple(getattr(item, "index", None) not in used for item in items)
+        widest[*each.sources] = max(widest[*each.sources], site.size // len(items))
+    for each, site in loads:
+        site.member_size = widest[*each.sources]
 
 
 def _refusal(what: str) -> Step:

@@ -216,6 +216,6 @@ def _missing(site: Site, part: Part, unwritten: Array) -> Array:
             starts = access._replace(items=part.byte_offsets.reshape(-1) // unit * unit, size=1)
             is_begun = ~region.shadow.unwritten(starts).reshape(missing.shape)
         else:
-            is_begun = region.written[part.byte_offsets // 8 * 8]
+            is_begun = region.written[part.byte_offsets // site.member_size * site.member_size]
         missing &= ~(is_begun & np.repeat(site.may_pad, access.size // len(site.may_pad)))
     return missing

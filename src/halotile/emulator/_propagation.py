@@ -112,7 +112,7 @@ def _of_result(group: Group, decoded: Decoded) -> Array:
 def _enter_memory(group: Group, lanes: Lanes, decoded: Decoded) -> None:
     """A store takes its values' doubts along. Every other operand of an access matters."""
     instruction, memory = decoded.instruction, group.batch.memory
-    if not instruction.opcode.startswith("st."):
+    if not (decoded.site and instruction.opcode.startswith("st.")):
         return memory.doubts.matter(lanes.pick(_gravest(group, decoded.sources)))
     address, stored = instruction.operands[:2]
     memory.doubts.matter(lanes.pick(_of(group, getattr(address, "base", None))))

@@ -61,6 +61,7 @@ class Batch:
     # Each mbarrier's vector clock: of all arrivals so far, and as of its last complete phase.
     gathered: dict[int, Array] = field(default_factory=dict)
     completed: dict[int, Array] = field(default_factory=dict)
+    initialised: dict[int, int] = field(default_factory=dict)  # each mbarrier's stamp
 
     @lazy
     def cluster_barrier(self) -> ClusterBarrier:

@@ -28,7 +28,7 @@ def count(counters: Counters, site: Site, parts: list[Part], verb: str) -> None:
             geometry = pattern.lanes.geometry
             mask = np.any([geometry.spread(part.lanes.mask) for part in mine], axis=0)
             pattern = Pattern(Lanes(geometry, mask), pattern.register, is_offset=False)
-        requests = pattern.lanes.warps
+        requests, is_broadcast = pattern.lanes.warps, pattern.low == pattern.high
         if verb == "updates":
             counters.atomic_requests += requests
             continue
@@ -36,9 +36,13 @@ def count(counters: Counters, site: Site, parts: list[Part], verb: str) -> None:
             is_load = site.instruction.opcode.startswith("ld.")
             counters.shared_requests += requests
             size = site.merged_size or site.size
-            counters.shared_bank_conflicts += _cost(pattern, low % 4, size, _conflicts, is_load)
+            if not is_broadcast:
+                counters.shared_bank_conflicts += _cost(pattern, low % 4, size, _conflicts, is_load)
             continue
-        sectors, size = _cost(pattern, low % SECTOR, site.size, _sectors_and_bytes)
+        if is_broadcast:
+            sectors, size = requests, requests * site.size
+        else:
+            sectors, size = _cost(pattern, low % SECTOR, site.size, _sectors_and_bytes)
         if verb == "loads":
             counters.global_load_requests += requests
             counters.global_load_sectors += sectors

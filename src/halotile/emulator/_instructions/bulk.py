@@ -17,18 +17,18 @@ from halotile._cuda.gpu import SECTOR, WARP
 from halotile.emulator import _tensor_maps
 from halotile.emulator._access import Part, Site
 from halotile.emulator._clusters import OFFSET, RANK_SHIFT
-from halotile.emulator._decoder import Decoder, Location
+from halotile.emulator._decoder import Decoder, Location, typed
 from halotile.emulator._faults import Fault
 from halotile.emulator._instructions import mbarrier, rounding
 from halotile.emulator._instructions.atomic import FOLDS, updater
 from halotile.emulator._instructions.cluster import in_block
-from halotile.emulator._instructions.memory import COST, skip_hints
+from halotile.emulator._instructions.memory import COST, STORABLE, skip_hints, vector_length
 from halotile.emulator._lanes import Lanes
 from halotile.emulator._regions import SHARED
 from halotile.emulator._state import Group, Reader, Step, uniform
 from halotile.emulator._syntax import Address, Several
 from halotile.emulator._tensor_maps import CHUNK
-from halotile.emulator._types import S32, SCALARS, TYPES, U32, U64
+from halotile.emulator._types import S32, SCALARS, TYPES, U32, U64, Type, unsigned
 from halotile.emulator._vector_clocks import BULK
 
 _TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "int32": "s32"}
@@ -62,7 +62,7 @@ class _Issuer(NamedTuple):
     def fault(self, kind: str, detail: str) -> Fault:
         return Fault(kind, self.thread, detail)
 
-    def shared(self, addresses: Array, verb: str, agent: int | None) -> Part:
+    def shared(self, addresses: Array, verb: str, agent: int | None, size: int = CHUNK) -> Part:
         """Cells of the shared memory of the one block that some addresses lead to."""
         memory, blocks = self.group.batch.memory, self.group.batch.geometry.cluster.size
         rank, row = int(addresses[0]) >> RANK_SHIFT, self.row
@@ -72,7 +72,7 @@ class _Issuer(NamedTuple):
         if agent is not None:
             memory.visits.note(row, agent, self.thread, site.instruction)
             agent -= self.lane // WARP % memory.clock.vectors.per_cluster
-        return memory.scattered(site, region, self.thread, addresses, CHUNK, verb, row, agent)
+        return memory.scattered(site, region, self.thread, addresses, size, verb, row, agent)
 
     def far(self, base: int, offsets: Array, size: int, verb: str) -> Part:
         """Cells of global memory."""
@@ -197,7 +197,7 @@ def _queue(issuer: _Issuer) -> int:
     return int(issuer.group.batch.memory.clock.vectors.column(BULK, np.array(issuer.lane // WARP)))
 
 
-def deliver(issuer: _Issuer, addresses: Array, data: Array, barrier: int) -> None:
+def _deliver(issuer: _Issuer, addresses: Array, data: Array, barrier: int) -> None:
     """Write items to shared memory, and tell a barrier of their bytes."""
     batch, instruction = issuer.group.batch, issuer.site.instruction
     mask = np.zeros(batch.geometry.shape, bool)
@@ -206,8 +206,9 @@ def deliver(issuer: _Issuer, addresses: Array, data: Array, barrier: int) -> Non
     lanes = Lanes(batch.geometry, mask)
     cell = int(mbarrier.cells(batch, site, lanes, address, 0)[0])
     if len(addresses):
-        part = issuer.shared(addresses, "stores", mbarrier.column_of(batch, cell))
-        if part.access.items[0] * CHUNK // part.region.stride != cell * 8 // part.region.stride:
+        part = issuer.shared(addresses, "stores", mbarrier.column_of(batch, cell), data.itemsize)
+        stride = part.region.stride
+        if part.access.items[0] * data.itemsize // stride != cell * 8 // stride:
             raise issuer.fault("barrier", "copies to one block, and tells another block's mbarrier")
         batch.memory.write(part, data)
     owed = uniform(-data.nbytes, np.int64)
@@ -235,14 +236,14 @@ def _load(op: Decoder, target: Location, boxer: _Boxer, barrier: Location, is_ne
                     data.dtype
                 )
             if mask is None:
-                deliver(issuer, box.chunks, data, signalled)
+                _deliver(issuer, box.chunks, data, signalled)
                 continue
             if (ranks := issuer.value(mask)) >> blocks:
                 detail = f"multicasts to the blocks {ranks:#b} of a cluster of {blocks}"
                 raise issuer.fault("out-of-bounds", detail)
             for rank in (np.array(each) for each in range(blocks) if ranks >> each & 1):
                 there = in_block(np.append(box.chunks, signalled), rank).view(np.int64)
-                deliver(issuer, there[:-1], data, int(there[-1]))
+                _deliver(issuer, there[:-1], data, int(there[-1]))
 
     return step
 
@@ -268,6 +269,25 @@ def _store(op: Decoder, source: Location, boxer: _Boxer, reduces: bool) -> Step:
                     )
                     data = old
                 memory.write(part, data)
+
+    return step
+
+
+@typed("st.async", STORABLE)
+def store_and_signal(op: Decoder, t: Type) -> Step:
+    """A few bytes for another block's shared memory, which tell its mbarrier of their arrival."""
+    op.ignore("weak", "cluster")
+    op.require("shared::cluster")
+    op.require("mbarrier::complete_tx::bytes")
+    target = op.location("shared")
+    sources = [op.reader(each, unsigned(t)) for each in op.items(vector_length(op, t))]
+    barrier, site = op.location("shared"), Site(op.instruction, "shared", len(sources) * t.size)
+
+    def step(group: Group) -> None:
+        for issuer in _issuers(group, site):
+            data = np.array([issuer.value(each) for each in sources], unsigned(t).dtype)
+            address = np.array([issuer.address(target)])
+            _deliver(issuer, address, data.view(f"V{site.size}"), issuer.address(barrier))
 
     return step
 

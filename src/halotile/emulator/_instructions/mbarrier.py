@@ -17,6 +17,7 @@ from halotile.emulator._faults import Fault
 from halotile.emulator._instructions.atomic import one_by_one
 from halotile.emulator._instructions.memory import COST, SCOPES
 from halotile.emulator._lanes import Lanes
+from halotile.emulator._ordering import TIME_SHIFT
 from halotile.emulator._regions import SHARED, Region
 from halotile.emulator._state import Batch, Group, Step, Wait, uniform
 from halotile.emulator._types import B64, PRED, U32, Type
@@ -80,6 +81,7 @@ def signal(
         *(x.tolist() for x in np.unique(places, return_index=True)), strict=True
     ):
         column = column_of(batch, cell)
+        _require_initialised(batch, cell, lanes.threads[places == cell])
         vector = clock.publish(np.unique(warps[places == cell])).max(axis=0)
         if "complete_tx" in opcode:
             vector[column] = clock.tick()
@@ -87,6 +89,16 @@ def signal(
         if _states(batch)[cell] >> _PHASE != found[first] >> _PHASE:
             batch.completed[cell] = gathered
     return found
+
+
+def _require_initialised(batch: Batch, cell: int, threads: Array) -> None:
+    """The race check alone would miss this, once an arrival has taken the place of the store."""
+    if stamp := batch.initialised.get(cell):
+        clock = batch.memory.clock
+        is_early = ~clock.precedes(np.full(len(threads), stamp), threads)
+        if is_early.any():
+            detail = "uses an mbarrier that {other} set up ({there}) with no barrier between them"
+            raise Fault("race", threads[is_early.argmax()], detail, clock.origin(stamp))
 
 
 def advance(op: Decoder, where: str) -> Callable[[Group, Array, Array], Array]:
@@ -126,7 +138,10 @@ def _initialise(op: Decoder) -> Step:
     def step(group: Group) -> None:
         counts = group.lanes.pick(count(group) & _COUNT).astype(np.uint64)
         states = counts << _EXPECTED | counts << _PENDING
-        group.batch.memory.store(site, group.lanes, base(group), offset, states)
+        batch = group.batch
+        for _, access, _ in batch.memory.store(site, group.lanes, base(group), offset, states):
+            stamps = access.threads | batch.memory.clock.tick(op.instruction) << TIME_SHIFT
+            batch.initialised.update(zip(access.items.tolist(), stamps.tolist(), strict=True))
 
     return step
 

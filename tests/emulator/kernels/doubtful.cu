@@ -1,0 +1,85 @@
+// Each kernel loads a value that may be garbage. With slip = 0 it drops the value, and is right.
+// With slip = 1 one more thread uses it. All run as 2 blocks of 64 threads, on 128 integers, with n
+// = 50.
+#define T threadIdx.x
+#define I int(blockIdx.x * 64 + T)
+#define KERNEL(name) __global__ void name(int* x, int n, int slip)
+#define PARTLY_SET(s)     \
+  __shared__ int s[66];   \
+  if (T < n) s[T] = x[I]; \
+  __syncthreads()
+
+KERNEL(unset_in_idle_threads) {
+  PARTLY_SET(s);
+  int sum = 0;
+  for (int pass = 0; pass < n / 25; ++pass) {
+    sum += s[T] + s[T + 1] * pass;
+    __syncthreads();
+  }
+  if (T < n - 1 + slip) x[I] = sum;
+}
+KERNEL(unset_through_shared) {
+  PARTLY_SET(s);
+  __shared__ int other[64];
+  other[63 - T] = s[T] + 1;
+  __syncthreads();
+  if (63 - T < n + slip) x[I] = other[T];
+}
+KERNEL(unset_through_a_shuffle) {
+  PARTLY_SET(s);
+  const int next = __shfl_down_sync(~0u, s[T], 1);
+  if (T < n - 1 + slip) x[I] = next;
+}
+__device__ __noinline__ int twice(int value) { return 2 * value; }
+KERNEL(unset_through_a_call) {
+  PARTLY_SET(s);
+  const int kept = s[T], doubled = twice(s[T + 1]);
+  if (T < n - 1 + slip) x[I] = kept + doubled;
+}
+KERNEL(unset_as_an_index) {
+  PARTLY_SET(s);
+  const int index = ((volatile int*)s)[T];
+  if (T < n + slip) atomicAdd(x + 128 + index % 8, 1);
+}
+KERNEL(unset_as_a_condition) {
+  PARTLY_SET(s);
+  const int value = ((volatile int*)s)[T];
+  if (T < n + slip && value > 1000) x[I] = 0;
+}
+KERNEL(unset_in_print) {
+  PARTLY_SET(s);
+  const int value = ((volatile int*)s)[T];
+  if (I == n - 1 + slip) printf("%d\n", value);
+}
+KERNEL(unset_local_array) {
+  int own[64];
+  for (int i = 0; i < n; ++i) own[i] = i;
+  const int value = ((volatile int*)own)[T];
+  if (T < n + slip) x[I] = value;
+}
+__device__ __noinline__ int scratch(int filled, int at) {
+  int own[64];
+  for (int i = 0; i < filled; ++i) own[i] = i;
+  return own[at];
+}
+KERNEL(unset_though_an_earlier_call_set_it) { x[I] = scratch(n, T % n) + scratch(n - slip, T % n); }
+
+KERNEL(race_on_a_clamped_index) {
+  int value = x[min(I, 2 * n - 1)];
+  asm volatile("" : "+r"(value));
+  if (I == 0) printf("once\n");
+  if (I < 2 * n + slip) x[I] = value + 1;
+}
+KERNEL(race_in_every_round) {
+  __shared__ int s[64];
+  s[T] = x[I];
+  for (int round = 0; round < n / 10; ++round) {
+    __syncthreads();
+    int value = s[min(T, n - 1)];
+    asm volatile("" : "+r"(value));
+    if (T < n + (round == 3) * slip) s[T] = value + 1;
+    atomicAdd(x + 128, 1);
+  }
+  __syncthreads();
+  x[I] = s[T];
+}
