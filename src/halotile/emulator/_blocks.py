@@ -35,6 +35,7 @@ class BasicBlock:
     rank: int = 0
     cost: int = 1
     polls: bool = False  # it closes a loop that may be waiting for another thread
+    joins: dict[int, set[int]] = field(default_factory=dict)  # see `_propagation.enter_block`
     # Of a loop's latch: the registers that can decide whether it ends, and what else can.
     steering: tuple[int, ...] = ()
     hears_others: bool = False

@@ -3,8 +3,8 @@
 Right kernels read unset cells in threads that are idle, and compilers add loads that are not in the
 source. So a load that races, or that finds nothing written, gives its value a doubt: a number that
 follows the value through registers, shared memory and the stack. The load is reported when such a
-value decides a branch or an address, or leaves for global memory. One that races is reported in
-shared memory too.
+value decides an address or a branch with effects, or leaves for global memory. One that races is
+reported in shared memory too.
 """
 
 import bisect

@@ -46,8 +46,8 @@ class Hazards:
         self._clock, self._doubts, self._known = clock, doubts, known
         self.found: Overwrites = defaultdict(dict)  # those that are not known yet
 
-    def of_read(self, site: Site, part: Part, defers: bool) -> Array | None:
-        """Check a read. If it `defers`, return the doubt of each byte of each lane, if any."""
+    def of_read(self, site: Site, part: Part) -> Array | None:
+        """Check a read. Return the doubt of each byte of each lane, if any."""
         region, access, _ = part
         clash, unwritten = region.shadow.read(access) if region.shadow else (None, None)
         found: list[Array] = []
@@ -73,13 +73,7 @@ class Hazards:
             held = part.rows(region.doubts).take(access.items, axis=0)
             if held.any():
                 found.append(held)
-        if not found:
-            return None
-        doubts: Array = np.max(found, axis=0)
-        if defers:
-            return doubts
-        self._doubts.matter(doubts)
-        return None
+        return np.asarray(np.max(found, axis=0)) if found else None
 
     def of_write(self, part: Part, clashes: list[Clash], verb: str) -> None:
         for each in clashes:

@@ -33,6 +33,7 @@ class Memory(Addressing):
         self.doubts = Doubts()
         self.hazards = Hazards(self.clock, self.doubts, overwrites)
         self.stored_doubts: Array | None = None  # of each byte of each lane of the next store
+        self.loaded_doubts: list[Array | None] | None = None  # of a matrix instruction's loads
         self._journals: dict[int, Journal] = {}
 
     def start(self, geometry: Geometry, shared: list[Extent]) -> None:
@@ -48,21 +49,18 @@ class Memory(Addressing):
 
     def load(self, site: Site, lanes: Lanes, base: Array, offset: int) -> Array:
         """An item of `site.size` bytes for each active lane."""
-        return self._load(site, lanes, base, offset, defers=False)[0]
+        values, doubts = self.load_doubtful(site, lanes, base, offset)
+        self._settle(doubts)
+        return values
 
     def load_doubtful(
         self, site: Site, lanes: Lanes, base: Array, offset: int
     ) -> tuple[Array, Array | None]:
         """As `load`, with each byte's doubt in place of a fault."""
-        return self._load(site, lanes, base, offset, defers=True)
-
-    def _load(
-        self, site: Site, lanes: Lanes, base: Array, offset: int, defers: bool
-    ) -> tuple[Array, Array | None]:
         parts = self._counted_parts(site, lanes, base, offset, "loads")
         values, doubts = [], None
         for part in parts:
-            if (found := self.hazards.of_read(site, part, defers)) is not None:
+            if (found := self.hazards.of_read(site, part)) is not None:
                 doubts = np.zeros((lanes.count, site.size), np.int64) if doubts is None else doubts
                 doubts[_places(lanes, part)] = found
             self._note_visit(part)
@@ -86,22 +84,29 @@ class Memory(Addressing):
             region, access, _ = part
             items = region.items(site.size)
             new = values.view(items.dtype)[_places(lanes, part)]
-            if doubts is not None and region.space == "global":
-                self.doubts.matter(doubts[_places(lanes, part)])
-            elif doubts is not None and region.space == "shared":
-                self.doubts.share(doubts[_places(lanes, part)])
             self._claim(part, "stores", new, in_flight)
+            if doubts is not None:
+                self.leave_doubts(lanes, [part], doubts)
             items[access.items] = new
-            if doubts is not None and region.space != "global":
-                if region.doubts is None:
-                    region.doubts = np.zeros(len(region.data), np.int64)
-                part.rows(region.doubts)[access.items] = doubts[_places(lanes, part)]
             if region.shadow and not site.strong:
                 stored = items.take(access.items)
                 if stored.tobytes() != new.tobytes():
                     at = int((stored != new).argmax())
                     self.hazards.of_disagreement(part, at, region.shadow.last_writer(access, at))
         return parts
+
+    def leave_doubts(self, lanes: Lanes, parts: list[Part], doubts: Array) -> None:
+        """Give the bytes of a store their doubts. `doubts` has a row for each lane."""
+        for part in parts:
+            region, mine = part.region, doubts[_places(lanes, part)]
+            if region.space == "global":
+                self.doubts.matter(mine)
+                continue
+            if region.space == "shared":
+                self.doubts.share(mine)
+            if region.doubts is None:
+                region.doubts = np.zeros(len(region.data), np.int64)
+            part.rows(region.doubts)[part.access.items] = mine
 
     def update(
         self,
@@ -129,7 +134,7 @@ class Memory(Addressing):
 
     def read(self, site: Site, part: Part) -> Array:
         """The items of a part from `scattered`."""
-        self.hazards.of_read(site, part, defers=False)
+        self._settle(self.hazards.of_read(site, part))
         return part.region.items(part.access.size).take(part.access.items)
 
     def write(self, part: Part, values: Array) -> None:
@@ -137,6 +142,13 @@ class Memory(Addressing):
         items = part.region.items(part.access.size)
         self._claim(part, "stores", values.view(items.dtype))
         items[part.access.items] = values.view(items.dtype)
+
+    def _settle(self, doubts: Array | None) -> None:
+        """A matrix instruction passes on what is unset. For any other, every doubt matters."""
+        if self.loaded_doubts is not None:
+            self.loaded_doubts.append(doubts)
+        if doubts is not None:
+            (self.doubts.matter if self.loaded_doubts is None else self.doubts.share)(doubts)
 
     def _require_set(self, part: Part) -> None:
         region, access, _ = part

@@ -7,12 +7,11 @@ from typing import Protocol
 import numpy as np
 
 from halotile._core.elements import Array
-from halotile._cuda.gpu import WARP
-from halotile.emulator import _calls, _meeting, _propagation
+from halotile.emulator import _calls, _collectives, _meeting, _propagation
 from halotile.emulator._blocks import BasicBlock
 from halotile.emulator._faults import Fault
 from halotile.emulator._flow import Routine
-from halotile.emulator._lanes import FULL_MASK, Lanes
+from halotile.emulator._lanes import Lanes
 from halotile.emulator._progress import Budget, Watch
 from halotile.emulator._state import (
     Barrier,
@@ -84,6 +83,8 @@ class Scheduler:
 
     def _run_block(self, group: Group) -> None:
         block, batch, registers = group.block, self._batch, group.registers
+        if group.doubts:
+            _propagation.enter_block(group)
         if not block.code:
             return self._go_round(group)
         self.instruction = block.code[0].instruction
@@ -219,34 +220,8 @@ class Scheduler:
         self._enter(group, group.block.next)
 
     def _perform(self, groups: list[Group], lanes: Lanes, members: Array) -> None:
-        """Run a warp instruction. Its lanes may be at several copies of it in the program."""
-        ends = [end for group in groups if isinstance(end := group.block.end, Collective)]
-        values = [read(groups[0]) for read in ends[0].sources]
-        for group, end in zip(groups[1:], ends[1:], strict=True):
-            pairs = zip(end.sources, values, strict=True)
-            values = [group.lanes.select(read(group), value) for read, value in pairs]
-        clock, is_everyone = self._batch.memory.clock, lanes.count == self._alive.count
-        if ends[0].members is None:
-            _meeting.require_whole_warps(lanes)
-        first = ends[0]
-        if first.orders_memory or first.exchanges:
-            clock.warp_barrier(lanes, members, is_everyone, first.orders_memory)
-        results = first.apply(self._batch, lanes, members, *values)
-        if first.orders_memory and first.members is None:  # it has accessed memory itself
-            clock.warp_barrier(lanes, members, is_everyone, orders=True)
-        if first.route:
-            is_whole = lanes.count == WARP * lanes.warps and (members == FULL_MASK).all()
-            if not is_whole or any(group.doubts for group in groups):
-                _propagation.shuffle(
-                    groups, lanes, *first.route(self._batch, lanes, members, *values)
-                )
-        for group, end in zip(groups, ends, strict=True):
-            for write, result in zip(end.targets, results, strict=False):
-                write(group, result)
-            if group.doubts:
-                _propagation.forget(group, group.block.spent)
-            for index in group.block.spent:
-                group.registers.pop(index, None)
+        _collectives.perform(groups, lanes, members)
+        for group in groups:
             self._enter(group, group.block.next)
 
     def _unblock(self) -> bool:

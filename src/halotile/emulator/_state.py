@@ -24,6 +24,7 @@ def uniform(value: int | float, dtype: np.typing.DTypeLike) -> Array:
 
 
 NO_DOUBT = uniform(0, np.int64)
+SURE_BITS = 1 << 30
 
 
 class Copy(NamedTuple):
@@ -101,7 +102,9 @@ class Group:
     frame: int = 0  # where the function's variables start in each thread's stack
     callers: tuple[Caller, ...] = ()
     path: tuple[int, ...] = ()  # the calls that led here
-    doubts: dict[int, Array] = field(default_factory=dict)  # of the registers that have any
+    # Of each register that has any. SURE_BITS + its index may give the bits that they spare, and
+    # ~rank gives those of a branch whose sides have not met again.
+    doubts: dict[int, Array] = field(default_factory=dict)
     laps: tuple[Lap, ...] = ()
 
     def part(self, lanes: Lanes) -> "Group":
@@ -183,6 +186,7 @@ class Collective:
     orders_memory: bool = True
     is_warpgroup: bool = False  # it takes four whole warps
     exchanges: bool = False  # a shuffle or a vote: see `Clock.warp_barrier`
+    controls: int | None = None  # if doubts pass through it, how many sources come before its data
     # For a shuffle: (batch, lanes, members, *sources) -> each lane's source, and if that is absent
     route: Callable[..., tuple[Array, Array]] | None = None
 

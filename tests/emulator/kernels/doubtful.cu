@@ -1,6 +1,7 @@
 // Each kernel loads a value that may be garbage. With slip = 0 it drops the value, and is right.
 // With slip = 1 one more thread uses it. All run as 2 blocks of 64 threads, on 128 integers, with n
 // = 50.
+#include <mma.h>
 #define T threadIdx.x
 #define I int(blockIdx.x * 64 + T)
 #define KERNEL(name) __global__ void name(int* x, int n, int slip)
@@ -82,4 +83,52 @@ KERNEL(race_in_every_round) {
   }
   __syncthreads();
   x[I] = s[T];
+}
+
+KERNEL(unset_half_of_a_pair) {
+  __shared__ __align__(4) half s[64];
+  if (T < n - 1) s[T] = x[I];
+  __syncthreads();
+  if (2 * T >= n) return;
+  const half2 pair = __hmul2(((half2*)s)[T], ((half2*)s)[T]);
+  x[64 * blockIdx.x + 2 * T] = __low2float(pair);
+  if (2 * T + 1 < n - 1 + slip) x[64 * blockIdx.x + 2 * T + 1] = __high2float(pair);
+}
+KERNEL(unset_bytes_of_a_word) {
+  __shared__ __align__(4) unsigned char s[64];
+  if (T < n) s[T] = x[I];
+  __syncthreads();
+  const unsigned word = ((unsigned*)s)[T / 4];
+  if (T < n + slip) x[I] = word >> T % 4 * 8 & 255;
+}
+KERNEL(unset_in_a_branch_that_only_computes) {
+  PARTLY_SET(s);
+  int best = 0, score = 0;
+  for (int pass = 0; pass < n / 20; ++pass) {
+    if (s[T] - pass > best) best = s[T], score = 9 * sinf(best);
+    __syncthreads();
+  }
+  if (T < n + slip) x[I] = score;
+}
+KERNEL(unset_rows_of_a_matrix) {
+  using namespace nvcuda::wmma;
+  __shared__ __align__(32) half a[256], b[256];
+  __shared__ __align__(32) float c[256];
+  for (int i = T; i < 256; i += 64) {
+    if (i / 16 < n / 16) a[i] = 1;
+    b[i] = 2;
+  }
+  __syncthreads();
+  if (T < 32) {
+    fragment<matrix_a, 16, 16, 16, half, row_major> left;
+    fragment<matrix_b, 16, 16, 16, half, col_major> right;
+    fragment<accumulator, 16, 16, 16, float> sums;
+    fill_fragment(sums, 0);
+    load_matrix_sync(left, a, 16);
+    load_matrix_sync(right, b, 16);
+    mma_sync(sums, left, right, sums);
+    store_matrix_sync(c, sums, 16, mem_row_major);
+  }
+  __syncthreads();
+  if (T < n / 16 * 16 + slip) x[I] = c[T];
 }

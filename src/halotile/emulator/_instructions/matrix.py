@@ -108,7 +108,7 @@ def fold(a: Array, b: Array, c: Array, given: Type, result: Type, saturates: boo
     if given.name in ("f16", "bf16", "tf32"):
         sums = tensor_sums.multiply_add(a, b, c, rounding.FORMATS[given.name])
         if result.name == "f32":
-            return tensor_sums.truncated(sums)
+            return rounding.canonical(tensor_sums.truncated(sums))
         sums = np.where(np.abs(sums) <= 2.0**-25, 0, sums)  # what underflows loses its sign
     else:
         sums = a @ b.transpose(0, 2, 1) + c
@@ -141,7 +141,8 @@ def _multiply(op: Decoder, shape: str, types: Sequence[str]) -> Collective:
         start = c.numbers(batch.geometry, values[-c.registers :])
         return d.held(batch.geometry, fold(left, right, start, a.element, d.element, saturates))
 
-    return Collective(None, sources, targets, apply, orders_memory=False)
+    controls = 0 if d.element.kind == "f" else None
+    return Collective(None, sources, targets, apply, orders_memory=False, controls=controls)
 
 
 def _together(op: Decoder) -> None:
@@ -214,7 +215,7 @@ def _transfer(op: Decoder, role: str, fragment: Fragment) -> Collective:
             return []
         return fragment.held(geometry, tile.transpose(0, 2, 1) if is_flipped else tile) * 4
 
-    return Collective(None, [base, stride, *sources], targets, apply)
+    return Collective(None, [base, stride, *sources], targets, apply, controls=2)
 
 
 def _pieces(
@@ -285,7 +286,7 @@ def load_matrix(op: Decoder, t: Type) -> Collective:
         matrices = rows.view(np.uint16).reshape(-1, WARP, 8)[:, : 8 * count]
         return fragment.held(batch.geometry, turn(matrices))
 
-    return Collective(None, [base], targets, apply)
+    return Collective(None, [base], targets, apply, controls=1)
 
 
 @typed("stmatrix", ["b16"])
@@ -301,7 +302,7 @@ def store_matrix(op: Decoder, t: Type) -> Collective:
         batch.memory.store(site, _row_lanes(lanes, count), address, offset, matrices.reshape(-1))
         return []
 
-    return Collective(None, [base, *_sources(op, "d", fragment)], [], apply)
+    return Collective(None, [base, *_sources(op, "d", fragment)], [], apply, controls=1)
 
 
 @typed("movmatrix", ["b16"])
@@ -312,4 +313,6 @@ def transpose_matrix(op: Decoder, t: Type) -> Collective:
         return fragment.held(batch.geometry, turn(fragment.matrices(batch.geometry, [value])))
 
     targets = _targets(op, "d", fragment)
-    return Collective(None, _sources(op, "d", fragment), targets, apply, orders_memory=False)
+    return Collective(
+        None, _sources(op, "d", fragment), targets, apply, orders_memory=False, controls=0
+    )

@@ -6,9 +6,10 @@ from halotile._core.elements import Array
 from halotile.emulator._access import Site
 from halotile.emulator._decoder import Decoder, instruction, typed
 from halotile.emulator._lanes import Lanes
+from halotile.emulator._propagation import after_load
 from halotile.emulator._regions import PARAMETERS
 from halotile.emulator._state import Group, Step, Writer
-from halotile.emulator._syntax import Address, Name, Register, Variable
+from halotile.emulator._syntax import Address, Name, Variable
 from halotile.emulator._types import B64, BYTES, SCALARS, Type
 
 COST = 24
@@ -86,10 +87,7 @@ def load(op: Decoder, t: Type) -> Step:
         for write, column in zip(targets, values.T, strict=True):
             write(group, column[:1, None].copy() if is_uniform else lanes.place(column))
         if doubts is not None:
-            columns = doubts.reshape(lanes.count, len(items), -1).max(axis=2).T
-            for item, column in zip(items, columns, strict=True):
-                if isinstance(item, Register) and column.any():
-                    group.doubts[item.index] = lanes.place(column)
+            after_load(group, items, doubts)
         if order:
             memory.clock.acquire(lanes)
 

@@ -88,7 +88,10 @@ def _multiply(op: Decoder) -> Collective:
         result = fold(left if sign > 0 else -left, right, start, a_type, sums.element, saturates)
         return _scatter(batch, site, lanes, sums, result.reshape(-1, _M // 4, n))
 
-    return Collective(None, sources, targets, apply, orders_memory=False, is_warpgroup=True)
+    controls = None if sums.element.kind != "f" else 2 if held else 3
+    return Collective(
+        None, sources, targets, apply, orders_memory=False, controls=controls, is_warpgroup=True
+    )
 
 
 def _uniform(lanes: Lanes, register: Array, what: str) -> Array:
@@ -121,7 +124,7 @@ def _scatter(
     registers = sums.held(batch.geometry, every)
     if len(batch.products) >= 8:
         del batch.products[next(iter(batch.products))]
-    time = batch.memory.clock.tick()
+    time = len(batch.memory.clock.events) - 1
     batch.products[id(registers[0])] = Product(matrices, registers, lanes, time, site.instruction)
     return registers
 
