@@ -1,10 +1,13 @@
 """A filter's plan, as tiles with halos."""
 
 import math
+import operator
 from typing import Any
 
+from halotile._core.integers import ceil_div
 from halotile._core.plan import Plan
 from halotile._ops.filters.boundary import Span
+from halotile._ops.filters.cuda.tuned.tiles import Pass, Tiling
 from halotile._ops.filters.problem import Problem
 from halotile._planning.views import Block, Fact, Line, View, Windows, crossed
 
@@ -13,15 +16,18 @@ _NO_AXIS = Line("", size=1, outputs=1, before=0, window=1, tile=1)
 
 def summary(p: Problem) -> str:
     where = f" on axes {p.axes}" if len(p.axes) < len(p.shape) else ""
+    form = "rank-one" if p.rank_one else p.form
     omitted = ", NaN omitted" if p.omit_nan else ""
     return (
         f"filter of {crossed(p.shape)} {p.x.name} into {crossed(p.out_shape)} {p.out.name}, "
-        f"{crossed(p.taps)} {p.form} taps{where}, {p.spans[0].boundary} boundary{omitted}"
+        f"{crossed(p.taps)} {form} taps{where}, {p.spans[0].boundary} boundary{omitted}"
     )
 
 
 def view(plan: Plan) -> View:
-    return _on_cpu(plan) if plan.machine.kind == "cpu" else _on_gpu(plan)
+    if plan.machine.kind == "cpu":
+        return _on_cpu(plan)
+    return _tuned(plan) if isinstance(plan.schedule.tiling, Tiling) else _textbook(plan)
 
 
 def _on_cpu(plan: Plan) -> View:
@@ -48,14 +54,48 @@ def is_staged(plan: Plan) -> bool:
     return plan.schedule.knobs.get("fused") is False
 
 
-def _on_gpu(plan: Plan) -> View:
-    passes = plan.schedule.tiling.passes
-    each_pass = [_pass_facts(each.tiles) for each in passes]
+def _tuned(plan: Plan) -> View:
+    """Sizes are in CUDA's order. Along x they count the cells of every channel."""
+    first, *later = passes = plan.schedule.tiling.passes
+    facts = _joined([_tuned_facts(each) for each in passes])
+    layout = first.layout
+    extents = ceil_div(first.tile[0], layout.channels), *first.tile[1:]
+    named = zip("xyz", (layout.x.span, layout.y.span, layout.z.span), extents, strict=True)
+    lines = [_line(*each) for each in named][::-1]
+    y, x = (lines[n] if n is not None else _NO_AXIS for n in _plane(lines))
+    note = f"The first of {len(passes)} passes" if later else ""
+    return View(facts, Windows(y, x, note=note, planes=_planes(first.problem, y, x)))
+
+
+def _tuned_facts(each: Pass) -> list[Fact]:
+    layout, block = each.layout, each.block
+    count = 3 if layout.z.members else 2
+    halos = (layout.taps[0] - 1) * layout.channels, layout.taps[1] - 1, layout.taps[2] - 1
+    sizes = {
+        "output_tile": each.tile[:count],
+        "input_tile": tuple(map(operator.add, each.tile, halos))[:count],
+        "register_tile": (block.cols, block.rows),
+    }
+    rows = "aligned, and moved in vectors" if layout.aligned else "moved cell by cell"
+    return [
+        *(Fact(key, value, crossed(value)) for key, value in sizes.items()),
+        Fact("rows", rows, rows),
+    ]
+
+
+def _joined(each_pass: list[list[Fact]]) -> list[Fact]:
+    """The values of the first pass, with the words of all."""
     facts = [
         alike[0]._replace(text="; then ".join(fact.text for fact in alike))
         for alike in zip(*each_pass, strict=True)
     ]
     later = [{fact.key: fact.value for fact in each} for each in each_pass[1:]]
+    return [*facts, Fact("later_passes", later)]
+
+
+def _textbook(plan: Plan) -> View:
+    passes = plan.schedule.tiling.passes
+    facts = _joined([_pass_facts(each.tiles) for each in passes])
     axes, tiles = passes[0].axes.tiled, passes[0].tiles
     named = zip("xyz", (axis.span for axis in axes), tiles.output_tile, strict=False)
     lines = [_line(*each) for each in named]
@@ -65,9 +105,9 @@ def _on_gpu(plan: Plan) -> View:
         (lines[n], threads[n]) if n is not None else (_NO_AXIS, range(1)) for n in _plane(lines)
     )
     block = Block((rows, columns), "input" if tiles.shared_tile == tiles.input_tile else "core")
-    note = f"The first of {len(passes)} passes" if later else ""
+    note = f"The first of {len(passes)} passes" if len(passes) > 1 else ""
     windows = Windows(y, x, block=block, note=note, planes=_planes(plan.problem, y, x))
-    return View([*facts, Fact("later_passes", later)], windows)
+    return View(facts, windows)
 
 
 def _threads(tiles: Any, axis: int, line: Line) -> range:

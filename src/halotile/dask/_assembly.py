@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from halotile._core import arrays
-from halotile._core.elements import Array, element_of
+from halotile._core.elements import Array
 from halotile.dask._cuts import Reach
-from halotile.dask._operands import as_chunk
+from halotile.dask._operands import as_chunk, empty_like, in_memory, is_cupy
 
 _ALL = slice(None)
 _SHORT_ROW = 1024  # bytes; NumPy spends much of the time for a shorter row on starting its loop
@@ -17,10 +16,10 @@ _SHORT_ROW = 1024  # bytes; NumPy spends much of the time for a shorter row on s
 
 def face(chunk: Any, shape: tuple[int | None, ...], axis: int, start: int, stop: int) -> Array:
     """A copy, since a view would keep the whole chunk in memory."""
-    array = arrays.as_array(chunk, "a chunk of x")
+    array = in_memory(chunk, "a chunk of x")
     _check_shape(array, shape)
     view = array[(_ALL,) * axis + (slice(start, stop),)]
-    _copy(view, result := np.empty(view.shape, view.dtype))
+    _copy(view, result := empty_like(view, view.shape, view.dtype))
     return result
 
 
@@ -48,7 +47,7 @@ def joined(
     cells = (
         n if r.cells is None else r.cells for r, n in zip(reaches, parts[0].shape, strict=True)
     )
-    tile = arrays.empty(tuple(cells), element_of(dtype).native).view(dtype)
+    tile = empty_like(parts[0], tuple(cells), dtype)
     for part, place in zip(parts, itertools.product(*map(_places, reaches)), strict=True):
         _copy(part, tile[place])
     return tile
@@ -56,6 +55,10 @@ def joined(
 
 def _copy(source: Array, target: Array) -> None:
     """Short rows, such as those of a halo along the last axis, go as one element each."""
+    if is_cupy(target):
+        with target.device:  # type: ignore[attr-defined]
+            target[...] = source
+        return
     row = source.shape[-1] * source.itemsize
     if 0 < row <= _SHORT_ROW and source.strides[-1] == target.strides[-1] == source.itemsize:
         source, target = source.view(f"V{row}"), target.view(f"V{row}")

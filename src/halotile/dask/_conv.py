@@ -58,7 +58,9 @@ def conv2d(
     cuts[y] = _cuts.swept(lazy.chunks[y], whole.y)
     cuts[across] = _cuts.swept(lazy.chunks[across], whole.x)
     cuts[channels] = _cuts.gathered(lazy.chunks[channels], whole.groups * whole.outputs)
-    operator = _Layer(parts := Parts(weights, options, *choice_of(OPERATION, algorithm, device)))
+    operator = _Layer(
+        parts := Parts(weights, options, *choice_of(OPERATION, algorithm, device, lazy))
+    )
     numbers = weights.plain, weights.bias, weights.slope
     name = name_for("conv2d", lazy, whole, options, parts.algorithm, parts.device, *numbers)
     return map_tiles(name, operator, lazy, cuts, whole.result_type)

@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from halotile._core import arrays
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Plan
-from halotile._ops.binding import bind
+from halotile._ops import operands
+from halotile._ops.binding import Binder, Inputs
+from halotile._ops.call import PlannedCall
 from halotile._ops.conv.problem import Axis
 from halotile._ops.devices import machine_for
 from halotile._ops.filters import call
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.call import Call, Options
-from halotile._ops.filters.problem import Problem, filtered_axes
+from halotile._ops.filters.problem import Problem, filtered_axes, on_gpu
 from halotile._ops.filters.weights import Weights
 from halotile.dask import _cuts
 from halotile.dask._cuts import Reach
@@ -108,19 +111,30 @@ class _Filter:
     weights: Weights
     algorithm: Algorithm
     device: str | None
+    binder: Binder = field(default_factory=lambda: Binder(OPERATION, "x", "kernel"))
 
     def plan(self, tile: Array, reaches: Sequence[Reach]) -> Plan:
-        spans = tuple(
-            span._replace(size=tile.shape[a], before=reaches[a].before, after=reaches[a].after)
-            for a, span in self.whole.span_of.items()
-        )
-        problem = self.whole._replace(shape=tile.shape, spans=spans)
-        return OPERATION.plan(problem, machine_for(self.device), self.algorithm)
+        return self._planned(self._options(reaches), (tile, None), None).plan
 
     def run(self, tile: Array, reaches: Sequence[Reach]) -> Array:
-        bound = bind(Call(self.plan(tile, reaches), tile, self.weights).planned())
-        result: Array = bound((tile, None), None)
+        result: Array = self.binder.run(self._planned, self._options(reaches), (tile, None), None)
         return result
+
+    def _options(self, reaches: Sequence[Reach]) -> tuple[Any, ...]:
+        ghosts = tuple((reaches[axis].before, reaches[axis].after) for axis in self.whole.axes)
+        return self.algorithm, self.device, ghosts
+
+    def _planned(self, options: tuple[Any, ...], inputs: Inputs, out: None) -> PlannedCall:
+        tile, ghosts = arrays.as_operand(inputs[0], "x"), options[-1]
+        spans = tuple(
+            span._replace(size=tile.shape[axis], before=before, after=after)
+            for (axis, span), (before, after) in zip(
+                self.whole.span_of.items(), ghosts, strict=True
+            )
+        )
+        problem = self.whole._replace(shape=tile.shape, spans=spans)
+        plan = OPERATION.plan(problem, machine_for(self.device, tile), self.algorithm)
+        return Call(plan, tile, self.weights).planned()
 
     def __reduce__(self) -> tuple[Any, ...]:
         bare = copy.copy(self.weights)
@@ -130,6 +144,7 @@ class _Filter:
 
 def _with_kernel(label: str, x: Any, kernel: Any, options: Options, flip: bool) -> Lazy:
     require_in_memory(kernel=kernel)
+    kernel = operands.on_host(kernel, "kernel")
     return _filtered(
         label, x, options, lambda a, o: call.with_kernel(a, kernel, o, flip), by_taps=True
     )
@@ -144,13 +159,13 @@ def _filtered(
 ) -> Lazy:
     lazy = as_lazy(x, "x")
     require_known(lazy, "x", filtered_axes(options.axes, lazy.ndim))
-    algorithm, device = choice_of(OPERATION, options.algorithm, options.device)
+    algorithm, device = choice_of(OPERATION, options.algorithm, options.device, lazy)
     # The algorithm and the device need suit only the tiles, and not the whole array.
     anywhere = options._replace(algorithm="auto", device=None)
     whole = prepare(hollow(lazy.shape, lazy.dtype), anywhere)
     problem, weights = whole.plan.problem, whole.weights
-    if by_taps and machine_for(device).kind != "cpu":  # a GPU separates only blurs
-        problem = problem._replace(form="dense")
+    if by_taps and machine_for(device).kind != "cpu":
+        problem = on_gpu(problem)
     cuts = [_cuts.untouched(chunks) for chunks in lazy.chunks]
     for axis, span in problem.span_of.items():
         window = Axis(span.size, span.taps, before=span.before, after=span.after)

@@ -1,6 +1,7 @@
 """`matvec`, split by rows and columns: a product for each chunk, then a tree of sums."""
 
 import functools
+import sys
 from typing import Any
 
 import dask.array as da
@@ -18,8 +19,10 @@ from halotile.dask._operands import (
     as_chunk,
     as_lazy,
     choice_of,
+    empty_like,
     hollow,
     is_chunked,
+    is_cupy,
     name_for,
     require_known,
 )
@@ -39,7 +42,8 @@ def matvec(matrix: Any, x: Any, *, algorithm: str | Algorithm = "auto", device: 
     whole = hollow(a.shape, a.dtype)
     widening = arrays.widening_type(matrix, whole)
     problem = problem_of(whole, hollow(vectors.shape, vectors.dtype), widening)
-    algorithm, device = choice_of(OPERATION, algorithm, device)
+    algorithm, device = choice_of(OPERATION, algorithm, device, a, vectors)
+    like = a._meta if is_cupy(a._meta) else vectors._meta
     name = name_for("matvec", a, vectors, is_chunked(matrix), problem, algorithm, device)
     a, vectors = _aligned(a, vectors, keep_matrix=is_chunked(matrix))
     sums = dtype_of(problem.sums)
@@ -54,7 +58,7 @@ def matvec(matrix: Any, x: Any, *, algorithm: str | Algorithm = "auto", device: 
         name=f"partial-{name}",
         adjust_chunks={column: 1},
         align_arrays=False,
-        meta=np.empty((0,) * (vectors.ndim + 1), sums),
+        meta=empty_like(like, (0,) * (vectors.ndim + 1), sums),
     )
     total = da.reduction(
         partial,
@@ -64,9 +68,9 @@ def matvec(matrix: Any, x: Any, *, algorithm: str | Algorithm = "auto", device: 
         dtype=sums,
         split_every=_FAN_IN,
         name="matvec_sum",
-        meta=np.empty((0,) * vectors.ndim, sums),
+        meta=empty_like(like, (0,) * vectors.ndim, sums),
     )
-    result = np.empty((0,) * vectors.ndim, dtype_of(problem.result))
+    result = empty_like(like, (0,) * vectors.ndim, dtype_of(problem.result))
     rounded = functools.partial(_rounded, result.dtype)
     return da.blockwise(
         rounded, (*batch, row), total, (*batch, row), name=name, align_arrays=False, meta=result
@@ -91,15 +95,23 @@ def _product(
     x: Any,
 ) -> Array:
     """Widening `x` widens the result, and leaves the matrix to be read as it is."""
-    a, vectors = as_chunk(matrix, "matrix", types[0]), cast(as_chunk(x, "x", types[1]), sums)
+    a, vectors = as_chunk(matrix, "matrix", types[0]), _cast(as_chunk(x, "x", types[1]), sums)
+    if is_cupy(a) and not is_cupy(vectors):  # the result is of their kind
+        with a.device:  # type: ignore[attr-defined]
+            vectors = sys.modules["cupy"].asarray(vectors)
     with using_threads(1):
-        return cast(api.matvec(a, vectors, algorithm=algorithm, device=device), sums)[None]
+        return _cast(api.matvec(a, vectors, algorithm=algorithm, device=device), sums)[None]
 
 
 def _added(partial: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):  # the kernels do not warn either
-        return np.asarray(partial.sum(axis, keepdims=keepdims))
+        total: Array = partial.sum(axis, keepdims=keepdims)
+    return total if is_cupy(total) else np.asarray(total)
 
 
 def _rounded(dtype: np.dtype[Any], sums: Array) -> Array:
-    return cast(sums, element_of(dtype)).view(dtype)
+    return _cast(sums, element_of(dtype)).view(dtype)
+
+
+def _cast(array: Array, element: Element) -> Array:
+    return array.astype(dtype_of(element), copy=False) if is_cupy(array) else cast(array, element)

@@ -23,7 +23,7 @@ from halotile._core.plan import Plan
 from halotile._core.threads import using_threads
 from halotile.dask import _assembly
 from halotile.dask._cuts import Cut, Reach, Run
-from halotile.dask._operands import Lazy, hollow
+from halotile.dask._operands import Lazy, empty_like, hollow
 
 SMALL_CHUNK = 1 << 20  # bytes. Sending so few costs about as much as scheduling a task for a face.
 
@@ -53,7 +53,7 @@ def map_tiles(name: str, operator: Operator, x: Lazy, cuts: Sequence[Cut], resul
         for cut in cuts
     )
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[x])
-    lazy = da.Array(layers, name, made, meta=np.empty((0,) * x.ndim, types[1]))
+    lazy = da.Array(layers, name, made, meta=empty_like(x._meta, (0,) * x.ndim, types[1]))
     merged = {a: cut.chunks for a, cut in enumerate(cuts) if len(cut.chunks) > len(cut.tiles)}
     return lazy.rechunk(merged, method="tasks") if merged else lazy
 
@@ -95,7 +95,8 @@ def _run_tile(
     sizes = zip(reaches, tile.shape, strict=True)
     shape = [size if reach.outputs is None else reach.outputs for reach, size in sizes]
     if 0 in shape:
-        return np.empty(shape, result)
+        return empty_like(tile, shape, result)
     with using_threads(1):
-        # bfloat16 has two NumPy types, and this process may have imported other modules.
-        return operator.run(tile, reaches).view(result)
+        made = operator.run(tile, reaches)
+    # bfloat16 has two NumPy types, and this process may have imported other modules.
+    return made if made.dtype == result else made.view(result)

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.checks import FORMS, assert_close, small_integers
+from support.far_ends import run_in_part
 from support.gpus import assert_launched, emulating, on_each_device
 
 import halotile
 from halotile import Algorithm, emulator
 from halotile._core.elements import cast, element_of
-from halotile._ops import emulated
 from halotile._ops.filters import api, reference
 from halotile._ops.filters.boundary import BOUNDARIES, MODES
 
@@ -184,27 +184,26 @@ def test_a_grid_that_would_take_too_many_launches_is_refused_at_once():
 
 
 def test_no_new_sigma_needs_a_compilation():
-    x = np.ones((64, 64), np.float32)
-    plans = [api.describe_gaussian_blur(x, s, device="emulator") for s in np.linspace(0.2, 9, 200)]
+    x, options = np.ones((64, 64), np.float32), {"algorithm": "output_tile", "device": "emulator"}
+    plans = [api.describe_gaussian_blur(x, s, **options) for s in np.linspace(0.2, 9, 200)]
     assert len({each.kernel for plan in plans for each in plan.schedule.launches}) == 2
 
 
 @each_strategy
-def test_an_array_of_over_two_to_the_31_cells_is_right_at_its_far_end(name, monkeypatch):
+def test_an_array_of_over_two_to_the_31_cells_is_right_at_its_far_end(name):
     """Only the last blocks along y run, and pages that are never touched take no memory."""
-    launch, rows = emulated.Queue.launch, 65536 * 8 + 3
+    rows = 65536 * 8 + 3
     x, out = np.zeros((rows, 4097), np.uint8), np.zeros((rows, 4097), np.int8)
     x[-9:], kernel = small_integers((9, 4097), np.uint8), small_integers((3, 3), seed=1)
 
-    def last_blocks(queue, each, args):
-        first = each.first[0] + each.grid[1] - 2
-        launch(queue, each._replace(grid=(1, 2, 1)), [*args[:-2], np.int64(first), args[-1]])
+    def last_blocks(launch, params):
+        first = np.int64(params.first_y + launch.grid[1] - 2)
+        return launch._replace(grid=(1, 2, 1)), params._replace(first_y=first)
 
-    monkeypatch.setattr(emulated.Queue, "launch", last_blocks)
-    monkeypatch.setattr(emulated.Queue, "allocate", lambda *_: emulated._as_array(out.ravel()))
-    monkeypatch.setattr(emulated.Queue, "download", lambda *_: None)
     algorithm = Algorithm(name, block=(32, 8))
-    halotile.correlate(x, kernel, algorithm=algorithm, device="emulator", out=out)
+    run_in_part(
+        api.plan_correlate(x, kernel, algorithm=algorithm, device="emulator", out=out), last_blocks
+    )
     assert x.size > 2**31
     assert np.array_equal(out[-5:, :30], reference.correlate(x[-9:, :40], kernel)[-5:, :30])
 
@@ -245,11 +244,14 @@ def test_every_variant_and_every_resolved_algorithm_can_be_asked_for(shape):
                 describe(x, window, algorithm=Algorithm(name, **knobs), **options)
 
 
-def test_auto_leaves_the_halo_in_global_memory_only_if_it_must():
-    x = np.empty((1000, 1000), np.float32)
-    for width, name in ((5, "output_tile"), (41, "output_tile"), (301, "core_tile")):
-        plan = api.describe_correlate(x, np.eye(width), device="emulator")
-        assert plan.algorithm.name == name
+def test_auto_takes_a_strategy_where_no_tuned_kernel_applies():
+    x = np.empty((40, 50, 60, 8), np.float32)
+    for width, name in ((3, "output_tile"), (61, "core_tile")):
+        kernel = np.arange(width**3).reshape((width,) * 3)
+        assert (
+            api.describe_correlate(x, kernel, axes=(0, 1, 2), device="emulator").algorithm.name
+            == name
+        )
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from halotile._ops.filters.problem import (
     check_options,
     check_radius,
     filtered_axes,
+    on_gpu,
     problem_for,
 )
 from halotile._ops.filters.weights import Weights
@@ -165,14 +166,15 @@ def _planned(
     blur: bool = True,
 ) -> Call:
     machine = machine_for(options.device, x, options.out)
-    form = weights.form if blur or machine.kind == "cpu" else "dense"  # a GPU separates only blurs
     choices = (options.mode, options.boundary, options.nan_policy)
     shapes = (x.shape, element_of(x.dtype), out, tuple(sorted(axes)), weights.shape)
     try:
-        problem = problem_for(*shapes, form, flipped, *choices)
+        problem = problem_for(*shapes, weights.form, flipped, *choices)
     except TypeError:  # one of them cannot be hashed
         check_options(*choices)
         raise
+    if not blur and machine.kind != "cpu":
+        problem = on_gpu(problem)
     if problem.skips and weights.has_both_signs:
         option = "nan_policy='omit'" if problem.omit_nan else "boundary='renormalize'"
         raise ValueError(

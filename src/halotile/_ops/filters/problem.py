@@ -21,12 +21,13 @@ Form: TypeAlias = Literal["dense", "separable", "box"]
 
 
 class Rules(NamedTuple):
-    """Where SciPy's arithmetic departs from halotile's. Only CPU algorithms are asked for these."""
+    """Where the arithmetic of SciPy or CuPy departs from halotile's."""
 
-    # Sums go in SciPy's order with no fused multiply-add, and are cast as in C to the result's
-    # type, after every pass of a separable filter.
+    # On a CPU, sums go in SciPy's order with no fused multiply-add, and are cast as in C to the
+    # result's type, after every pass of a separable filter.
     exact: bool = False
     skip_zeros: bool = False  # a zero weight hides the NaN or Inf under it
+    truncate: bool = False  # on a GPU, an integer result is cast as in C
 
 
 class Problem(NamedTuple):
@@ -41,6 +42,22 @@ class Problem(NamedTuple):
     out: Element  # an integer is rounded half to even and saturates, and NaN becomes 0
     omit_nan: bool = False
     rules: Rules = Rules()
+    rank_one: bool = False  # a "dense" kernel on a GPU also has factors, which an algorithm may use
+
+    @property
+    def is_separable(self) -> bool:
+        return self.form != "dense" or self.rank_one
+
+    def along(self, *places: int) -> "Problem":
+        """The part of a separable filter that runs along those of its axes."""
+        axes, spans = (tuple(each[i] for i in places) for each in (self.axes, self.spans))
+        return self._replace(axes=axes, spans=spans)  # type: ignore[arg-type]
+
+    @property
+    def tap_by_tap(self) -> "Problem":
+        """For an algorithm that sums over the whole of a kernel of rank one."""
+        is_long = self.rank_one and math.prod(self.taps) > LONG_KERNEL
+        return self._replace(rank_one=False, sums=float64 if is_long else self.sums)
 
     @property
     def taps(self) -> tuple[int, ...]:
@@ -71,6 +88,11 @@ class Problem(NamedTuple):
         weights = math.prod(self.taps) if self.form == "dense" else sum(self.taps)
         arrays = math.prod(self.shape) * self.x.size + math.prod(self.out_shape) * self.out.size
         return arrays + weights * self.sums.size
+
+
+def on_gpu(problem: Problem) -> Problem:
+    """For a kernel that was given tap by tap, as the textbook strategies always take it."""
+    return problem._replace(form="dense", rank_one=problem.is_separable)
 
 
 def filtered_axes(axes: Any, ndim: int) -> tuple[int, ...]:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array, cast, uint8
-from halotile._core.integers import power_above, round_up
+from halotile._core.integers import power_above
 from halotile._core.plan import Method, Plan
 from halotile._cuda.launch import in_three
-from halotile._cuda.views import View, dense_strides
+from halotile._cuda.views import View
 from halotile._ops.filters.cuda import plans
 from halotile._ops.filters.cuda.axes import OUTER_AXES, UNUSED
 from halotile._ops.filters.cuda.plans import Pass
+from halotile._ops.filters.cuda.structs import Boundary, Taps, boundary_of, placed
 from halotile._ops.filters.problem import Problem
 from halotile._ops.filters.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
@@ -28,13 +29,12 @@ class AxisParams(NamedTuple):
     taps: int
     before: int
     tile: int
+    boundary: Boundary
 
 
 class Params(NamedTuple):
     source: View
     target: View
-    weights: View
-    ghosts: View
     outside_value: np.generic
     outside_weight: np.generic
     divisor: np.generic
@@ -44,29 +44,30 @@ class Params(NamedTuple):
     outers: Array
     first_y: np.int64
     first_z: np.int64
+    weights: Taps
 
 
 def build(plan: Plan) -> Any:
-    problem: Problem = plan.problem
+    problem: Problem = plan.problem.tap_by_tap
     passes: tuple[Pass, ...] = plan.schedule.tiling.passes
 
     def record(call: Recorder, x: View, weights: Weights, out: View) -> None:
         size = math.prod(problem.shape) * plans.cell_bytes(problem)
         between = [call.scratch((size,), uint8) for _ in passes[1:]]
         arrays = [call.dense(x, problem.x.native), *between, call.result(out)]
-        masks = _masks(call, problem, passes, weights)
+        masks = _masks(problem, passes, weights)
         for n, (each, (taps, outside)) in enumerate(zip(passes, masks, strict=True)):
-            values = *arrays[n : n + 2], taps, call.constant(_ghosts(each)), *outside
+            values = *arrays[n : n + 2], *outside, *_geometry(each)
             for launch in each.launches:
-                first = map(np.int64, launch.first)
-                call.launch(launch, Params._make((*values, *_geometry(each), *first)))
+                reading, mask = placed(call, launch, taps, problem.sums)
+                call.launch(reading, Params._make((*values, *map(np.int64, launch.first), mask)))
 
     return record
 
 
 def _masks(
-    call: Recorder, problem: Problem, passes: tuple[Pass, ...], weights: Weights
-) -> Iterator[tuple[View, Array]]:
+    problem: Problem, passes: tuple[Pass, ...], weights: Weights
+) -> Iterator[tuple[Any, Array]]:
     """Each pass's taps, and (value of a cell beyond the array, its weight, the divisor)."""
     constant = problem.spans[0].boundary == "constant"
     outside = np.array([weights.cval, 1.0] if constant else [0.0, 0.0])
@@ -83,20 +84,20 @@ def _masks(
                 divisor = weights.total
             values = cast(np.array([*outside, divisor]), problem.sums)
             outside = outside * gain  # what this pass makes of cells beyond the next's axis
-        room = round_up(taps.size, 4)  # the last 16-byte load may pass the last tap
-        yield call.arranged(taps, problem.sums, dense_strides(taps.shape), room), values
-
-
-def _ghosts(each: Pass) -> Array:
-    # The last entry is never read. It is there since no allocation can be empty.
-    return np.concatenate([*(axis.span.ghosts() for axis in each.axes.tiled), [-1]])
+        yield taps, values
 
 
 def _geometry(each: Pass) -> list[Any]:
     tiled, outer = (*each.axes.tiled, UNUSED, UNUSED), (*each.axes.outer, *[UNUSED] * OUTER_AXES)
     axes = [
         AxisParams._make(
-            (*map(np.int64, (span.size, span.outputs, *strides)), span.taps, span.before, tile)
+            (
+                *map(np.int64, (span.size, span.outputs, *strides)),
+                span.taps,
+                span.before,
+                tile,
+                boundary_of(span, np.int64),
+            )
         )
         for (_, span, *strides), tile in zip(tiled, in_three(each.tiles.output_tile), strict=False)
     ]

@@ -13,13 +13,15 @@ from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.cuda import strategies
 from halotile._ops.filters.cuda.axes import Axes, axes_of
 from halotile._ops.filters.cuda.strategies import Sizes, Strategy, Tiles
-from halotile._ops.filters.problem import Problem
+from halotile._ops.filters.cuda.structs import inline_room
+from halotile._ops.filters.problem import Problem, Rules
 
 _UNROLLED_WIDTH = 7
 _UNROLLED_TAPS = 49  # a larger mask gains little from unrolling, and would compile for each size
 _BOUNDS = (256, 512, 1024)  # threads in a block, which may then have 255, 128 or 64 registers each
 # Of the 256 KB of registers, what sums may take, and sums with a row of cells, before ptxas spills.
 _HELD, _HELD_UNROLLED = 32 << 10, 56 << 10
+_PASS_SECONDS = 4e-6  # beyond the launch: a block's chain of loads, and the host's work
 _BLOCKS: dict[int, list[Sizes]] = {
     1: [(128,), (256,), (512,), (1024,)],
     2: [(16, 16), (32, 8), (32, 16), (32, 32), (64, 4)],
@@ -81,6 +83,9 @@ def cell_bytes(problem: Problem) -> int:
 
 
 def _schedule(strategy: Strategy, problem: Problem, gpu: Gpu, **knobs: Any) -> Schedule:
+    if problem.rules != Rules():
+        raise Unsuitable("it has halotile's own rules alone, and not CuPy's")
+    problem = problem.tap_by_tap
     given = {name: launch.sizes(value, name) for name, value in knobs.items() if value is not None}
     count = max(len(problem.axes), *map(len, given.values())) if given else None
     given = {name: in_three(sizes)[:count] for name, sizes in given.items()}
@@ -157,6 +162,7 @@ def _kernel(strategy: Strategy, problem: Problem, tiles: Tiles, first: bool, las
         "AXES": len(tiles.mask),
         "SKIP": problem.skips + (problem.omit_nan and first),
         "THREADS": _bound(tiles),
+        "INLINE_TAPS": inline_room(math.prod(mask), problem.sums),
     }
     defines |= {
         f"MASK_{a}": w if unrolled or w == 1 else 0 for a, w in zip("XYZ", mask, strict=True)
@@ -174,4 +180,4 @@ def _seconds(problem: Problem, gpu: Gpu, each: Pass) -> float:
     per_thread = 40 + load * (tiles.loads_per_thread + sums) + math.prod(tiles.mask) * per_tap
     warps = count * ceil_div(math.prod(tiles.block), WARP)
     cells = count * (math.prod(tiles.input_tile) + math.prod(tiles.output_tile))
-    return gpu.seconds(warps * per_thread, cells * problem.sums.size / SECTOR)
+    return _PASS_SECONDS + gpu.seconds(warps * per_thread, cells * problem.sums.size / SECTOR, count)

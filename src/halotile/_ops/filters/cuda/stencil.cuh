@@ -8,12 +8,12 @@
 //   -DTHREADS             the most threads that a block will have
 //
 // Along each axis, output i is the sum over taps t of weight[t] times the cell at position i + t,
-// and position `before` is the array's first cell. `ghosts` lists the cell that each position
-// outside the array reads, or -1 for none: x's positions, then y's, then z's.
+// and position `before` is the array's first cell.
 //
 // The grid is (tiles along x, tiles along y, tiles along z × the other axes of the array).
 #pragma once
 #include "../../../_cuda/elements.cuh"
+#include "boundary.cuh"
 
 #ifndef INPUT
 #define INPUT float32
@@ -42,6 +42,8 @@
 #ifndef THREADS
 #define THREADS 1024
 #endif
+
+#include "taps.cuh"
 
 using Sum = SUM;
 
@@ -79,18 +81,19 @@ template <class T> __device__ __forceinline__ T element_of(Cell sum, Sum divisor
 struct Axis {
   int64 size, outputs, in_stride, out_stride;
   int taps, before;
-  const int64* ghosts;
+  Boundary<int64> boundary;
   int64 first;  // the block's first output, and the first position that it reads
 
   // The positions here count from `first`.
   __device__ bool is_inside(int position) const { return uint64(first - before + position) < size; }
   __device__ bool has_output(int i) const { return first + i < outputs; }
 
-  // The cell that a position reads, or -1. A ragged tile also asks for some that nothing needs.
+  // The cell that a position reads, or OUTSIDE. A ragged tile also asks for some that nothing
+  // needs.
   __device__ int64 cell(int position) const {
     const int64 p = first + position;
     if (is_inside(position)) return p - before;
-    return p >= outputs + taps - 1 ? -1 : ghosts[p < before ? p : p - size];
+    return p >= outputs + taps - 1 ? OUTSIDE : boundary.ghost(p - before, size);
   }
 };
 
@@ -102,7 +105,7 @@ struct Outer {
 struct Stencil {
   const INPUT* in;
   OUTPUT* out;
-  const Sum* weights;  // [z][y][x], in a whole number of 16-byte loads
+  const Taps& weights;  // [z][y][x]
   Cell outside;
   Sum divisor;  // with SKIP, the sum of all the weights
   Axis x, y, z;
@@ -131,14 +134,13 @@ struct Stencil {
 
   // Calls visit(weight, tx, ty, tz) for each tap, in the order of the sum.
   template <class Visit> __device__ __forceinline__ void for_each_tap(Visit visit) const {
-    // Aligned, so that an unrolled mask is fetched 16 bytes at a time.
-    auto weight = static_cast<const Sum*>(__builtin_assume_aligned(weights, 16));
+    int tap = 0;
 #pragma unroll(MASK_Z ? MASK_Z : 1)
     for (int tz = 0; tz < z.taps; tz++)
 #pragma unroll(MASK_Y ? MASK_Y : MASK_X == 1 ? 4 : 1)
       for (int ty = 0; ty < y.taps; ty++)
 #pragma unroll(MASK_X ? MASK_X : 4)
-        for (int tx = 0; tx < x.taps; tx++) visit(*weight++, tx, ty, tz);
+        for (int tx = 0; tx < x.taps; tx++) visit(weights[tap++], tx, ty, tz);
   }
 };
 
@@ -155,23 +157,22 @@ __device__ __forceinline__ int3 block_size() {
 struct AxisParams {
   int64 size, outputs, in_stride, out_stride;
   int taps, before, tile;
+  Boundary<int64> boundary;
 
-  __device__ int64 ghost_count() const { return outputs + taps - 1 - size; }
-  __device__ Axis at(int64 block, int width, const int64* ghosts) const {
-    return {size,   outputs, in_stride,   out_stride, width ? width : taps,
-            before, ghosts,  block * tile};
+  __device__ Axis at(int64 block, int width) const {
+    return {size,   outputs,  in_stride,   out_stride, width ? width : taps,
+            before, boundary, block * tile};
   }
 };
 
 struct Params {
   const INPUT* source;
   OUTPUT* target;
-  const Sum* weights;
-  const int64* ghosts;
   Sum outside_value, outside_weight, divisor;
   AxisParams x, y, z;
   Outer outers[4];
   int64 first_y, first_z;
+  Taps weights;
 };
 
 // The stencil as this block sees it.
@@ -186,14 +187,12 @@ __device__ __forceinline__ Stencil stencil_of(const Params& params) {
     const int64 next = rest / outer.size, at = rest - next * outer.size;
     in += at * outer.in_stride, out += at * outer.out_stride, rest = next;
   }
-  const int64* y_ghosts = params.ghosts + params.x.ghost_count();
-  const int64* z_ghosts = y_ghosts + params.y.ghost_count();
   return {in,
           out,
           params.weights,
           Cell::of(params.outside_value, params.outside_weight),
           params.divisor,
-          params.x.at(blockIdx.x, MASK_X, params.ghosts),
-          params.y.at(params.first_y + blockIdx.y, MASK_Y, y_ghosts),
-          params.z.at(rest, MASK_Z, z_ghosts)};
+          params.x.at(blockIdx.x, MASK_X),
+          params.y.at(params.first_y + blockIdx.y, MASK_Y),
+          params.z.at(rest, MASK_Z)};
 }
