@@ -1,4 +1,8 @@
-"""`scipy.ndimage`, with its linear filters on halotile. Other names are fetched from SciPy."""
+"""`scipy.ndimage`, with its linear filters on halotile. Other names are fetched from SciPy.
+
+A CuPy array is filtered on its GPU by the rules of `cupyx.scipy.ndimage`. With one, the other
+names go to cupyx.
+"""
 
 from halotile._scipy import fallback as _fallback
 from halotile._scipy import patch as _patch
@@ -16,4 +20,4 @@ from halotile._scipy.lines import gaussian_filter1d as gaussian_filter1d
 from halotile._scipy.lines import uniform_filter as uniform_filter
 from halotile._scipy.lines import uniform_filter1d as uniform_filter1d
 
-__getattr__, __dir__ = _fallback.stand_in_for(__name__, _patch.NDIMAGE)
+__getattr__, __dir__ = _fallback.stand_in_for(__name__, _patch.NDIMAGE, takes_cupy=True)

@@ -74,7 +74,7 @@ def output_for(output: Any, x: Array, is_complex: bool = False) -> Array:
         return np.empty(x.shape, np.promote_types(dtype, np.complex64) if is_complex else dtype)
     if isinstance(output, type | np.dtype):
         if is_complex and np.dtype(output).kind != "c":
-            warnings.warn("promoting specified output dtype to complex", stacklevel=4)
+            warnings.warn("promoting specified output dtype to complex", stacklevel=5)
             output = np.promote_types(output, np.complex64)
         return np.empty(x.shape, output)
     array = np.empty(x.shape, output) if isinstance(output, str) else np.asarray(output)

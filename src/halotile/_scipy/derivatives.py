@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from halotile._core.elements import Array
 from halotile._scipy.arguments import axes_of, boundary_of, each, output_for
+from halotile._scipy.dispatch import also_on_gpu
 from halotile._scipy.engine import Line
 from halotile._scipy.lines import filtered, gaussian_filter
 
@@ -16,6 +17,7 @@ _SLOPE, _CURVATURE, _TENT, _FLAT = (
 )
 
 
+@also_on_gpu
 def sobel(
     input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
 ) -> Array:
@@ -23,6 +25,7 @@ def sobel(
     return _edges(np.asarray(input), axis, output, mode, cval, _TENT)
 
 
+@also_on_gpu
 def prewitt(
     input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
 ) -> Array:
@@ -30,6 +33,7 @@ def prewitt(
     return _edges(np.asarray(input), axis, output, mode, cval, _FLAT)
 
 
+@also_on_gpu
 def laplace(
     input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
 ) -> Array:
@@ -42,6 +46,7 @@ def laplace(
     return _summed(curvature, x, output, mode, axes_of(axes, x.ndim))
 
 
+@also_on_gpu
 def gaussian_laplace(
     input: Any,
     sigma: Any,
@@ -61,6 +66,7 @@ def gaussian_laplace(
     return _summed(_derivative(x, sigmas, 2, cval, kwargs), x, output, mode, axes)
 
 
+@also_on_gpu
 def gaussian_gradient_magnitude(
     input: Any,
     sigma: Any,

@@ -9,8 +9,10 @@ from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.problem import check_kernel
 from halotile._scipy import engine
 from halotile._scipy.arguments import axes_of, boundary_of, centre_of, each, fill_of, output_for
+from halotile._scipy.dispatch import also_on_gpu
 
 
+@also_on_gpu
 def correlate(
     input: Any,
     weights: Any,
@@ -25,6 +27,7 @@ def correlate(
     return _filtered(input, weights, output, mode, cval, origin, axes, flip=False)
 
 
+@also_on_gpu
 def convolve(
     input: Any,
     weights: Any,

@@ -14,11 +14,13 @@ from halotile._ops.filters.call import REMEMBERED_BYTES
 from halotile._ops.filters.problem import check_radius
 from halotile._scipy import engine
 from halotile._scipy.arguments import axes_of, boundary_of, centre_of, each, fill_of, output_for
+from halotile._scipy.dispatch import also_on_gpu
 from halotile._scipy.engine import Line
 
 MAX_ORDER = 256  # of a Gaussian's derivative, whose taps take order³ steps to make
 
 
+@also_on_gpu
 def correlate1d(
     input: Any,
     weights: Any,
@@ -32,6 +34,7 @@ def correlate1d(
     return _along_axis(input, weights, axis, output, mode, cval, origin, flip=False)
 
 
+@also_on_gpu
 def convolve1d(
     input: Any,
     weights: Any,
@@ -45,6 +48,7 @@ def convolve1d(
     return _along_axis(input, weights, axis, output, mode, cval, origin, flip=True)
 
 
+@also_on_gpu
 def gaussian_filter1d(
     input: Any,
     sigma: float,
@@ -63,6 +67,7 @@ def gaussian_filter1d(
     return filtered(x, [line], output_for(output, x, x.dtype.kind == "c"), cval)
 
 
+@also_on_gpu
 def gaussian_filter(
     input: Any,
     sigma: Any,
@@ -83,6 +88,7 @@ def gaussian_filter(
     return filtered(x, lines, out, cval)
 
 
+@also_on_gpu
 def uniform_filter1d(
     input: Any,
     size: int,
@@ -98,6 +104,7 @@ def uniform_filter1d(
     return filtered(x, [line], output_for(output, x, x.dtype.kind == "c"), cval)
 
 
+@also_on_gpu
 def uniform_filter(
     input: Any,
     size: Any = 3,
@@ -165,13 +172,13 @@ def _gaussian(axis: int, sigma: Any, order: Any, mode: Any, radius: Any, truncat
     if not (type(radius) is int or isinstance(radius, numbers.Integral)) or radius < 0:
         raise ValueError(f"Radius must be a nonnegative integer, not {radius!r}")
     radius = int(radius)
-    make = _remembered_bell if 16 * radius < REMEMBERED_BYTES else _bell
+    make = _remembered_bell if 16 * radius < REMEMBERED_BYTES else bell
     sigma = sigma if isinstance(sigma, int | float | np.generic) else np.asarray(sigma)[()]
     taps = make(sigma, operator.index(order), radius)
     return Line(axis, 2 * radius + 1, taps, radius, boundary_of(mode))
 
 
-def _bell(sigma: Any, order: int, radius: int) -> bytes:
+def bell(sigma: Any, order: int, radius: int) -> bytes:
     """A Gaussian times the polynomial that makes it a derivative, rounded as SciPy's is."""
     if order < 0:
         raise ValueError(f"order must be non-negative, not {order}")
@@ -191,4 +198,4 @@ def _bell(sigma: Any, order: int, radius: int) -> bytes:
     return bytes(taps[::-1].tobytes())
 
 
-_remembered_bell = functools.lru_cache(maxsize=128, typed=True)(_bell)
+_remembered_bell = functools.lru_cache(maxsize=128, typed=True)(bell)

@@ -1,0 +1,1 @@
+"""`halotile.ndimage` on CuPy arrays, by the rules of `cupyx.scipy.ndimage`."""
