@@ -29,6 +29,7 @@ _SMALL = {
     "box": 9,
     "Gaussian": 1.5,
 }  # up to these, a filter should cost what a copy does
+_TINY = Picture((64, 64))
 _HALF_A_LEVEL = 0.501 / 128  # of a blur of uint8 noise, whose largest output is over 128
 
 
@@ -36,7 +37,7 @@ def filter_case(
     kind: str, size: Any, picture: Picture, algorithms: Mapping[str, Any] | None = None
 ) -> Case:
     """`kind` is "dense", "box" or "Gaussian". `algorithms` names halotile's entrants."""
-    rank, is_tiny = len(picture.sizes), picture.bytes < 1 << 20
+    rank, is_tiny = len(picture.sizes), picture == _TINY
     taps = 2 * int(4 * size + 0.5) + 1 if kind == "Gaussian" else size
 
     def setup(data: Data) -> Race:
@@ -119,8 +120,8 @@ _ROWS: list[tuple[str, Any, list[Picture]]] = [
     ("Gaussian", 2.0, [PHOTO, ODD_PHOTO]),
     ("Gaussian", 3.0, [IMAGE, VOLUME]),
     ("Gaussian", 8.0, [ODD_IMAGE]),
-    ("Gaussian", 1.0, [Picture((64, 64))]),
-    ("box", 3, [Picture((64, 64))]),
+    ("Gaussian", 1.0, [_TINY]),
+    ("box", 3, [_TINY]),
 ]
 
 SUITE = Suite(

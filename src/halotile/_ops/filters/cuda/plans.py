@@ -180,4 +180,6 @@ def _seconds(problem: Problem, gpu: Gpu, each: Pass) -> float:
     per_thread = 40 + load * (tiles.loads_per_thread + sums) + math.prod(tiles.mask) * per_tap
     warps = count * ceil_div(math.prod(tiles.block), WARP)
     cells = count * (math.prod(tiles.input_tile) + math.prod(tiles.output_tile))
-    return _PASS_SECONDS + gpu.seconds(warps * per_thread, cells * problem.sums.size / SECTOR, count)
+    return _PASS_SECONDS + gpu.seconds(
+        warps * per_thread, cells * problem.sums.size / SECTOR, count
+    )
