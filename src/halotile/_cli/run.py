@@ -54,21 +54,23 @@ def run(args: argparse.Namespace) -> int:
     macros = (each.partition("=") for each in args.macros)
     defines = {name: value if equals else None for name, equals, value in macros}
     options = Options(args.arch, args.folders, defines, args.std)
+    totals = run_report.Totals()
     sys.stdout.flush()
     with _ending_cleanly(), tempfile.TemporaryFile() as output:
         outcome = run_program(
             args.files,
             args.program_arguments,
             options,
+            totals.add,
             args.max_steps,
             output if args.json else None,
         )
         output.seek(0)
         printed = output.read().decode(errors="replace")
     if args.json:
-        print(json.dumps(run_report.as_data(outcome) | {"output": printed}, indent=2))
+        print(json.dumps(run_report.as_data(outcome, totals) | {"output": printed}, indent=2))
     else:
-        run_report.show(outcome)
+        run_report.show(outcome, totals)
     return _status(outcome)
 
 

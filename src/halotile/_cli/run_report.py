@@ -2,48 +2,58 @@
 
 import signal
 import sys
+from collections import Counter, defaultdict
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from halotile._cli.check_report import waste, wasted_sectors
-from halotile.emulator._faults import Line
-from halotile.emulator._host.context import KernelTotals
+from halotile._cli import check_report
 from halotile.emulator._host.session import Outcome
-from halotile.emulator._report import COUNTERS, Counters
+from halotile.emulator._report import COUNTERS, Report
 
 _TIMES = "the times between events are the emulator's, and say nothing about a GPU's"
 _WARNINGS_SHOWN = 20
+_SUMMED = (*COUNTERS, "wasted_sectors")
 
 
-def as_data(outcome: Outcome) -> dict[str, Any]:
-    def numbers(counters: Counters) -> dict[str, int]:
-        counted = {name: getattr(counters, name) for name in COUNTERS}
-        return counted | {"wasted_sectors": wasted_sectors(counters)}
+class Totals:
+    """What `halotile check` would report of each launch, summed for each kernel."""
 
-    def kernel(name: str, totals: KernelTotals) -> dict[str, Any]:
-        lines = [
-            {"file": line.file, "line": line.number, "text": line.text, **numbers(counters)}
-            for line, counters in _wasteful(totals)
+    def __init__(self) -> None:
+        self._kernels = defaultdict[str, Counter[str]](Counter)
+        self._lines = defaultdict[tuple[str, str, int, str], Counter[str]](Counter)
+
+    def add(self, report: Report) -> None:
+        data = check_report.as_data(report)
+        self._kernels[report.kernel].update({"launches": 1} | {key: data[key] for key in _SUMMED})
+        for line in data["lines"]:
+            place = report.kernel, line["file"], line["line"], line["text"]
+            self._lines[place].update({key: line[key] for key in _SUMMED})
+
+    def kernels(self) -> list[dict[str, Any]]:
+        """In the order of their first launches, each with its wasteful lines from the worst."""
+        worst_first = sorted(self._lines.items(), key=lambda item: -_waste(item[1]))
+        lines = defaultdict(list)
+        for (kernel, file, number, text), sums in worst_first:
+            if _waste(sums):
+                lines[kernel].append({"file": file, "line": number, "text": text, **sums})
+        return [
+            {"kernel": name, **sums, "lines": lines[name]} for name, sums in self._kernels.items()
         ]
-        return {
-            "kernel": name,
-            "launches": totals.launches,
-            **numbers(totals.counters),
-            "lines": lines,
-        }
 
+
+def as_data(outcome: Outcome, totals: Totals) -> dict[str, Any]:
     return {
         "status": outcome.status,
         "fault": outcome.fault and outcome.fault._asdict(),
         "warnings": [each._asdict() for each in outcome.warnings],
         "notes": _notes(outcome),
-        "kernels": [kernel(*each) for each in outcome.kernels.items()],
+        "kernels": totals.kernels(),
     }
 
 
-def show(outcome: Outcome) -> None:
+def show(outcome: Outcome, totals: Totals) -> None:
     lines = [f"warning: {each.message}" for each in outcome.warnings[:_WARNINGS_SHOWN]]
     if len(outcome.warnings) > _WARNINGS_SHOWN:
         lines.append(f"--json has {len(outcome.warnings) - _WARNINGS_SHOWN} more warnings")
@@ -52,35 +62,28 @@ def show(outcome: Outcome) -> None:
         lines.append(outcome.fault.message)
     if lines:
         print("", *lines, sep="\n", file=sys.stderr)
-    if outcome.kernels and not outcome.fault:
+    if (kernels := totals.kernels()) and not outcome.fault:
         print(file=sys.stderr)
         console = Console(file=sys.stderr, highlight=False, markup=False, emoji=False)
-        console.print(_table(outcome))
+        console.print(_table(kernels))
 
 
-def _table(outcome: Outcome) -> Table:
+def _table(kernels: list[dict[str, Any]]) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("kernel", overflow="fold")
     for heading in ("launches", "global\nsectors", "wasted\nsectors", "bank\nconflicts"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("worst line", overflow="fold")
-    for name, totals in outcome.kernels.items():
-        counters = totals.counters
-        sectors = counters.global_load_sectors + counters.global_store_sectors
-        figures = (
-            totals.launches,
-            sectors,
-            wasted_sectors(counters),
-            counters.shared_bank_conflicts,
-        )
-        worst = [str(line) for line, _ in _wasteful(totals)[:1]]
-        table.add_row(name, *(f"{each:,}" for each in figures), *worst)
+    for each in kernels:
+        sectors = each["global_load_sectors"] + each["global_store_sectors"]
+        figures = each["launches"], sectors, each["wasted_sectors"], each["shared_bank_conflicts"]
+        worst = [f"{line['file']}:{line['line']}" for line in each["lines"][:1]]
+        table.add_row(each["kernel"], *(f"{figure:,}" for figure in figures), *worst)
     return table
 
 
-def _wasteful(totals: KernelTotals) -> list[tuple[Line, Counters]]:
-    wasteful = [(line, each) for line, each in totals.lines.items() if waste(each)]
-    return sorted(wasteful, key=lambda item: -waste(item[1]))
+def _waste(sums: Counter[str]) -> int:
+    return sums["wasted_sectors"] + sums["shared_bank_conflicts"]
 
 
 def _notes(outcome: Outcome) -> list[str]:

@@ -66,7 +66,15 @@ __host__ __device__ int side() {
   return 0;
 #endif
 }
-KERNEL(sided) { *at += side(); }
+struct Bits {
+  __device__ Bits() {}
+  __device__ Bits(unsigned mask) : count{__popc(mask)} { __syncwarp(); }
+  __device__ Bits(float value);
+  int count;
+};
+__device__ Bits::Bits(float value) : count(__float2int_rn(value)) {}
+__device__ Bits never_set;
+KERNEL(sided) { *at += side() * Bits(4u).count * Bits(0.9f).count + never_set.count; }
 
 int *first, *at;
 struct Early {

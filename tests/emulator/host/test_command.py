@@ -53,6 +53,25 @@ def test_event_times_are_said_to_be_the_emulators(run):
     assert "note: the times between events are the emulator's" in ran.errors
 
 
+def test_a_kernels_warning_is_shown_once_and_the_program_goes_on(run_text):
+    ran = run_text("""
+        __global__ void pass_on(int* out) {
+          __shared__ volatile int row[32];
+          row[threadIdx.x] = threadIdx.x;
+          out[threadIdx.x] = row[threadIdx.x ^ 1];
+        }
+        int main() {
+          int* out;
+          cudaMallocManaged(&out, 128);
+          for (int i = 0; i < 2; i++) pass_on<<<1, 32>>>(out);
+          cudaDeviceSynchronize();
+          printf("%d", out[6]);
+          cudaFree(out);
+        }
+    """)
+    assert (ran.status, ran.out, ran.errors.count("warning: race at hw.cu:4")) == (0, "7", 1)
+
+
 def test_an_endless_kernel_times_out(run_text):
     ran = run_text(ENDLESS, "--max-steps", "500", "--", "kernel")
     assert (ran.status, "timeout at hw.cu:3" in ran.errors) == (1, True)

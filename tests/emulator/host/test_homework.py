@@ -25,8 +25,6 @@ def test_a_program_prints_what_it_prints_on_a_gpu(name, run, stdin, monkeypatch)
     monkeypatch.chdir(FOLDER)
     stdin(program.stdin)
     ran = run("--json", "--arch", ARCH, *program.build, "--", *program.arguments)
-    if name == "shapes" and ran.data["fault"]:
-        pytest.xfail("memory from a kernel's `new` lasts for one launch")
     assert ran.status == recorded["status"], ran.out + ran.errors
     assert ran.data["fault"] is None
     assert ran.data["output"].split("\n") == recorded["stdout"]

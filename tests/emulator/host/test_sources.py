@@ -38,7 +38,7 @@ FORMS = {
 
 def test_every_way_to_declare_and_launch_a_kernel(run):
     ran = run(SYNTAX)
-    rest = "box __global__ k<<<1, 1>>>() 001 120.5 syntax.cu:121"
+    rest = "box __global__ k<<<1, 1>>>() 001 120.5 syntax.cu:129"
     assert (ran.status, ran.out) == (0, f"{'1' * 31}0 {rest}\n"), ran.errors
     assert "warning" not in ran.errors
 
@@ -65,6 +65,18 @@ def test_a_file_runs_however_it_was_saved_and_named(run, tmp_path, form, name):
         10,
     ]
     assert len(list(folder.rglob("*"))) == 3
+
+
+def test_a_program_beside_the_source_is_not_taken_for_a_header(run_text, tmp_path):
+    (tmp_path / "utility").write_bytes(b"\x7fELF\0")
+    assert run_text("#include <utility>\nint main() { return 5; }").status == 5
+
+
+def test_a_cpp_file_that_launches_kernels_is_cuda(run, tmp_path):
+    (tmp_path / "kernels.cuh").write_text('__global__ void say() { printf("hi"); }')
+    main = '#include "kernels.cuh"\nint main() { say<<<1, 1>>>(); cudaDeviceSynchronize(); }'
+    (tmp_path / "main.cpp").write_text(main)
+    assert run(*tmp_path.iterdir())[:2] == (0, "hi")
 
 
 def test_a_changed_header_or_macro_is_compiled_again(run_text, tmp_path):
@@ -100,7 +112,7 @@ def test_a_changed_header_or_macro_is_compiled_again(run_text, tmp_path):
         ("texture<float, 2> image;\nint main() {}", "The emulator has no textures"),
         ("void other(int);\nint main() { other(1); }", "hw.cu:2: other(int) is not defined"),
         ("__global__ void k() {}", "no main function"),
-        ('#include "helper_cuda.h"\nint main() {}', "hw.cu:1: helper_cuda.h"),
+        ('#include "helper_cuda.h"\nint main() {}', "Give the header's folder with -I"),
         ("int main() {\n  return missing;\n}", "  line 2: return missing;"),
         ("__global__ void k() {\n  missing = 1;\n}\nint main() {}", "hw.cu(2): error"),
         ("__global__ void k() {}\nint main() { k<<<1, 1>>(); }", "hw.cu:2: a launch has the form"),

@@ -20,7 +20,8 @@ from halotile.emulator._host.units import Options, Unit
 _RUNTIME = Path(__file__).parent / "runtime"
 _WORKERS = 4
 # Unoptimised, as nvcc leaves host code: a missing `return` then does no harm, and lines are exact.
-_CODE_OPTIONS = ("-O0", "-g1", "-w", "-fPIE", "-pthread", "-ffunction-sections", "-Wno-narrowing")
+_CODE_OPTIONS = ("-O0", "-w", "-fPIE", "-pthread", "-ffunction-sections", "-Wno-narrowing")
+_LINE_OPTIONS = ("-gdwarf-4", "-g1")  # addr2line 2.40 misreads the file names of Clang's DWARF 5
 
 
 class _Object(NamedTuple):
@@ -58,7 +59,7 @@ class _Builder:
         self._options, self._tools, self._scratch = options, tools, scratch
         self._cuda_headers = cuda_include_options()
         headers = {header for unit in units for header, _ in unit.includes()}
-        self._code_options = [*_CODE_OPTIONS, *["-fopenmp"] * ("omp.h" in headers)]
+        self._code_options = [*_CODE_OPTIONS, *_LINE_OPTIONS, *["-fopenmp"] * ("omp.h" in headers)]
 
     def compile_unit(self, unit: Unit) -> _Object:
         folder = self._scratch / unit.folder_name
@@ -96,7 +97,11 @@ class _Builder:
         options = ["-E", "-fno-working-directory"]
         options += [f"-D{name}={nvrtc.macro_text(name, value)}" for name, value in defines]
         options += [f"-I{each.absolute()}" for each in self._options.include_dirs]
-        options += [f"-iquote{unit.path.parent.absolute()}", *self._cuda_headers]
+        options += [
+            f"-iquote{unit.path.parent.absolute()}",
+            *self._cuda_headers,
+            f"-idirafter{_RUNTIME}",
+        ]
         if unit.uses_cuda:
             options += ["-DHALOTILE_KEEP_MARKS", "-include", str(_RUNTIME / "prelude.h")]
         if unit.has_device_code:

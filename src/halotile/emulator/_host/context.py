@@ -1,8 +1,8 @@
 """All that a running program's calls share: its memory, its kernels and its findings so far."""
 
 import struct
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from halotile._core.elements import Array
 from halotile._cuda.gpu import Gpu
@@ -14,22 +14,7 @@ from halotile.emulator._host.findings import Finding, Slip
 from halotile.emulator._host.places import NULL_PAGES, Place, Places, as_bytes
 from halotile.emulator._host.process import Process, Question
 from halotile.emulator._host.unawaited import Unawaited
-from halotile.emulator._report import Counters, Report
-
-
-@dataclass
-class KernelTotals:
-    """Over all the launches of one kernel."""
-
-    launches: int = 0
-    counters: Counters = field(default_factory=Counters)
-    lines: defaultdict[Line, Counters] = field(default_factory=lambda: defaultdict(Counters))
-
-    def add(self, report: Report) -> None:
-        self.launches += 1
-        self.counters.add(report)
-        for line, counters in report.lines.items():
-            self.lines[line].add(counters)
+from halotile.emulator._report import Report
 
 
 @dataclass
@@ -47,9 +32,10 @@ class Context:
         code: DeviceCode,
         gpu: Gpu,
         max_steps: int | None,
+        on_launch: Callable[[Report], None],
     ) -> None:
         self.process, self.executable, self.allocations = process, executable, allocations
-        self.code, self.gpu, self.max_steps = code, gpu, max_steps
+        self.code, self.gpu, self.max_steps, self.on_launch = code, gpu, max_steps, on_launch
         self.places = Places(process, executable, allocations, code)
         self.unawaited = Unawaited(process, allocations)
         self.managed_variables = list(code.managed(executable.symbols))
@@ -60,7 +46,6 @@ class Context:
         self.limits: dict[int, int] = {}
         self.printed: list[str] = []  # by kernels, and not yet shown
         self.printed_by: Line | None = None  # the launch that printed the last of it
-        self.kernels: defaultdict[str, KernelTotals] = defaultdict(KernelTotals)
         self.warnings: dict[tuple[object, ...], Finding] = {}  # one of a kind for each line
         self.asked_for_times = False
 

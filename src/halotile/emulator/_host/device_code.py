@@ -10,6 +10,7 @@ from typing import NamedTuple
 from halotile._core.elements import Array
 from halotile._cuda import source as sources
 from halotile._cuda.nvrtc import CompileError
+from halotile.emulator._device_heap import DeviceHeap
 from halotile.emulator._host.executable import Symbol
 from halotile.emulator._host.units import Options, Unit
 from halotile.emulator._kernel import Kernel
@@ -42,6 +43,9 @@ class DeviceCode:
     def __init__(self, units: Sequence[Unit], options: Options, scratch: Path) -> None:
         self.managed_names: Sequence[Set[str]] = []  # of each unit
         self._modules = _modules([each for each in units if each.has_device_code], options, scratch)
+        heap = DeviceHeap()
+        for number, module in self._modules.items():
+            module._storage = Storage(FIRST_VARIABLE + number * _VARIABLES_OF_A_UNIT, heap)
         self._entries: dict[Symbol, Entry | None] = {}
 
     def entry(self, symbol: Symbol) -> Entry | None:
@@ -80,7 +84,7 @@ def _modules(units: Sequence[Unit], options: Options, scratch: Path) -> dict[int
     """One for each unit; or one for all, if they use each other's device code as with -rdc."""
     if len(units) < 2 or not any(map(_has_extern_variable, units)):
         try:
-            return {each.number: _module(each.source, options, each.number) for each in units}
+            return {each.number: _module(each.source, options) for each in units}
         except CompileError as error:
             if len(units) < 2 or "Unresolved extern" not in str(error):
                 raise
@@ -88,7 +92,7 @@ def _modules(units: Sequence[Unit], options: Options, scratch: Path) -> dict[int
         (scratch / f"unit-{each.number}.cu").symlink_to(each.path.absolute())
     text = "".join(f'#include "unit-{each.number}.cu"\n' for each in units)
     folders = [scratch, *options.include_dirs]
-    whole = _module(sources.load(text, "the-files-together.cu", folders), options, 0, "-rdc=true")
+    whole = _module(sources.load(text, "the-files-together.cu", folders), options, "-rdc=true")
     return {each.number: whole for each in units}
 
 
@@ -102,16 +106,14 @@ def _has_extern_variable(unit: Unit) -> bool:
     )
 
 
-def _module(source: sources.Source, options: Options, number: int, *flags: str) -> Module:
+def _module(source: sources.Source, options: Options, *flags: str) -> Module:
     build = functools.partial(
         source.compile,
         arch=options.arch,
         defines=options.defines,
         options=[f"-std={options.standard}", *flags],
     )
-    module = Module(build, source)
-    module._storage = Storage(FIRST_VARIABLE + number * _VARIABLES_OF_A_UNIT)
-    return module
+    return Module(build, source)
 
 
 def _kernel_symbol(module: Module, symbol: Symbol) -> str | None:

@@ -12,7 +12,7 @@ _ERROR = re.compile(r"^(?:\./)?(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", re
 _NEEDED_FROM = re.compile(r"^(?:\./)?(.+?):(\d+):(?:\d+:)? +(?:required from|note:)", re.MULTILINE)
 _UNDEFINED = re.compile(r"undefined (?:reference to [`'‘](.+)['’]|symbol: (.+))")
 _ADVICE = {
-    r"texture\b|tex[123]D": "The emulator has no textures.",
+    r"'texture'|texture<": "The emulator has no textures.",
     r"No such file|file not found": "Give the header's folder with -I.",
 }
 

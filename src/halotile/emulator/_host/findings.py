@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from halotile.emulator._faults import Line
+from halotile.emulator._faults import KernelFault, Line
 
 
 class Finding(NamedTuple):
@@ -17,6 +17,13 @@ class Finding(NamedTuple):
             return cls(kind, None, None, f"{kind}: {detail}")
         quoted = f"\n  line {line.number}: {line.text}" * bool(line.text)
         return cls(kind, line.file, line.number, f"{kind} at {line}: {detail}{quoted}")
+
+    @classmethod
+    def of(cls, fault: KernelFault) -> "Finding":
+        """A kernel's, in the words of this command."""
+        message = str(fault).replace("max_steps", "--max-steps")
+        message = message.replace("the launch's shared_bytes", "the third number in <<< >>>")
+        return cls(fault.kind, fault.file, fault.line, message)
 
 
 class Slip(Exception):

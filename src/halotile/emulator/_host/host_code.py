@@ -42,7 +42,13 @@ def host_code(code: Preprocessed) -> HostCode:
             names = ", ".join(map(_argument, _parameters(each)))
             edits[each] = body[0], f"{{ ::halotile::kernel_body({names});"
             gone.update(body[:-1])
-        elif body and is_device_function and "constexpr" not in each.shape:
+        elif not body or not is_device_function or "constexpr" in each.shape:
+            continue
+        elif initializers := _from_initializers(each):  # it is left as a declaration
+            is_outside_class = each.shape[each.shape.index("(") - 2] == "::"
+            gone.update(each.tokens if is_outside_class else initializers)
+            edits[each] = initializers[0], ";"
+        elif len(body) > 2:  # a device variable may have an empty constructor, which the host runs
             edits[each] = body[0], "{ ::halotile::device_function_body();"
             gone.update(body[:-1])
     for each in _unmentioned(optional, [t for t in code.tokens if t not in gone]):
@@ -110,6 +116,12 @@ def _body(declaration: Declaration) -> Sequence[Token]:
     if end is None:
         raise BadSyntax(declaration.tokens[braces[-1]], "this brace is never closed")
     return declaration.tokens[braces[-1] : end + 1]
+
+
+def _from_initializers(function: Declaration) -> Sequence[Token]:
+    """A constructor's tokens from its colon on, if it has one."""
+    shape = function.shape
+    return function.tokens[function.outline[shape.index(":")] :] if ":" in shape else ()
 
 
 def _parameters(kernel: Declaration) -> list[Sequence[Token]]:

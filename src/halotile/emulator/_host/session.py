@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -18,11 +18,12 @@ from halotile.emulator._host.allocations import Allocations
 from halotile.emulator._host.build import build
 from halotile.emulator._host.calls import CALLS
 from halotile.emulator._host.calls.device import cuda
-from halotile.emulator._host.context import Context, KernelTotals
+from halotile.emulator._host.context import Context
 from halotile.emulator._host.findings import Finding, Refusal, Slip
 from halotile.emulator._host.process import Ended, Process
 from halotile.emulator._host.toolchain import Toolchain
 from halotile.emulator._host.units import Options, read_units
+from halotile.emulator._report import Report
 
 _CALLERS_SHOWN = 3
 
@@ -32,7 +33,6 @@ class Outcome:
     status: int | None  # the program's own, or minus a signal. None if a fault stopped it.
     fault: Finding | None
     warnings: Sequence[Finding]
-    kernels: Mapping[str, KernelTotals]
     asked_for_times: bool
 
 
@@ -40,6 +40,7 @@ def run_program(
     paths: Sequence[Path],
     arguments: Sequence[str],
     options: Options,
+    on_launch: Callable[[Report], None],
     max_steps: int | None = None,
     output: IO[bytes] | None = None,
 ) -> Outcome:
@@ -54,14 +55,14 @@ def run_program(
         argv = [os.path.join(".", units[0].path.stem), *arguments]
         process = Process(executable.path, argv, allocations.file, output)
         stack.callback(process.close)
-        context = Context(process, executable, allocations, code, gpu, max_steps)
+        context = Context(process, executable, allocations, code, gpu, max_steps, on_launch)
         fault = _serve(context)
         status = None if fault else process.wait()
         if status == 0:  # one that gives up need not tidy up
             for each in _left_behind(context):
                 context.warn(each)
         warnings = list(context.warnings.values())
-        return Outcome(status, fault, warnings, context.kernels, context.asked_for_times)
+        return Outcome(status, fault, warnings, context.asked_for_times)
 
 
 def _gpu(arch: str) -> Gpu:
@@ -117,9 +118,7 @@ def _finding(context: Context, fault: Slip | KernelFault) -> Finding:
         finding = Finding.at(fault.kind, lines.pop(0) if lines else None, fault.detail)
         verbs = ["called"] * _CALLERS_SHOWN
     else:
-        message = str(fault).replace("max_steps", "--max-steps")
-        message = message.replace("the launch's shared_bytes", "the third number in <<< >>>")
-        finding = Finding(fault.kind, fault.file, fault.line, message)
+        finding = Finding.of(fault)
         verbs = ["launched", *["called"] * _CALLERS_SHOWN]
     callers = (
         f"\n  {verb} at {line}: {line.text}" for verb, line in zip(verbs, lines, strict=False)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from halotile._core.lazy import lazy
 from halotile._cuda import source as sources
-from halotile._cuda.declarations import Token, tokenize
+from halotile._cuda.declarations import Declaration, Token, tokenize
 from halotile.emulator._faults import Line
 from halotile.emulator._host import libraries
 
@@ -49,12 +50,11 @@ class Unit:
     def is_c(self) -> bool:
         return self.path.suffix == ".c" and not self.has_device_code
 
-    @property
+    @lazy
     def has_device_code(self) -> bool:
         """nvcc goes by the suffix. People also keep kernels in other files, and pass `-x cu`."""
         declarations = self.source.declarations[self.source.name]
-        has_kernel = any("__global__" in each.words and "{" in each.words for each in declarations)
-        return self.path.suffix.lower() == ".cu" or has_kernel
+        return self.path.suffix.lower() == ".cu" or any(map(_defines_or_launches, declarations))
 
     @property
     def uses_cuda(self) -> bool:
@@ -83,6 +83,8 @@ class Unit:
             for token, replacement in self.source.includes[file]:
                 if _is_local(replacement):
                     edits.append((token, replacement))
+                elif _header(token) == "curand_kernel.h":
+                    edits.append((token, "#include <curand_states.h>"))
                 elif _LEFT_OUT.fullmatch(_header(token)) or libraries.of_header(_header(token)):
                     edits.append((token, ""))
             # With __CUDACC__ itself defined, NVIDIA's headers would show their device code.
@@ -109,11 +111,18 @@ def read_units(paths: Sequence[Path], include_dirs: Sequence[Path]) -> list[Unit
         if not path.is_file():
             raise ValueError(f"there is no file {path}")
         name = _UNSAFE_IN_NAMES.sub("_", path.name)
-        source = sources.load(sources.read_text(path), name, [path.parent, *include_dirs])
+        source = sources.load(sources.read_text(path), name, include_dirs, path.parent)
         units.append(Unit(len(units), path, source))
     if not units:
         raise ValueError("only headers were given: name the program's .cu files")
     return units
+
+
+def _defines_or_launches(declaration: Declaration) -> bool:
+    is_kernel = {"__global__", "{"} <= declaration.words
+    return (
+        is_kernel or "> > > (" in " ".join(t.text for t in declaration.tokens).partition("< < <")[2]
+    )
 
 
 def _is_local(replacement: str) -> bool:

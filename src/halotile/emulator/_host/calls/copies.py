@@ -63,18 +63,9 @@ def cudaMemcpyAsync(
 
 
 @call
-def cudaMemcpy2D(
-    context: Context,
-    to: int,
-    to_pitch: int,
-    source: int,
-    pitch: int,
-    width: int,
-    rows: int,
-    kind: int,
-) -> None:
+def cudaMemcpy2D(context: Context, *numbers: int) -> None:
     context.synchronize()
-    _copy(context, _End(to, to_pitch), _End(source, pitch), _Box(width, rows), kind)
+    cudaMemcpy2DAsync(context, *numbers[:8])  # an argument that was not given is 0
 
 
 @call

@@ -16,7 +16,7 @@ from halotile.emulator._host.calls.registry import call
 from halotile.emulator._host.calls.streams import check_stream
 from halotile.emulator._host.context import Context
 from halotile.emulator._host.device_code import Entry
-from halotile.emulator._host.findings import Refusal
+from halotile.emulator._host.findings import Finding, Refusal
 from halotile.emulator._layout import frame_of
 from halotile.emulator._limits import Dim3
 from halotile.emulator._regions import Region
@@ -76,7 +76,9 @@ def cudaLaunchKernel(
             cooperative=bool(is_cooperative),
             max_steps=context.max_steps,
         )
-    context.kernels[name].add(report)
+    context.on_launch(report)
+    for hazard in report.warnings:
+        context.warn(Finding.of(hazard))
     context.unawaited.close_changed(name)
 
 

@@ -13,6 +13,8 @@
 #include <unistd.h>
 #include <unwind.h>
 
+#include <iostream>
+
 extern "C" char __executable_start;
 
 namespace halotile {
@@ -93,6 +95,7 @@ Outcome perform(const Errand& errand) {
     }
     default:
       fflush_unlocked(stdout);  // another thread may hold its lock for good
+      std::cout.flush();        // it has a buffer of its own after sync_with_stdio(false)
       _exit(EXIT_FAILURE);
   }
 }
