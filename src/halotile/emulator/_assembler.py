@@ -72,7 +72,7 @@ def merge_accesses(blocks: Sequence[BasicBlock], layout: Layout) -> None:
     """Have the accesses that the assembler merges counted as one."""
     alignments = _Alignments([each for block in blocks for each in block.code], layout)
     for block in blocks:
-        runs: dict[tuple[str, object, int], list[Decoded]] = defaultdict(list)
+        runs: dict[tuple[str, object], list[Decoded]] = defaultdict(list)
         for each in block.code:
             key = _run_of(each)
             is_barrier = not each.is_pure and (each.site is None or each.site.space != "global")
@@ -94,39 +94,42 @@ def _offset(decoded: Decoded) -> int:
     return address.offset + (address.base.offset if isinstance(address.base, Name) else 0)
 
 
-def _run_of(decoded: Decoded) -> tuple[str, object, int] | None:
-    """Its direction, base and size, if it is a plain access to shared memory."""
+def _run_of(decoded: Decoded) -> tuple[str, object] | None:
+    """Its direction and base, if it is a plain access to shared memory."""
     opcode, site = decoded.instruction.opcode, decoded.site
     if not site or decoded.guard or not opcode.startswith(("ld.shared.", "st.shared.")):
         return None
     base = _address(decoded).base
     name = base.index if isinstance(base, Register) else getattr(base, "text", None)
-    return opcode[:2], name, site.size
+    return opcode[:2], name
 
 
-def _commute(key: tuple[str, object, int] | None, run: tuple[str, object, int]) -> bool:
+def _commute(key: tuple[str, object] | None, run: tuple[str, object]) -> bool:
     return key is not None and (key[0] == run[0] == "ld" or key == run)
 
 
 def _merge(run: list[Decoded], alignments: "_Alignments") -> None:
-    assert run[0].site
-    size, base = run[0].site.size, _address(run[0]).base
+    base = _address(run[0]).base
     modulus, residue = alignments.of(
         Name(base.text, base.scope) if isinstance(base, Name) else base
     )
-    may_skip = size == 4 and run[0].instruction.opcode.startswith("ld")  # one word of four
-    for width in (each for each in (16, 8) if 4 <= size < each <= modulus):
+    is_load = run[0].instruction.opcode.startswith("ld")
+    left = [
+        (residue + _offset(each), each.site) for each in run if each.site and each.site.size >= 4
+    ]
+    for width in (each for each in (16, 8) if each <= modulus):
         windows = defaultdict(list)
-        for each in run:
-            windows[(residue + _offset(each)) // width].append(each)
-        run = []
+        for start, site in left:
+            if site.size < width:
+                windows[start // width].append((start, site))
+        left = []
         for members in windows.values():
-            if len(set(map(_offset, members))) < width // size - (may_skip and width == 16):
-                run += members
+            words = {word for start, site in members for word in range(start, start + site.size, 4)}
+            if len(words) < width // 4 - (is_load and width == 16):  # a load may skip one of four
+                left += members
                 continue
-            for each in members:
-                assert each.site
-                each.site.merged_size = width if each is members[0] else 0
+            for _, site in members:
+                site.merged_size = width if site is members[0][1] else 0
 
 
 class _Alignments:
