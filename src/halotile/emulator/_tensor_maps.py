@@ -44,7 +44,6 @@ class Decoded(NamedTuple):
 def encode(tensor_map: TensorMap, address: int) -> bytes:
     """The map of the array at `address`. What the driver would refuse is a ValueError."""
     _check(tensor_map)
-    name = "tfloat32" if getattr(tensor_map, "rounds_to_tf32", False) else tensor_map.element.name
     lower, upper = tensor_map.im2col or ((), ())
 
     def padded(values: tuple[int, ...], length: int) -> tuple[int, ...]:
@@ -54,7 +53,7 @@ def encode(tensor_map: TensorMap, address: int) -> bytes:
     _LAYOUT.pack_into(
         buffer,
         0,
-        *(0, _MAGIC, name.encode(), tensor_map.element.size),
+        *(0, _MAGIC, tensor_map.element.name.encode(), tensor_map.element.size),
         *(len(tensor_map.shape), tensor_map.swizzle, tensor_map.im2col is not None),
         *padded(tuple(size - 1 for size in tensor_map.shape), 5),
         *padded(tensor_map.strides, 4),
