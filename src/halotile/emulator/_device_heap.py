@@ -12,17 +12,16 @@ from halotile.emulator._regions import (
     base_of,
 )
 
-_SIZE = 8 << 20  # bytes: CUDA's default
-
 
 class DeviceHeap:
     def __init__(self) -> None:
         self._allocations: dict[int, tuple[Array, Array]] = {}  # bytes, and which are set
+        self.size = 8 << 20  # bytes: CUDA's default
         self._used, self._next = 0, FIRST_ALLOCATION
 
     def allocate(self, size: int) -> int:
         """An address, or null."""
-        if self._used + size > _SIZE or len(self._allocations) > LAST_REGION - FIRST_ALLOCATION:
+        if self._used + size > self.size or len(self._allocations) > LAST_REGION - FIRST_ALLOCATION:
             return 0
         while self._next in self._allocations or self._next > LAST_REGION:
             self._next = FIRST_ALLOCATION if self._next > LAST_REGION else self._next + 1
@@ -54,4 +53,4 @@ class DeviceHeap:
 
     def restore(self, other: "DeviceHeap") -> None:
         self._allocations = dict(other._allocations)
-        self._used, self._next = other._used, other._next
+        self.size, self._used, self._next = other.size, other._used, other._next
