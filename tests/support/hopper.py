@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
+from support.gpus import NO_GPU
 
 from halotile import Algorithm
 from halotile._ops.conv import reference
 from halotile._ops.devices import machine_for
 
 EMULATED = "emulator:sm_90"
-_GPU = machine_for("cuda")
-HAS_HOPPER = not _GPU.missing and _GPU.capability == 90
+HAS_HOPPER = not NO_GPU and machine_for("cuda").capability == 90
 on_each_hopper = pytest.mark.parametrize("device", [EMULATED, *["cuda"] * HAS_HOPPER])
 
 

@@ -1,24 +1,30 @@
-// The blocks of a cluster, which can read one another's shared memory (sm_90 and later).
+// The blocks of a cluster, which can reach one another's shared memory (sm_90 and later).
 #pragma once
-#include "elements.cuh"
+#include "pipeline.cuh"
 
-// Waits for every thread of the cluster that has not exited, and sees what they wrote.
-__device__ __forceinline__ void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+// The two halves of a barrier for every thread of the cluster that has not exited. It orders no
+// writes, since the fence for that takes half a microsecond.
+__device__ __forceinline__ void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-// The same wait, which orders no memory. It keeps a block alive while others read from it.
-__device__ __forceinline__ void outlive_readers() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+__device__ __forceinline__ void cluster_wait() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
-// What the block of this rank holds at `address`.
-__device__ __forceinline__ float4 load_from_rank(uint32 address, uint32 rank) {
+// The same address, in the block of this rank.
+__device__ __forceinline__ uint32 in_rank(uint32 address, uint32 rank) {
   uint32 remote;
-  float4 value;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-               : "r"(remote));
-  return value;
+  return remote;
+}
+
+// Copies from this block's shared memory to that of `rank`, whose `barrier` counts the bytes.
+__device__ __forceinline__ void send_to_rank(uint32 rank, uint32 to, uint32 from, uint32 bytes,
+                                             Mbarrier barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+      "[%3];" ::"r"(in_rank(to, rank)),
+      "r"(from), "r"(bytes), "r"(in_rank(barrier.address, rank))
+      : "memory");
 }

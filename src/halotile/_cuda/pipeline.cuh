@@ -1,9 +1,6 @@
 // Barriers in shared memory, and the rings of buffers that they guard (sm_90 and later).
 //
 // Shared memory is named by 32-bit addresses, as its instructions take them.
-//
-//   -DWAIT_CYCLES   for debugging: trap once a wait has lasted so long. Without it a wait has no
-//                   limit, since a debugger or another process may pause a kernel at any time.
 #pragma once
 #include "elements.cuh"
 
@@ -44,25 +41,14 @@ struct Mbarrier {
   }
 
   // Until the phase of this parity has ended. A new barrier counts as having ended an odd one.
+  // The wait has no limit, since a debugger or another process may pause a kernel at any time.
   __device__ void wait(uint32 parity) const {
-#ifdef WAIT_CYCLES
-    asm volatile(
-        "{ .reg .pred p; .reg .u32 start, spent;\n"
-        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra.uni DONE;\n"
-        "mov.u32 start, %%clock;\n"
-        "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra.uni DONE;\n"
-        "mov.u32 spent, %%clock; sub.u32 spent, spent, start; setp.gt.u32 p, spent, %2; @p trap;\n"
-        "bra.uni AGAIN; DONE: }" ::"r"(address),
-        "r"(parity), "n"(WAIT_CYCLES)
-        : "memory");
-#else
     asm volatile(
         "{ .reg .pred p;\n"
         "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra.uni AGAIN; }" ::"r"(
             address),
         "r"(parity)
         : "memory");
-#endif
   }
 };
 

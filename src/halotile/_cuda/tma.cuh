@@ -50,9 +50,8 @@ __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Where a byte of a box lies, if the box has rows of ROW_BYTES and starts at a multiple of 1,024.
-// Rows of 128 or 64 bytes are swizzled, so that a column of 16-byte cells covers every bank.
-template <int ROW_BYTES> __device__ __forceinline__ uint32 swizzled(uint32 row, uint32 byte) {
-  const uint32 flipped = ROW_BYTES == 128 ? row % 8 : ROW_BYTES == 64 ? row / 2 % 4 : 0;
-  return row * ROW_BYTES + (byte ^ flipped * 16);
+// Where a byte lies in a box that starts at a multiple of 1,024 and has the 128-byte swizzle. A
+// column of 16-byte cells then covers every bank. Shorter rows still lie 128 bytes apart.
+__device__ __forceinline__ uint32 swizzled(uint32 row, uint32 byte) {
+  return row * 128 + (byte ^ row % 8 * 16);
 }

@@ -48,7 +48,7 @@ template <int N> struct Wgmma;
 #define DEFINE_WGMMA(N, O0, O1, O2, O3, O4, O5) \
   template <> struct Wgmma<N> { \
     template <class T, int TRANSPOSE_A = 0, int TRANSPOSE_B = 0> \
-    __device__ static void multiply(float (&sums)[N / 2], Descriptor a, Descriptor b, bool adds) { \
+    __device__ static void multiply(float* sums, Descriptor a, Descriptor b, bool adds) { \
       if constexpr (same<T, float16>) \
         WGMMA_SHARED(N, "k16.f32.f16.f16", O0, O1, O2, ", " O3 ", " O4); \
       else if constexpr (same<T, bfloat16>) \
@@ -57,7 +57,7 @@ template <int N> struct Wgmma;
         WGMMA_SHARED(N, "k8.f32.tf32.tf32", O0, O1, O2, ""); \
     } \
     template <class T> \
-    __device__ static void multiply(float (&sums)[N / 2], uint32 (&a)[4], Descriptor b, bool adds) { \
+    __device__ static void multiply(float* sums, uint32 (&a)[4], Descriptor b, bool adds) { \
       if constexpr (same<T, bfloat16>) \
         WGMMA_REGISTERS(N, "k16.f32.bf16.bf16", "{" O0 ", " O1 ", " O2 ", " O3 "}", O4, O5, ", 0"); \
       else \

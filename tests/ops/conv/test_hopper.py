@@ -32,8 +32,8 @@ def test_any_window_on_any_image(device, data):
     def one(*choices):
         return data.draw(st.sampled_from(choices))
 
-    patch, images = one(("box", 1), ("box", 2), ("box", 8), ("run", 1), ("gathered", 1))
-    taps, dilation = (one(2, 1, 3), one(3, 1, 4)), (one(1, 2), one(1, 3))
+    patch, images = one(("box", 1), ("box", 2), ("box", 4), ("run", 1), ("gathered", 1))
+    taps, dilation = (one(2, 1, 3), one(3, 1, 4)), (one(1, 2), one(1, 2))
     stride = (one(2, 1), one(1, 3)) if patch == "gathered" else 1
     padding = (one(1, 0, 4), one(1, 2)), (one(1, 0, 9), one(1, 3))
     x_shape = one(3, 1), one(5, 6, 9), one(9, 17), one(64, 128)
@@ -105,6 +105,27 @@ def test_planes_in_and_out(x_shape, taps, patch, split, store, converts, device)
     plan = describe_conv2d(*operands, padding="same", algorithm=algorithm, device=device)
     assert (plan.schedule.tiling.store, len(plan.schedule.launches)) == (store, 1 + converts)
     check(x_shape, weight_shape, algorithm, device, padding="same", residual=True)
+
+
+@on_each_hopper
+@pytest.mark.parametrize("shape", [(4, 9, 64), (2, 1, 9, 64), (2, 4, 1, 64), (1, 1, 1, 64)])
+@pytest.mark.parametrize("patch", ["box", "gathered"])
+def test_axes_of_one_cell_may_have_any_stride(shape, patch, device):
+    x, weight = integers(shape), integers((64, 64, 3, 3))
+    strides = [6 if size == 1 else stride for size, stride in zip(shape, x.strides, strict=True)]
+    x, options = np.lib.stride_tricks.as_strided(x, shape, strides), {"padding": 1, **NHWC}
+    got = halotile.conv2d(x, weight, algorithm=tiled(SMALL, patch), device=device, **options)
+    np.testing.assert_array_equal(got, expected(x, weight, **options))
+
+
+@on_each_hopper
+@pytest.mark.parametrize("patch", ["box", "gathered"])
+def test_groups_whose_slabs_reach_into_the_next_group_stay_apart(patch, device):
+    x, weight = integers((1, 4, 9, 3 * 80)), integers((3 * 64, 80, 2, 2))
+    x[0, 1, 1, 80] = np.nan
+    options = {"groups": 3, **NHWC}
+    got = halotile.conv2d(x, weight, algorithm=tiled(SMALL, patch), device=device, **options)
+    np.testing.assert_array_equal(got, expected(x, weight, **options))
 
 
 @on_each_hopper

@@ -47,12 +47,12 @@ def access(
 ) -> Access:
     x = out = Reach("scattered")
     if x_aligned and problem.input_type.native == stored_as(operand):
-        sizes = problem.y.size, problem.x.size, problem.inputs
+        sizes = problem.y.size, problem.x.size, problem.groups * problem.inputs
         x = _reach(problem.input_strides, *sizes, operand.size)
     if x.order == "by_planes" and not (problem.pointwise and x.joins_rows):
         x = Reach("scattered")  # a tap's sideways shift would break the alignment
     if out_aligned:
-        sizes = problem.y.outputs, problem.x.outputs, problem.outputs
+        sizes = problem.y.outputs, problem.x.outputs, problem.groups * problem.outputs
         out = _reach(problem.result_strides, *sizes, operand.size)
     return Access(operand, x, out)
 

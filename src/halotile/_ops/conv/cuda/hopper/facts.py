@@ -6,7 +6,8 @@ from halotile._core.elements import float32
 from halotile._core.integers import ceil_div
 from halotile._core.plan import Plan
 from halotile._ops.conv.cuda.hopper.access import tfloat32
-from halotile._ops.conv.cuda.hopper.tiling import MMA_M, GemmTiling
+from halotile._ops.conv.cuda.hopper.shapes import MMA_M
+from halotile._ops.conv.cuda.hopper.tiling import GemmTiling
 from halotile._ops.conv.problem import ConvProblem
 
 _PRODUCTS = {
@@ -27,7 +28,7 @@ def facts(plan: Plan) -> dict[str, str]:
     rows = "channels" if t.shape.swapped else "pixels"
     sharing = "take alternate tiles" if t.shape.pingpong else "share each tile"
     waves = ceil_div(t.tiles * t.split, t.blocks)
-    used = problem.pixels * problem.outputs / (t.tiles * t.pixels * t.channels)
+    used = problem.pixels * problem.groups * problem.outputs / (t.tiles * t.pixels * t.channels)
     return {
         "products": f"{MMA_M}×{t.shape.n} with {rows} as rows, {_PRODUCTS.get(operand, operand)}",
         "warpgroups": f"two, which {sharing}",

@@ -29,8 +29,9 @@ __device__ __forceinline__ void load_patches(const Params& params, Share share, 
   const Step first(walk, share.first_step);
   const int last_slab = walk.taps.quotient(share.end_step - 1);
   for (int index = share.first_tile; index < params.tiles.total; index += share.stride) {
-    Pixel pixel = params.tiles.at(index).pixel;
-    if (walk.gathers) pixel = params.result.unflattened(pixel);
+    const Tile tile = params.tiles.at(index);
+    const Pixel pixel = walk.gathers ? params.result.unflattened(tile.pixel) : tile.pixel;
+    const int group_start = walk.group_outputs.quotient(tile.channel) * walk.group_inputs;
     const int left = pixel.x * walk.x.stride - walk.x.before;
     const int top = pixel.y * walk.y.stride - walk.y.before;
     wait_for_earlier_kernels();
@@ -39,7 +40,8 @@ __device__ __forceinline__ void load_patches(const Params& params, Share share, 
 #pragma unroll 1
       for (int k = share.first_step; k < share.end_step; k++) {
         claim_slot();
-        load_im2col(ring.buffer(), params.x_map, {step.slab * SLAB, left, top, pixel.image},
+        load_im2col(ring.buffer(), params.x_map,
+                    {group_start + step.slab * SLAB, left, top, pixel.image},
                     step.tap_x * walk.x.dilation, step.tap_y * walk.y.dilation, ring.full());
         step.advance(walk);
         ring.advance();
@@ -47,13 +49,14 @@ __device__ __forceinline__ void load_patches(const Params& params, Share share, 
     } else {
 #pragma unroll 1
       for (int slab = first.slab; slab <= last_slab; slab++) {
+        const int channel = group_start + slab * SLAB;
         claim_slot();
         if (!READS_PLANES)
-          load_box(ring.buffer(), params.x_map, {slab * SLAB, left, pixel.image, top}, ring.full());
-#pragma unroll
-        for (int x = 0; READS_PLANES && x < BLOCK_PIXELS; x += 64)
+          load_box(ring.buffer(), params.x_map, {channel, left, pixel.image, top}, ring.full());
+#pragma unroll 1
+        for (int x = 0; READS_PLANES && x < params.tiles.pixels; x += 64)
           load_box(ring.buffer() + x * SLAB_BYTES, params.x_map,
-                   {left + x, slab * SLAB, pixel.image, top}, ring.full());
+                   {left + x, channel, pixel.image, top}, ring.full());
 
         ring.advance();
       }

@@ -1,25 +1,142 @@
-"""How long a tiling takes."""
+"""How long a tiling takes.
 
-from halotile._core.elements import float32
+A block's time is its tiles' steps along K, and the end of its last tile. A step takes as long as
+the slowest of the things that it waits for, or a little longer when two are close. The constants
+were fitted to timings of random layers on an H200, whose multiprocessors are an H100's.
+"""
+
+from typing import NamedTuple
+
+from halotile._core.elements import Element, float32
 from halotile._core.integers import ceil_div
 from halotile._cuda.gpu import Gpu
-from halotile._ops.conv.cuda.hopper.tiling import SLAB_BYTES, GemmTiling
+from halotile._ops.conv.cuda.hopper.shapes import MMA_M, TileShape
+from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES, GemmTiling
 from halotile._ops.conv.problem import ConvProblem
+
+_HERTZ = 1.98e9
+_LAUNCH = 2.62e-6  # seconds from one kernel's last store to the next one's first product
+_PASS = 1.5e-6  # the same for a pass that only moves data
+_THROTTLE = 0.239  # how much longer a cycle lasts if the tensor cores never rest
+
+# Bytes a cycle.
+_SHARED_RATE = 197  # of one multiprocessor
+_L2_RATE = 10600  # to all of them
+_L2_DISTINCT_RATE = 6020  # counting once what several ask for together
+_L2_STORE_RATE = 2640
+_LAST_STORE_RATE = 4840
+_GATHER_COST = 1.21  # of a byte in im2col mode
+
+# Cycles.
+_LEAST_STEP = {True: 279, False: 343}  # by whether the warpgroups take alternate tiles
+_LOAD_LATENCY = 1060
+_CUTTING, _CUTTING_EXPOSED = 635, 0.618  # in float32, with this share of the products
+_EPILOGUE = 435
+_SPLIT, _SPLIT_RANK = 1430, 139
+# Cycles for each of a tile's outputs.
+_STAGING = {True: 0.0559, False: 0.0182}
+_SCATTERING, _SCATTERING_EXPOSED = 0.312, 0.233
+_EXCHANGING = 0.433
+
+_MEMORY_EFFICIENCY = 0.864
+_L2_SHARE = 0.565  # a layer of this share of the cache misses half the time
+_STEP_SHARPNESS, _LAYER_SHARPNESS = 6.34, 2.05
+
+
+class _Step(NamedTuple):
+    cycles: float
+    product_cycles: float
 
 
 def seconds(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
-    shape, rings = t.shape, t.rings
-    m, n = shape.m, shape.n
-    loaded = rings.weight_bytes * (not rings.weights_stay)
-    loaded += t.patch_pixels * SLAB_BYTES // (1 if t.is_flat else problem.taps)
-    mmas = ceil_div(problem.inputs * t.access.operand.size, 32) * problem.taps / t.steps
-    mmas *= 2 if t.access.operand == float32 else 1
-    step = max(mmas * m / 64 * max(n / 2, 17 + n / 3.75), loaded / 48, 265) + loaded / 2000
-    waves = ceil_div(t.tiles, gpu.clusters(t.split))
-    epilogue = m * n * (0.17 + (0 if shape.pingpong else 0.013 * (waves - 1)))
-    cycles = waves * ceil_div(t.steps, t.split) * step + epilogue + 2800 * (t.split > 1)
-    return 2.7e-6 + cycles / 1.63e9 + 0.3 * problem.bytes / gpu.bandwidth
+    step = _step(problem, gpu, t)
+    cycles = _block_cycles(problem, t, step.cycles)
+    busy = step.product_cycles * ceil_div(t.steps, t.split) * t.tiles * t.split / gpu.processors
+    computing = (cycles + _THROTTLE * busy) / _HERTZ
+    return _LAUNCH + _slowest(_LAYER_SHARPNESS, computing, _memory_seconds(problem, gpu, t))
 
 
-def pass_seconds(gpu: Gpu, size: int) -> float:
-    return 1.5e-6 + size / gpu.bandwidth
+def least_seconds(
+    problem: ConvProblem, gpu: Gpu, operand: Element, shape: TileShape, split: int
+) -> float:
+    """A quick bound, which no tiling with this shape and split beats in the model."""
+    channel_tiles = problem.groups * ceil_div(problem.outputs, shape.channels)
+    tiles = ceil_div(problem.pixels, shape.pixels) * channel_tiles
+    steps = ceil_div(problem.inputs * operand.size, SLAB_BYTES) * problem.taps / split
+    products = _products(problem, operand, shape) * shape.n / 2
+    busy = products * steps * tiles * split / gpu.processors
+    step = _slowest(_STEP_SHARPNESS, products, _LEAST_STEP[shape.pingpong])
+    cycles = ceil_div(tiles, gpu.clusters(split)) * steps * step
+    cycles += _SPLIT + _EXCHANGING * shape.m * shape.n if split > 1 else _EPILOGUE
+    return _LAUNCH + (cycles + _THROTTLE * busy) / _HERTZ
+
+
+def pass_seconds(gpu: Gpu, moved: int) -> float:
+    return _PASS + moved / (_MEMORY_EFFICIENCY * gpu.bandwidth)
+
+
+def _slowest(sharpness: float, *times: float) -> float:
+    """A maximum with its corners rounded."""
+    return float(sum(each**sharpness for each in times) ** (1 / sharpness))
+
+
+def _products(problem: ConvProblem, operand: Element, shape: TileShape) -> float:
+    """The `wgmma`s of an average step, each of which takes n / 2 cycles."""
+    depth = problem.inputs * operand.size
+    per_slab = ceil_div(depth, MMA_K_BYTES) / ceil_div(depth, SLAB_BYTES)
+    return per_slab * shape.m / MMA_M * (2 if operand == float32 else 1)
+
+
+def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> _Step:
+    rings, in_parts = t.rings, t.access.operand == float32
+    products = _products(problem, t.access.operand, t.shape)
+    product_cycles = products * t.shape.n / 2
+    taps = 1 if t.is_flat else problem.taps
+    x_bytes = t.patch_pixels * SLAB_BYTES / taps * (_GATHER_COST if t.patch == "gathered" else 1)
+    weight_bytes = 0 if rings.weights_stay else rings.weight_bytes
+    operand_bytes = products * (t.shape.n + MMA_M * (not in_parts)) * MMA_K_BYTES
+    blocks = min(t.blocks, gpu.processors)
+    sharers = min(t.counts[3], blocks)  # of one patch
+    distinct_bytes = x_bytes * blocks / sharers + weight_bytes * sharers * t.split
+    steps_ahead = (rings.patches * taps if rings.weights_stay else rings.weights) - 1
+    cutting = _CUTTING + _CUTTING_EXPOSED * product_cycles
+    cycles = _slowest(
+        _STEP_SHARPNESS,
+        product_cycles,
+        (operand_bytes + x_bytes + weight_bytes) / _SHARED_RATE,
+        (x_bytes + weight_bytes) * blocks / _L2_RATE,
+        distinct_bytes / _L2_DISTINCT_RATE,
+        _LOAD_LATENCY / steps_ahead,
+        cutting if in_parts else _LEAST_STEP[t.shape.pingpong],
+    )
+    return _Step(cycles, product_cycles)
+
+
+def _block_cycles(problem: ConvProblem, t: GemmTiling, step: float) -> float:
+    outputs, loop = t.pixels * t.channels, ceil_div(t.steps, t.split) * step
+    if t.split > 1:
+        exchange = _SPLIT + _SPLIT_RANK * t.split + _EXCHANGING * outputs
+        return loop + exchange
+    scattered = outputs * (t.store == "scattered")
+    staging = outputs * t.access.operand.size / 2 * _STAGING[t.shape.pingpong]
+    epilogue = _EPILOGUE + staging + scattered * _SCATTERING
+    period = loop + epilogue
+    if t.shape.pingpong:  # one warpgroup's epilogue hides behind the other's loop
+        period = _slowest(_STEP_SHARPNESS, loop + scattered * _SCATTERING_EXPOSED, period / 2)
+    waves = ceil_div(t.tiles, t.blocks)
+    return (waves - 1) * period + loop + epilogue + _out_bytes(problem) / waves / _LAST_STORE_RATE
+
+
+def _out_bytes(problem: ConvProblem) -> int:
+    return problem.pixels * problem.groups * problem.outputs * problem.result_type.size
+
+
+def _memory_seconds(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
+    operand = t.access.operand
+    pixels = problem.batch * problem.y.size * problem.x.size
+    cells = min(pixels, problem.pixels * problem.taps) * problem.groups * problem.inputs
+    cells += problem.weights * (2 if operand == float32 else 1)
+    moved = cells * operand.size + _out_bytes(problem)
+    missed = moved / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)
+    storing = _out_bytes(problem) / _L2_STORE_RATE / _HERTZ
+    return max(missed / (_MEMORY_EFFICIENCY * gpu.bandwidth), storing)

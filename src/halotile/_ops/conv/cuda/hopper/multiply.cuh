@@ -50,11 +50,9 @@ struct MainLoop {
     a = a + first_row(consumer) / MMA_M * a_block_bytes;
   }
 
-  template <int MMAS> __device__ void step(Sums& sums) {
-    const Descriptor x = first_patch + (patches.offset + tap.shift);
-    const Descriptor w = first_weights + weights.offset;
-    patches.wait_until_full();
-    weights.full().wait(walk.weights_stay ? 0 : weights.phase);
+  // A branch between the fence and the commit would make the assembler wait for each product.
+  template <int N, int MMAS>
+  __device__ void multiply(Sums& sums, Descriptor x, Descriptor w) const {
     wgmma_fence();
 #pragma unroll
     for (int k = 0; k < MMAS; k++) {
@@ -63,10 +61,19 @@ struct MainLoop {
       const Descriptor a = SWAPPED ? w_part : x_part, b = SWAPPED ? x_part : w_part;
 #pragma unroll
       for (int m = 0; m < MMA_ROWS; m++)
-        Wgmma<BLOCK_N>::multiply<OPERAND, READS_PLANES && !SWAPPED, READS_PLANES && SWAPPED>(
+        Wgmma<N>::template multiply<OPERAND, READS_PLANES && !SWAPPED, READS_PLANES && SWAPPED>(
             sums[m], a + m * a_block_bytes, b, is_under_way || k > 0);
     }
     wgmma_commit();
+  }
+
+  template <int N> __device__ void step(Sums& sums, bool is_in_last_slab) {
+    const Descriptor x = first_patch + (patches.offset + tap.shift);
+    const Descriptor w = first_weights + weights.offset;
+    patches.wait_until_full();
+    weights.full().wait(walk.weights_stay ? 0 : weights.phase);
+    if (LAST_SLAB_MMAS < 4 && is_in_last_slab) multiply<N, LAST_SLAB_MMAS>(sums, x, w);
+    else multiply<N, 4>(sums, x, w);
     wgmma_wait<1>();
     release(is_under_way, patch_is_used_up);
     used_patch = patches.empty(), used_weights = weights.empty();
@@ -83,21 +90,33 @@ struct MainLoop {
   }
 };
 
-// Calls `all_issued` once the last product is under way.
+// Runs the loop that was compiled for this `n`, which lies from LEAST to MOST. It calls
+// `all_issued` once the last product is under way.
+template <int LEAST, int MOST, class Callback>
+__device__ __forceinline__ void run_loop(MainLoop& loop, Share share, int n, Sums& sums,
+                                         Callback all_issued) {
+  if constexpr (LEAST < MOST) {
+    constexpr int MIDDLE = (LEAST + MOST) / 2 / N_STEP * N_STEP;
+    if (n <= MIDDLE) run_loop<LEAST, MIDDLE>(loop, share, n, sums, all_issued);
+    else run_loop<MIDDLE + N_STEP, MOST>(loop, share, n, sums, all_issued);
+  } else {
+    const int last_slab_step = loop.walk.steps - loop.walk.taps.value;
+    int step = share.first_step;
+#pragma unroll 1
+    do {
+      loop.step<MOST>(sums, step >= last_slab_step);
+    } while (++step < share.end_step);
+    all_issued();
+    wgmma_wait<0>();
+  }
+}
+
 template <class Callback>
-__device__ __forceinline__ void multiply_tile(const Walk& walk, Share share, int consumer,
+__device__ __forceinline__ void multiply_tile(const Walk& walk, Share share, int consumer, int n,
                                               Ring& patches, Ring& weights, Sums& sums,
                                               Callback all_issued) {
   MainLoop loop(walk, share, consumer, patches, weights);
-  const int last_slab_step = walk.steps - walk.taps.value;
-  int step = share.first_step;
-#pragma unroll 1
-  do {
-    if (LAST_SLAB_MMAS < 4 && step >= last_slab_step) loop.step<LAST_SLAB_MMAS>(sums);
-    else loop.step<4>(sums);
-  } while (++step < share.end_step);
-  all_issued();
-  wgmma_wait<0>();
+  run_loop<LEAST_N, MOST_N>(loop, share, n, sums, all_issued);
 #pragma unroll
   for (int m = 0; m < MMA_ROWS; m++) pin(sums[m]);
   loop.release(true, true);

@@ -22,13 +22,13 @@ __device__ __forceinline__ uint32 input_corrections(uint32 bits) {
 
 // The two consumers fall into turns: one cuts its inputs and adds while the other multiplies.
 template <int MMAS>
-__device__ __forceinline__ void multiply_step_in_parts(float (&totals)[BLOCK_N / 2], uint32 row,
+__device__ __forceinline__ void multiply_step_in_parts(float (&totals)[MOST_N / 2], uint32 row,
                                                        const Ring& weights, bool weights_stay) {
   uint32 high[MMAS][4], low[MMAS][4];
 #pragma unroll
   for (int k = 0; k < MMAS; k++) {
     const uint32 byte = k * MMA_K_BYTES + threadIdx.x % WARP / 16 * 16;
-    load_matrices<false>(high[k], swizzled<SLAB_BYTES>(row / SLAB_BYTES, byte));
+    load_matrices<false>(high[k], swizzled(row / SLAB_BYTES, byte));
   }
 #pragma unroll
   for (int k = 0; k < MMAS; k++) {
@@ -37,24 +37,24 @@ __device__ __forceinline__ void multiply_step_in_parts(float (&totals)[BLOCK_N /
     pin(low[k]);
   }
   const Descriptor w_high = Descriptor::of(weights.buffer());
-  const Descriptor w_low = w_high + BLOCK_CHANNELS * SLAB_BYTES;
-  float sums[BLOCK_N / 2];
+  const Descriptor w_low = w_high + MOST_N * SLAB_BYTES;
+  float sums[MOST_N / 2];
   weights.full().wait(weights_stay ? 0 : weights.phase);
   wgmma_fence();
 #pragma unroll
   for (int k = 0; k < MMAS; k++)
-    Wgmma<BLOCK_N>::multiply<bfloat16>(sums, low[k], w_low + k * MMA_K_BYTES, k > 0);
+    Wgmma<MOST_N>::multiply<bfloat16>(sums, low[k], w_low + k * MMA_K_BYTES, k > 0);
 #pragma unroll
   for (int k = 0; k < MMAS; k++)
-    Wgmma<BLOCK_N>::multiply<tfloat32>(sums, high[k], w_high + k * MMA_K_BYTES, true);
+    Wgmma<MOST_N>::multiply<tfloat32>(sums, high[k], w_high + k * MMA_K_BYTES, true);
   wgmma_commit();
   wgmma_wait<0>();
   pin(sums);
 #pragma unroll
-  for (int i = 0; i < BLOCK_N / 2; i++) totals[i] += sums[i];
+  for (int i = 0; i < MOST_N / 2; i++) totals[i] += sums[i];
 }
 
-// Pixels are the rows of the sums, and a consumer has 64 of them.
+// Pixels are the rows of the sums, and a consumer has 64 of them. A kernel has only one n.
 template <class Callback>
 __device__ __forceinline__ void multiply_parts(const Walk& walk, Share share, int consumer,
                                                Ring& patches, Ring& weights, Sums& sums,
@@ -64,7 +64,7 @@ __device__ __forceinline__ void multiply_parts(const Walk& walk, Share share, in
   const int last_slab_step = walk.steps - walk.taps.value;
   TapCursor tap(walk, share.first_step);
 #pragma unroll
-  for (int i = 0; i < BLOCK_N / 2; i++) sums[0][i] = 0;
+  for (int i = 0; i < MOST_N / 2; i++) sums[0][i] = 0;
 #pragma unroll 1
   for (int step = share.first_step; step < share.end_step; step++) {
     const uint32 row = patches.buffer() + tap.shift + pixel_offset;

@@ -10,11 +10,11 @@ from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.tensor_map import Im2col, TensorMap, tensor_map
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda.hopper.access import corners
+from halotile._ops.conv.cuda.hopper.shapes import CONSUMERS, MMA_M
 from halotile._ops.conv.cuda.hopper.tiling import (
     BARRIER_BYTES,
     BOX_COLUMNS,
-    CONSUMERS,
-    MMA_M,
+    CHUNK_ROW_BYTES,
     SLAB_BYTES,
     GemmTiling,
 )
@@ -28,6 +28,8 @@ _MAP_AXES = {"by_pixels": (1, 0, 2, 3), "by_planes": (1, 0, 3, 2)}
 
 class TileGrid(NamedTuple):
     total: int
+    pixels: int
+    channels: int
     channel_tiles: Divisor
     column_tiles: Divisor
     row_tiles: Divisor
@@ -56,10 +58,14 @@ class Walk(NamedTuple):
     x: Window
     taps: Divisor
     taps_across: Divisor
+    group_outputs: Divisor
+    group_inputs: int
     steps: int
     gathers: int
     patch: Patch
     split: Divisor
+    portion: Divisor
+    quads: Divisor
     weights_stay: int
     weights_are_constant: int
     patch_laps: int
@@ -97,8 +103,8 @@ class Result(NamedTuple):
 class Params(NamedTuple):
     x_map: TensorMap
     weight_map: TensorMap
-    out_map: Any  # or zeros, which cost a call nothing
-    residual_map: Any
+    out_maps: tuple[Any, ...]  # one that is not needed is zeros, which cost a call nothing
+    residual_maps: tuple[Any, ...]
     tiles: TileGrid
     walk: Walk
     patches: RingLayout
@@ -134,9 +140,18 @@ def params(
     return Params(
         dataclasses.replace(_x_map(problem, t, x), element=t.access.operand),
         dataclasses.replace(weight_map, element=t.access.operand),
-        _chunk_map(t, out),
-        _chunk_map(t, residual),
-        TileGrid(t.tiles, channel_tiles, column_tiles, row_tiles, is_run, image_shift),
+        _chunk_maps(t, out),
+        _chunk_maps(t, residual),
+        TileGrid(
+            t.tiles,
+            t.pixels,
+            t.channels,
+            channel_tiles,
+            column_tiles,
+            row_tiles,
+            is_run,
+            image_shift,
+        ),
         _walk(problem, t, weights.are_constant),
         patches,
         weight_ring,
@@ -144,7 +159,7 @@ def params(
         turns.barriers,
         BARRIER_BYTES,
         t.rings.start,
-        Result(out, image, row, pixel, channel, problem.outputs, end, int(t.is_flat), *sides),
+        Result(out, image, row, pixel, channel, out.shape[3], end, int(t.is_flat), *sides),
         epilogue,
         weights.scales,
     )
@@ -170,10 +185,14 @@ def _walk(problem: ConvProblem, t: GemmTiling, weights_are_constant: bool) -> Wa
         x,
         divisor(problem.taps),
         divisor(x.taps),
+        divisor(problem.outputs),
+        problem.inputs,
         t.steps,
         int(t.patch == "gathered"),
         patch,
         divisor(t.split),
+        divisor(t.portion),
+        divisor(t.channels // 4),
         int(t.rings.weights_stay),
         int(weights_are_constant),
         *divmod(t.steps // patch.taps, t.rings.patches),
@@ -204,12 +223,19 @@ def _x_map(problem: ConvProblem, t: GemmTiling, x: View) -> TensorMap:
     return _map(t, x, "by_pixels", (*t.patch_box, t.depth))
 
 
-def _chunk_map(t: GemmTiling, out: View | None) -> Any:
+def _chunk_maps(t: GemmTiling, out: View | None) -> tuple[Any, ...]:
+    """For a whole chunk, and for a narrower last one."""
     if out is None or t.store == "scattered" or t.split > 1:
-        return _NO_MAP
-    pixels, channels = (t.chunk_n, MMA_M) if t.shape.swapped else (MMA_M, t.chunk_n)
-    images, columns = t.tile[0], min(t.tile[2], pixels)
-    return _map(t, out, t.store, (images, pixels // columns // images, columns, channels))
+        return _NO_MAP, _NO_MAP
+
+    def chunk_map(n: int) -> TensorMap:
+        pixels, channels = (n, MMA_M) if t.shape.swapped else (MMA_M, n)
+        images, columns = t.tile[0], min(t.tile[2], pixels)
+        return _map(t, out, t.store, (images, pixels // columns // images, columns, channels))
+
+    whole = CHUNK_ROW_BYTES // out.itemsize
+    count, rest = divmod(t.shape.n, whole)
+    return chunk_map(whole) if count else _NO_MAP, chunk_map(rest) if rest else _NO_MAP
 
 
 def _map(t: GemmTiling, array: View, order: str, box: tuple[int, ...]) -> TensorMap:
@@ -218,6 +244,4 @@ def _map(t: GemmTiling, array: View, order: str, box: tuple[int, ...]) -> Tensor
         image, _, pixel, channel = array.strides
         array = array.viewed((*t.extent, array.shape[3]), (image, image, pixel, channel))
     axes = _MAP_AXES[order]
-    row_bytes = box[axes[-1]] * array.itemsize
-    swizzle = row_bytes if row_bytes in (64, 128) else 0
-    return tensor_map(array.transpose(axes), [box[a] for a in axes[::-1]], swizzle=swizzle)
+    return tensor_map(array.transpose(axes), [box[a] for a in axes[::-1]], swizzle=SLAB_BYTES)

@@ -1,97 +1,74 @@
-"""The tilings that suit a layer, with the fastest first."""
+"""The tilings that suit a layer, in the order of the model's estimates."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
 
-from halotile._core.elements import float32
+from halotile._core.integers import ceil_div
 from halotile._core.plan import Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.conv.cuda.hopper import model
 from halotile._ops.conv.cuda.hopper.access import Access
-from halotile._ops.conv.cuda.hopper.tiling import (
-    MOST_SPLIT,
-    GemmTiling,
-    PatchKind,
-    TileShape,
-    tiling,
-)
+from halotile._ops.conv.cuda.hopper.shapes import TileShape, menu
+from halotile._ops.conv.cuda.hopper.tiling import MOST_SPLIT, GemmTiling, PatchKind, tiling
 from halotile._ops.conv.problem import ConvProblem
-
-S = TileShape
-SHAPES = (
-    *(S(128, c) for c in (32, 64, 80, 96, 128, 160, 192, 256)),
-    *(S(256, c) for c in (64, 80, 96, 128, 160, 192)),
-    *(S(64, c, False, True) for c in (32, 64, 128, 256)),
-    *(S(128, c, False, True) for c in (64, 80, 96, 128, 160, 192)),
-    S(192, 128, False, True),
-    S(256, 80, False, True),
-    *(S(p, 128, True) for p in (64, 96, 112, 128, 160, 192, 224, 256)),
-    *(S(p, 256, True) for p in (112, 160)),
-    *(S(p, 64, True, True) for p in (128, 192, 224, 256)),
-    *(S(p, 128, True, True) for p in (112, 160, 192)),
-)
-
-
-def menu(problem: ConvProblem, access: Access) -> tuple[TileShape, ...]:
-    if access.operand == float32:
-        return S(128, 32), S(128, 64), S(128, 80), S(128, 128), S(128, 160)
-    if access.operand.size == 4 or access.out.order != "by_pixels":
-        return (
-            S(128, 64),
-            S(128, 128),
-            S(128, 160),
-            S(128, 256),
-            S(256, 128),
-            S(128, 64, False, True),
-            S(128, 128, False, True),
-        )
-    return SHAPES
-
-
-def ranked(
-    problem: ConvProblem,
-    gpu: Gpu,
-    access: Access,
-    shapes: Iterable[TileShape] | None = None,
-    split: int | None = None,
-) -> list[GemmTiling]:
-    found = _tilings(problem, gpu, access, shapes or menu(problem, access), split)
-    return sorted(found, key=lambda each: model.seconds(problem, gpu, each))
 
 
 def fastest(
     problem: ConvProblem,
     gpu: Gpu,
     access: Access,
-    shapes: Iterable[TileShape] | None = None,
+    shapes: Sequence[TileShape] | None = None,
     split: int | None = None,
 ) -> GemmTiling:
-    if not (found := ranked(problem, gpu, access, shapes, split)):
-        raise Unsuitable("TMA can load no tile of it: its stride, padding or window is too large")
-    return found[0]
+    for first in ranked(problem, gpu, access, shapes, split):
+        return first
+    raise Unsuitable("TMA can load no tile of it: its stride, padding or window is too large")
 
 
-def best_of_each_shape(problem: ConvProblem, gpu: Gpu, access: Access) -> list[GemmTiling]:
-    best: dict[tuple[TileShape, int], GemmTiling] = {}
-    for each in ranked(problem, gpu, access):
-        best.setdefault((each.shape, each.split), each)
-    return list(best.values())
+def ranked(
+    problem: ConvProblem,
+    gpu: Gpu,
+    access: Access,
+    shapes: Sequence[TileShape] | None = None,
+    split: int | None = None,
+) -> Iterator[GemmTiling]:
+    """The best tiling for each shape and split. Those with a poor bound wait until they are due."""
+    bounds = sorted(
+        (model.least_seconds(problem, gpu, access.operand, shape, ranks), shape, ranks)
+        for shape in shapes or menu(access)
+        for ranks in ([split] if split else _splits(problem, gpu, shape))
+    )
+    found: list[tuple[float, int, GemmTiling]] = []
+    for order, (bound, shape, ranks) in enumerate(bounds):
+        while found and found[0][0] <= bound:
+            yield heapq.heappop(found)[2]
+        offers = [
+            (model.seconds(problem, gpu, each), order, each)
+            for each in _tilings(problem, gpu, access, shape, ranks)
+            if split or ranks == 1 or each.tiles <= gpu.clusters(ranks)
+        ]
+        if offers:
+            heapq.heappush(found, min(offers, key=lambda offer: offer[0]))
+    yield from (each for _, _, each in sorted(found))
+
+
+def _splits(problem: ConvProblem, gpu: Gpu, shape: TileShape) -> list[int]:
+    """All clusters must run at once, since a second wave would cost more than the split saves."""
+    channel_tiles = problem.groups * ceil_div(problem.outputs, shape.channels)
+    tiles = ceil_div(problem.pixels, shape.pixels) * channel_tiles
+    return [1, *itertools.takewhile(lambda n: tiles <= gpu.clusters(n), range(2, MOST_SPLIT + 1))]
 
 
 def _tilings(
-    problem: ConvProblem, gpu: Gpu, access: Access, shapes: Iterable[TileShape], split: int | None
+    problem: ConvProblem, gpu: Gpu, access: Access, shape: TileShape, split: int
 ) -> Iterator[GemmTiling]:
-    for shape in shapes:
-        for patch, images in _patches(problem):
-            with contextlib.suppress(Unsuitable):
-                yield (first := tiling(problem, gpu, access, shape, patch, images, split or 1))
-                for ranks in range(2, 0 if split else MOST_SPLIT + 1):
-                    if first.tiles <= gpu.clusters(ranks) and first.steps >= 2 * ranks:
-                        yield tiling(problem, gpu, access, shape, patch, images, ranks)
-
-
-def _patches(problem: ConvProblem) -> list[tuple[PatchKind, int]]:
-    boxes: list[tuple[PatchKind, int]] = [("box", n) for n in (1, 2, 4, 8) if n < 2 * problem.batch]
-    if problem.y.stride > 1 or problem.x.stride > 1:
-        return [("gathered", 1)]
-    return [*boxes * (not problem.pointwise), ("run", 1), ("gathered", 1)]
+    patches: list[tuple[PatchKind, int]] = [("gathered", 1)]
+    if problem.y.stride == problem.x.stride == 1:
+        patches.append(("run", 1))
+        if not problem.pointwise:
+            patches += [("box", images) for images in (1, 2, 4, 8) if images < 2 * problem.batch]
+    for patch, images in patches:
+        with contextlib.suppress(Unsuitable):
+            yield tiling(problem, gpu, access, shape, patch, images, split)

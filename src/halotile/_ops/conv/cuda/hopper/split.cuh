@@ -1,38 +1,52 @@
 // Split K: the blocks of a cluster each hold a part of one tile's sums.
 //
-// Each block writes its partial sums over its rings, and then finishes a share of the tile. It adds
-// the parts in the order of their ranks, so the result is repeatable, and needs no global scratch.
+// Each block finishes a share of the tile's pixels. It writes its partial sums over its rings,
+// sends every other block that block's share, and adds those that it receives in the order of their
+// ranks. So the result is repeatable, and needs no global scratch.
 #pragma once
 #include "../../../../_cuda/cluster.cuh"
 #include "store.cuh"
 
-// Partials lie as [pixel][channel]. The padding keeps a warp's writes on different banks.
-constexpr int PARTIAL_PITCH = BLOCK_CHANNELS + (SWAPPED ? 4 : 8);
-constexpr int QUADS_ACROSS = BLOCK_CHANNELS / 4, QUADS = BLOCK_PIXELS * QUADS_ACROSS;
+constexpr int MOST_SPLIT = 8;
+constexpr int CONSUMER_THREADS = CONSUMERS * WARPGROUP, ALL_CONSUMERS = 1 + CONSUMERS;  // a barrier
 
-__device__ __forceinline__ void write_partials(Sums& sums, int consumer, float* partials) {
-  if (!PINGPONG) sync_named<CONSUMERS * WARPGROUP>(1 + CONSUMERS);  // the other has read the rings
+// Partials lie as [pixel][channel]. The padding keeps a warp's writes on different banks.
+__device__ __forceinline__ int partial_pitch(const TileGrid& tiles) {
+  return SWAPPED ? BLOCK_M + 4 : tiles.n() + 8;
+}
+
+__device__ __forceinline__ void write_partials(const Params& params, Sums& sums, int consumer,
+                                               float* partials) {
+  const TileGrid& tiles = params.tiles;
+  const int pitch = partial_pitch(tiles);
+  if (!PINGPONG) sync_named<CONSUMER_THREADS>(ALL_CONSUMERS);  // the other has read the rings
+#pragma unroll 1
+  for (int pixel = threadIdx.x; pixel < tiles.pixels; pixel += WARPS_PER_TILE * WARP) {
+    float4* padding = reinterpret_cast<float4*>(partials + pixel * pitch + tiles.channels);
+    padding[0] = padding[!SWAPPED] = {};  // it is sent too
+  }
 #pragma unroll
-  for (int m = 0; m < MMA_ROWS; m++)
+  for (int i = 0; i < MOST_N / 2; i += 2) {
+    if (i % 8 == 0 && 2 * i >= tiles.n()) break;
 #pragma unroll
-    for (int i = 0; i < BLOCK_N / 2; i += 2) {
+    for (int m = 0; m < MMA_ROWS; m++) {
       const int row = first_row(consumer) + place_of_sum(m, i).x, column = place_of_sum(m, i).y;
       if (SWAPPED) {
-        partials[column * PARTIAL_PITCH + row] = sums[m][i];
-        partials[(column + 1) * PARTIAL_PITCH + row] = sums[m][i + 1];
+        partials[column * pitch + row] = sums[m][i];
+        partials[(column + 1) * pitch + row] = sums[m][i + 1];
       } else {
-        reinterpret_cast<float2&>(partials[row * PARTIAL_PITCH + column]) = {sums[m][i],
-                                                                             sums[m][i + 1]};
+        reinterpret_cast<float2&>(partials[row * pitch + column]) = {sums[m][i], sums[m][i + 1]};
       }
     }
+  }
 }
 
 // Finishes four neighbouring channels of one pixel.
-__device__ __forceinline__ void store_quad(const Params& params, const Tile& tile, uint32 quad,
-                                           float4 total, Terms& terms) {
+__device__ __forceinline__ void store_quad(const Params& params, const Tile& tile, int index,
+                                           int channel, float4 total, Terms& terms) {
   const Result& result = params.result;
-  const Pixel pixel = params.tiles.pixel(tile, quad / QUADS_ACROSS);
-  const int channel = quad % QUADS_ACROSS * 4, left = result.channels - tile.channel - channel;
+  const Pixel pixel = params.tiles.pixel(tile, index);
+  const int left = result.channels - tile.channel - channel;
   if (!result.has(pixel) || left <= 0) return;
   const int64 start = result.offset(pixel) + (tile.channel + channel) * result.channel_stride;
   const float sums[4] = {total.x, total.y, total.z, total.w};
@@ -55,36 +69,67 @@ __device__ __forceinline__ void store_quad(const Params& params, const Tile& til
   }
 }
 
-// Every thread of both consumers runs this.
-__device__ __forceinline__ void reduce_cluster(const Params& params, Share share, uint32 partials,
-                                               Terms& terms) {
-  constexpr int THREADS = CONSUMERS * WARPGROUP, BATCH = 4;  // to keep many loads in flight
-  const uint32 ranks = params.walk.split.value, stride = ranks * THREADS;
-  const Tile tile = params.tiles.at(share.first_tile);
-  sync_cluster();
-#pragma unroll 1
-  for (uint32 first = share.rank * THREADS + threadIdx.x; first < QUADS; first += BATCH * stride) {
-    float4 totals[BATCH] = {};
-#pragma unroll 1
-    for (uint32 pair = 0; pair < ranks; pair += 2) {
-      float4 parts[2][BATCH] = {};
-#pragma unroll
-      for (int i = 0; i < 2 * BATCH; i++) {
-        const uint32 rank = pair + i / BATCH, quad = first + i % BATCH * stride;
-        const uint32 cell = quad / QUADS_ACROSS * PARTIAL_PITCH + quad % QUADS_ACROSS * 4;
-        if (rank < ranks && quad < QUADS)
-          parts[i / BATCH][i % BATCH] = load_from_rank(partials + cell * sizeof(float), rank);
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * BATCH; i++) {
-        float4 &total = totals[i % BATCH], part = parts[i / BATCH][i % BATCH];
-        total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < BATCH; i++)
-      if (const uint32 quad = first + i * stride; quad < QUADS)
-        store_quad(params, tile, quad, totals[i], terms);
+// The pixels that one rank, their owner, finishes.
+struct Portion {
+  const Params& params;
+  int owner;
+
+  __device__ int first() const { return owner * params.walk.portion.value; }
+  __device__ int count() const {
+    return min(params.walk.portion.value, params.tiles.pixels - first());
   }
-  outlive_readers();
+  __device__ int bytes() const { return count() * partial_pitch(params.tiles) * sizeof(float); }
+
+  // Where `sender`'s part of it lies, in floats. Those received follow a block's own partials.
+  __device__ int part(int sender) const {
+    const int received =
+        params.tiles.pixels + (sender - (sender > owner)) * params.walk.portion.value;
+    return (sender == owner ? first() : received) * partial_pitch(params.tiles);
+  }
+};
+
+// Every thread of both consumers runs this.
+__device__ __forceinline__ void exchange_partials(const Params& params, int rank, float* partials,
+                                                  Mbarrier received) {
+  const int ranks = params.walk.split.value, other = threadIdx.x / WARP;
+  const Portion ours{params, rank}, theirs{params, other};
+  if (threadIdx.x == 0) received.arrive_expecting((ranks - 1) * ours.bytes());
+  cluster_arrive();
+  fence_async_proxy();
+  sync_named<CONSUMER_THREADS>(ALL_CONSUMERS);
+  cluster_wait();  // no block reads its rings any more
+  if (threadIdx.x % WARP == 0 && other < ranks && other != rank)
+    send_to_rank(other, shared_address(partials + theirs.part(rank)),
+                 shared_address(partials + theirs.part(other)), theirs.bytes(), received);
+  received.wait(0);
+}
+
+// And this.
+__device__ __forceinline__ void finish_portion(const Params& params, Share share,
+                                               const float* partials, Terms& terms) {
+  const Walk& walk = params.walk;
+  const Tile tile = params.tiles.at(share.first_tile);
+  const Portion portion{params, share.rank};
+  const bool lanes_take_pixels =
+      Store::STORE != Store::by_pixels && params.result.channel_stride != 1;
+  const Divisor fastest = lanes_take_pixels ? walk.portion : walk.quads;
+  cluster_arrive();
+#pragma unroll 2
+  for (int item = threadIdx.x; item < walk.portion.value * walk.quads.value;
+       item += CONSUMER_THREADS) {
+    int slow = item;
+    const int fast = fastest.peel(slow);
+    const int pixel = lanes_take_pixels ? fast : slow, quad = lanes_take_pixels ? slow : fast;
+    if (pixel >= portion.count()) continue;
+    const float* cell = partials + pixel * partial_pitch(params.tiles) + quad * 4;
+    float4 total = {};
+#pragma unroll
+    for (int sender = 0; sender < MOST_SPLIT; sender++) {
+      if (sender >= 2 && sender >= walk.split.value) break;
+      const float4 part = reinterpret_cast<const float4&>(cell[portion.part(sender)]);
+      total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+    }
+    store_quad(params, tile, portion.first() + pixel, quad * 4, total, terms);
+  }
+  cluster_wait();  // every block has received what this one sent, so its memory may go
 }

@@ -1,13 +1,12 @@
 // From a finished tile's sums to the result.
 //
-// Where TMA can write the result, a consumer hands its sums over in chunks of 64 × CHUNK_N, through
-// a ring of its own. A thread of the producers' warpgroup stores each chunk, and loads the residual
-// into a slot before it releases it. So consumers never wait for global memory.
+// Where TMA can write the result, a consumer hands its sums over in chunks of 64 × 128 bytes,
+// through a ring of its own. A thread of the producers' warpgroup stores each chunk, and loads the
+// residual into a slot before it releases it. So consumers never wait for global memory.
 #pragma once
 #include "terms.cuh"
 
-constexpr int CHUNKS_ACROSS = BLOCK_N / CHUNK_N, CHUNKS = MMA_ROWS * CHUNKS_ACROSS;
-constexpr int CHUNK_BYTES = MMA_M * CHUNK_N * sizeof(OUTPUT);
+constexpr int CHUNK_N = 128 / sizeof(OUTPUT);
 
 // A thread's i-th sum of the m-th product, as (row, column) from the warpgroup's first.
 __device__ __forceinline__ int2 place_of_sum(int m, int i) {
@@ -25,34 +24,45 @@ template <class T> __device__ __forceinline__ uint32 round_pair(float low, float
 
 // A consumer's chunks, in the order in which it writes them.
 struct ChunkCursor {
-  int tile, chunk = 0;
+  const TileGrid& tiles;
+  int tile, row = 0, column = 0;
 
-  __device__ int4 coordinates(const TileGrid& tiles, int consumer) const {
-    const int row = first_row(consumer) + chunk / CHUNKS_ACROSS * MMA_M;
-    const int column = chunk % CHUNKS_ACROSS * CHUNK_N;
+  __device__ bool is_done() const { return tile >= tiles.total; }
+  __device__ int columns() const { return min(tiles.n() - column, CHUNK_N); }
+  __device__ int map() const { return columns() < CHUNK_N; }
+
+  __device__ int4 coordinates(int consumer) const {
     const Tile whole = tiles.at(tile);
-    const int channel = whole.channel + (SWAPPED ? row : column);
-    const auto [image, y, x] = tiles.pixel(whole, SWAPPED ? column : row);
+    const int channel = whole.channel + (SWAPPED ? first_row(consumer) + row : column);
+    const auto [image, y, x] = tiles.pixel(whole, SWAPPED ? column : first_row(consumer) + row);
     if (Store::STORE == Store::by_planes) return {x, channel, image, y};
     return {channel, x, image, y};
   }
 
   __device__ void advance(Share share) {
-    if (++chunk == CHUNKS) chunk = 0, tile += share.stride;
+    if ((column += CHUNK_N) < tiles.n()) return;
+    column = 0;
+    if ((row += MMA_M) < WARPGROUP_M) return;
+    row = 0;
+    tile += share.stride;
   }
 };
+
+__device__ __forceinline__ void prefetch_out_maps(const Params& params) {
+  if (params.tiles.n() >= CHUNK_N) prefetch(params.out_maps[0]);
+  if (params.tiles.n() % CHUNK_N) prefetch(params.out_maps[1]);
+}
 
 // A slot's `empty` barrier ends a phase once the slot is free and holds its chunk's residual.
 __device__ __forceinline__ void store_chunks(const Params& params, Share share, int consumer,
                                              Ring ring) {
-  const TileGrid& tiles = params.tiles;
-  ChunkCursor offered{share.first_tile};
+  ChunkCursor offered{params.tiles, share.first_tile};
   Ring offers = ring;
   const auto offer_slot = [&] {
-    if (offered.tile >= tiles.total) return;
+    if (offered.is_done()) return;
     if (RESIDUAL) {
-      offers.empty().arrive_expecting(CHUNK_BYTES);
-      load_box(offers.buffer(), params.residual_map, offered.coordinates(tiles, consumer),
+      offers.empty().arrive_expecting(MMA_M * offered.columns() * sizeof(OUTPUT));
+      load_box(offers.buffer(), params.residual_maps[offered.map()], offered.coordinates(consumer),
                offers.empty());
     } else {
       offers.empty().arrive();
@@ -65,10 +75,11 @@ __device__ __forceinline__ void store_chunks(const Params& params, Share share, 
   for (int slot = 0; slot < ring.slots(); slot++) offer_slot();
   bool is_first = true;
 #pragma unroll 1
-  for (ChunkCursor stored{share.first_tile}; stored.tile < tiles.total; stored.advance(share)) {
-    const int4 at = stored.coordinates(tiles, consumer);
+  for (ChunkCursor stored{params.tiles, share.first_tile}; !stored.is_done();
+       stored.advance(share)) {
+    const int4 at = stored.coordinates(consumer);
     ring.wait_until_full();
-    store_box(ring.buffer(), params.out_map, at);
+    store_box(ring.buffer(), params.out_maps[stored.map()], at);
     ring.advance();
     wait_for_stores<1>();
     if (!is_first) offer_slot();
@@ -84,9 +95,8 @@ template <class T> __device__ __forceinline__ void stage_columns(Sums& sums, int
   constexpr bool TRANSPOSED = SWAPPED == (Store::STORE == Store::by_pixels);
   const int warp = threadIdx.x / WARP % 4, lane = threadIdx.x % WARP;
   const int matrix_row = warp * 16 + (lane & 8), matrix_column = column % CHUNK_N + lane / 16 * 8;
-  const uint32 address =
-      buffer + (TRANSPOSED ? swizzled<MMA_M * 2>(matrix_column + lane % 8, matrix_row * 2)
-                           : swizzled<CHUNK_N * 2>(matrix_row + lane % 8, matrix_column * 2));
+  const uint32 address = buffer + (TRANSPOSED ? swizzled(matrix_column + lane % 8, matrix_row * 2)
+                                              : swizzled(matrix_row + lane % 8, matrix_column * 2));
   uint32 pairs[4] = {};
   if (RESIDUAL) load_matrices<TRANSPOSED>(pairs, address);
 #pragma unroll
@@ -110,7 +120,7 @@ template <> __device__ __forceinline__ void stage_columns<float32>(Sums& sums, i
   for (int i = column / 2; i < column / 2 + 8; i += 2) {
     const auto [row, channel] = place_of_sum(0, i);
     const int byte = (channel - column + column % CHUNK_N) * sizeof(float);
-    const uint32 address = buffer + swizzled<CHUNK_N * sizeof(float)>(row, byte);
+    const uint32 address = buffer + swizzled(row, byte);
     float2& cells = *static_cast<float2*>(__cvta_shared_to_generic(address));
     const float2 residual = RESIDUAL ? cells : float2{};
     cells = {terms.finish(sums[m][i], channel, residual.x),
@@ -118,19 +128,24 @@ template <> __device__ __forceinline__ void stage_columns<float32>(Sums& sums, i
   }
 }
 
-template <class T>
-__device__ __forceinline__ void stage_tile(Sums& sums, int consumer, Terms& terms, Ring& ring) {
+__device__ __forceinline__ void stage_tile(int n, Sums& sums, int consumer, Terms& terms,
+                                           Ring& ring) {
 #pragma unroll
-  for (int chunk = 0; chunk < CHUNKS; chunk++) {
-    ring.empty().wait(ring.phase);
+  for (int m = 0; m < MMA_ROWS; m++)
 #pragma unroll
-    for (int column = 0; column < CHUNK_N; column += 16)
-      stage_columns<T>(sums, chunk / CHUNKS_ACROSS, chunk % CHUNKS_ACROSS * CHUNK_N + column,
-                       first_row(consumer), terms, ring.buffer());
-    fence_async_proxy();
-    ring.full().arrive();
-    ring.advance();
-  }
+    for (int first = 0; first < MOST_N; first += CHUNK_N) {
+      if (first >= n) break;
+      ring.empty().wait(ring.phase);
+#pragma unroll
+      for (int column = first; column < first + CHUNK_N && column < MOST_N; column += 16) {
+        // Branches expose latencies, so 16 spare columns are finished too, unless they would load.
+        if ((RESIDUAL || column % 32 == 0) && column >= n) break;
+        stage_columns<OUTPUT>(sums, m, column, first_row(consumer), terms, ring.buffer());
+      }
+      fence_async_proxy();
+      ring.full().arrive();
+      ring.advance();
+    }
 }
 
 // For any strides: each thread writes its own sums, whose rows are pixels.
@@ -139,7 +154,7 @@ __device__ __forceinline__ void scatter_tile(const Params& params, const Tile& t
   constexpr int BATCH = 8;  // the residual may be the result, so its loads cannot pass a store
   const Result& result = params.result;
   const int first_channel = place_of_sum(0, 0).y;
-  const int channels_left = result.channels - tile.channel - first_channel;
+  const int channels_left = min(result.channels - tile.channel, params.tiles.n()) - first_channel;
 #pragma unroll
   for (int half = 0; half < 2 * MMA_ROWS; half++) {
     const int m = half / 2, row = first_row(consumer) + place_of_sum(m, half % 2 * 2).x;
@@ -148,15 +163,16 @@ __device__ __forceinline__ void scatter_tile(const Params& params, const Tile& t
     const int64 start =
         result.offset(pixel) + (tile.channel + first_channel) * result.channel_stride;
 #pragma unroll
-    for (int first = 0; first < BLOCK_N / 4; first += BATCH) {
+    for (int first = 0; first < MOST_N / 4; first += BATCH) {
+      if (first * 4 >= params.tiles.n()) break;
       OUTPUT residuals[BATCH] = {};
 #pragma unroll
-      for (int j = first; j < first + BATCH && j < BLOCK_N / 4; j++)
+      for (int j = first; j < first + BATCH && j < MOST_N / 4; j++)
         if (const int channel = j / 2 * 8 + j % 2; channel < channels_left)
           residuals[j - first] =
               params.epilogue.residual_at(start + channel * result.channel_stride);
 #pragma unroll
-      for (int j = first; j < first + BATCH && j < BLOCK_N / 4; j++) {
+      for (int j = first; j < first + BATCH && j < MOST_N / 4; j++) {
         const int channel = j / 2 * 8 + j % 2;
         const float sum = sums[m][j / 2 * 4 + half % 2 * 2 + j % 2];
         const float value = terms.finish(sum, first_channel + channel, widen(residuals[j - first]));

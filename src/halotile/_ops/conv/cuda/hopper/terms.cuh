@@ -5,7 +5,7 @@
 constexpr bool HAS_SLOPES = Activation::ACTIVATION == Activation::leaky_relu;
 
 struct Terms {
-  float rows[1 + HAS_SLOPES + IN_PARTS][BLOCK_CHANNELS];
+  float rows[1 + HAS_SLOPES + IN_PARTS][MOST_CHANNELS];
 
   __device__ float& bias(int channel) { return rows[0][channel]; }
   __device__ float& slope(int channel) { return rows[HAS_SLOPES][channel]; }
@@ -20,7 +20,7 @@ struct Terms {
 
 // A thread's share of them, on its way. It is asked for before the main loop, and first used after.
 struct PendingTerms {
-  static constexpr int COUNT = (BLOCK_CHANNELS + WARPGROUP - 1) / WARPGROUP;
+  static constexpr int COUNT = (MOST_CHANNELS + WARPGROUP - 1) / WARPGROUP;
   uint32 bias_bits[COUNT];
   float slopes[COUNT], scales[COUNT];
 
@@ -44,7 +44,7 @@ struct PendingTerms {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
       const int channel = i * WARPGROUP + threadIdx.x % WARPGROUP;
-      if (channel >= BLOCK_CHANNELS) break;
+      if (channel >= MOST_CHANNELS) break;
       asm volatile("" : "+r"(bias_bits[i]));  // or the conversion would wait beside the load
       terms.bias(channel) = __uint_as_float(bias_bits[i]);
       if (is_narrow(epilogue)) terms.bias(channel) = widen(reinterpret_cast<OUTPUT&>(bias_bits[i]));

@@ -1,17 +1,21 @@
 // The shape of a tile, the kernel's parameters, and where each tile lies in the result.
 //
-// A tile is BLOCK_PIXELS × BLOCK_CHANNELS outputs. Its pixels are a run along one row, or a box
-// 8 columns wide. A box counts its pixels over (row, image, column), as its patch lies in shared
-// memory, so that its groups of eight lie evenly apart even if it spans images.
+// A tile is a product of BLOCK_M rows and n columns, one of which are pixels and the other
+// channels. One kernel takes every n, in steps of 16, so that tiles can fill whole waves on any
+// image.
+//
+// A tile's pixels are a run along one row, or a box 8 columns wide. A box counts its pixels over
+// (row, image, column), as its patch lies in shared memory, so that its groups of eight lie evenly
+// apart even if it spans images.
 //
 //   -DOPERAND          float16, bfloat16, tfloat32, or float32 to keep its accuracy
-//   -DBLOCK_PIXELS, -DBLOCK_CHANNELS
-//   -DSWAPPED          1 if channels are the M of `wgmma` and pixels its N, and 0 for the reverse
-//   -DPINGPONG         1 if the two warpgroups take alternate tiles, and 0 if they halve each M
+//   -DBLOCK_M
+//   -DLEAST_N, -DMOST_N
+//   -DSWAPPED          1 if channels are the rows and pixels the columns, and 0 for the reverse
+//   -DPINGPONG         1 if the two warpgroups take alternate tiles, and 0 if they halve the rows
 //   -DLAST_SLAB_MMAS   how many of a slab's four products the last slab has channels for
 //   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
 //   -DSTORE            by_pixels or by_planes, which TMA does, or scattered, for any strides
-//   -DCHUNK_N          the columns of the sums that one TMA store takes
 #pragma once
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/overlap.cuh"
@@ -21,14 +25,14 @@
 #ifndef OPERAND
 #define OPERAND float16
 #define OUTPUT float16
-#define BLOCK_PIXELS 128
-#define BLOCK_CHANNELS 128
+#define BLOCK_M 128
+#define LEAST_N 128
+#define MOST_N 128
 #define SWAPPED 0
 #define PINGPONG 0
 #define LAST_SLAB_MMAS 4
 #define READS_PLANES 0
 #define STORE by_pixels
-#define CHUNK_N 64
 #endif
 #include "../epilogue.cuh"
 
@@ -37,15 +41,15 @@ enum class Store { by_pixels, by_planes, scattered };
 constexpr int CONSUMERS = 2;     // warpgroups that multiply
 constexpr int SLAB_BYTES = 128;  // of a pixel's channels, in one step along K
 constexpr int SLAB = SLAB_BYTES / sizeof(OPERAND);
-constexpr int BLOCK_M = SWAPPED ? BLOCK_CHANNELS : BLOCK_PIXELS;
-constexpr int BLOCK_N = SWAPPED ? BLOCK_PIXELS : BLOCK_CHANNELS;
+constexpr int N_STEP = 16;
+constexpr int MOST_CHANNELS = SWAPPED ? BLOCK_M : MOST_N;
 constexpr int WARPGROUP_M = PINGPONG ? BLOCK_M : BLOCK_M / CONSUMERS;
 constexpr int MMA_ROWS = WARPGROUP_M / MMA_M;  // products that a warpgroup stacks along M
 constexpr int WARPS_PER_TILE = PINGPONG ? 4 : 4 * CONSUMERS;
 constexpr bool IN_PARTS = same<OPERAND, float32>;  // see multiply_parts.cuh
 constexpr bool STORES_BY_TMA = Store::STORE != Store::scattered;
 
-using Sums = float[MMA_ROWS][BLOCK_N / 2];
+using Sums = float[MMA_ROWS][MOST_N / 2];
 
 struct Pixel {
   int image, y, x;
@@ -59,15 +63,18 @@ struct Tile {
 
 struct TileGrid {
   int total;
+  int pixels, channels;  // of each
   Divisor channel_tiles, column_tiles, row_tiles;
   int is_run;       // and not a box
   int image_shift;  // a box has 2 to this power images
 
+  __device__ int n() const { return LEAST_N == MOST_N ? MOST_N : SWAPPED ? pixels : channels; }
+
   // Channels count fastest, so that tiles that read the same pixels run at the same time.
   __device__ Tile at(int index) const {
-    const int channel = channel_tiles.peel(index) * BLOCK_CHANNELS;
-    const int x = column_tiles.peel(index) * (is_run ? BLOCK_PIXELS : 8);
-    const int y = row_tiles.peel(index) * (is_run ? 1 : BLOCK_PIXELS / 8 >> image_shift);
+    const int channel = channel_tiles.peel(index) * channels;
+    const int x = column_tiles.peel(index) * (is_run ? pixels : 8);
+    const int y = row_tiles.peel(index) * (is_run ? 1 : pixels / 8 >> image_shift);
     return {channel, {index << image_shift, y, x}};
   }
 
@@ -121,17 +128,22 @@ struct Patch {
 struct Walk {
   Window y, x;
   Divisor taps, taps_across;
+  Divisor group_outputs;
+  int group_inputs;
   int steps;
   int gathers;
   Patch patch;
   Divisor split;             // blocks of a cluster, which share each tile's steps
+  Divisor portion;           // pixels that each of them finishes
+  Divisor quads;             // of a tile's channels
   int weights_stay;          // the ring holds all that a block's tiles need, so is filled once
   int weights_are_constant;  // no earlier kernel writes them
   int patch_laps, patch_places, weight_laps, weight_places;  // a tile's way round each ring
 };
 
 struct Params {
-  TensorMap x_map, weight_map, out_map, residual_map;
+  TensorMap x_map, weight_map;
+  TensorMap out_maps[2], residual_maps[2];  // for a whole chunk, and for a narrower last one
   TileGrid tiles;
   Walk walk;
   RingLayout patches, weights, chunks[CONSUMERS];

@@ -17,16 +17,15 @@ from halotile._ops.conv.cuda.hopper.access import (
     are_mappable,
     can_gather,
 )
+from halotile._ops.conv.cuda.hopper.shapes import CONSUMERS, MMA_M, TileShape, widths
 from halotile._ops.conv.problem import ConvProblem
 
-CONSUMERS = 2
-MMA_M = 64
 SLAB_BYTES = 128
 MMA_K_BYTES = 32
+CHUNK_ROW_BYTES = 128
 BOX_COLUMNS = 8
 BARRIER_BYTES = 1024  # room for two barriers for each of 64 slots
 MOST_SPLIT = 8  # the largest portable cluster
-_MOST_SUMS = 192  # registers of one thread
 _SWIZZLE_PERIOD = 1024
 _MOST_STAGES = 8
 _MOST_STAYING = 36  # slots of weights that are loaded once
@@ -35,27 +34,6 @@ _MOST_CHUNK_SLOTS = 6
 PatchKind: TypeAlias = Literal["box", "run", "gathered"]
 PATCH_KINDS: tuple[PatchKind, ...] = ("box", "run", "gathered")
 Triple: TypeAlias = tuple[int, int, int]  # images, rows, columns
-
-
-class TileShape(NamedTuple):
-    """The part of a tiling that is compiled into the kernel."""
-
-    pixels: int
-    channels: int
-    swapped: bool = False
-    pingpong: bool = False
-
-    @property
-    def m(self) -> int:
-        return self.channels if self.swapped else self.pixels
-
-    @property
-    def n(self) -> int:
-        return self.pixels if self.swapped else self.channels
-
-    @property
-    def warpgroup_m(self) -> int:
-        return self.m if self.pingpong else self.m // CONSUMERS
 
 
 class Rings(NamedTuple):
@@ -80,7 +58,6 @@ class GemmTiling(NamedTuple):
     split: int
     access: Access
     store: Order
-    chunk_n: int
     extent: Triple  # of the result, as tiles see it
     tile: Triple
     patch_box: Triple
@@ -104,18 +81,14 @@ class GemmTiling(NamedTuple):
         return SLAB_BYTES // self.access.operand.size
 
     @property
+    def portion(self) -> int:
+        """The pixels that each block of a cluster finishes."""
+        return ceil_div(self.pixels, self.split)
+
+    @property
     def patch_pixels(self) -> int:
         images, rows, columns = self.patch_box
         return images * rows * columns
-
-
-def check_shape(shape: TileShape, access: Access) -> None:
-    in_parts = access.operand == float32
-    sums = shape.warpgroup_m // MMA_M * shape.n // 2 * (2 if in_parts else 1)
-    if shape.warpgroup_m % MMA_M or shape.n % 16 or shape.n > MOST_BOX or sums > _MOST_SUMS:
-        raise Unsuitable(f"two warpgroups cannot hold {shape}")
-    if in_parts and (shape.swapped or shape.warpgroup_m != MMA_M):
-        raise Unsuitable("in float32 a warpgroup takes 64 pixels, as its rows")
 
 
 def tiling(
@@ -134,19 +107,21 @@ def tiling(
     store = _store(problem, access, patch, is_flat, extent)
     if shape.swapped and (store == "scattered" or access.operand.size == 4):
         raise Unsuitable("a swapped tile needs a 16-bit result that TMA can write")
-    chunk_n = _chunk_n(shape, access, store, images)
     along_images, along_rows, along_columns = map(ceil_div, extent, tile)
-    counts = along_images, along_rows, along_columns, ceil_div(problem.outputs, shape.channels)
+    if problem.groups > 1 and problem.outputs % shape.channels:
+        raise Unsuitable(f"tiles of {shape.channels} channels would span groups")
+    along_channels = problem.groups * ceil_div(problem.outputs, shape.channels)
+    counts = along_images, along_rows, along_columns, along_channels
     tiles = along_images * along_rows * along_columns * counts[3]
     steps = ceil_div(problem.inputs * access.operand.size, SLAB_BYTES) * problem.taps
-    if split > steps:
+    if split > steps or (split - 1) * ceil_div(shape.pixels, split) >= shape.pixels:
         raise Unsuitable(f"{split} blocks cannot share {steps} steps")
     blocks = (
         tiles * split if split > 1 else _blocks(tiles, counts[3], most_blocks or gpu.processors)
     )
     sizes = counts, tiles, steps, blocks
     found = GemmTiling(
-        shape, patch, split, access, store, chunk_n, extent, tile, patch_box, is_flat, *sizes, _NONE
+        shape, patch, split, access, store, extent, tile, patch_box, is_flat, *sizes, _NONE
     )
     return found._replace(rings=_rings(problem, gpu, found))
 
@@ -194,18 +169,6 @@ def _store(
     return out.order
 
 
-def _chunk_n(shape: TileShape, access: Access, store: Order, images: int) -> int:
-    """The widest with a swizzle, unless a width without one makes the stores far longer."""
-    if store == "scattered":
-        return shape.n
-    if access.operand.size == 4:
-        return 32 if shape.n % 32 == 0 else 16
-    for width in (64, 80, 112, 32, 48, 16):
-        if shape.n % width == 0 and not (shape.swapped and width % (BOX_COLUMNS * images)):
-            return width
-    raise Unsuitable(f"no chunk of {shape} holds whole rows of {images} images")
-
-
 def _blocks(tiles: int, channel_tiles: int, processors: int) -> int:
     """If it costs no wave, a multiple of `channel_tiles`, so that a block keeps its channels."""
     even = processors - processors % channel_tiles
@@ -216,11 +179,12 @@ def _blocks(tiles: int, channel_tiles: int, processors: int) -> int:
 def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
     shape, in_parts = t.shape, t.access.operand == float32
     term_rows = 1 + (problem.activation == "leaky_relu") + in_parts
-    start = round_up(BARRIER_BYTES + CONSUMERS * term_rows * shape.channels * 4, _SWIZZLE_PERIOD)
+    most_channels = shape.m if shape.swapped else widths(shape, t.access.operand)[-1]
+    start = round_up(BARRIER_BYTES + CONSUMERS * term_rows * most_channels * 4, _SWIZZLE_PERIOD)
     patch_bytes = round_up(t.patch_pixels * SLAB_BYTES, _SWIZZLE_PERIOD)
     weight_bytes = shape.channels * SLAB_BYTES * (1 + in_parts)
     has_chunks = t.store != "scattered" and t.split == 1
-    chunk_bytes = MMA_M * t.chunk_n * t.access.operand.size * has_chunks
+    chunk_bytes = MMA_M * CHUNK_ROW_BYTES * has_chunks
     chunks = 2  # one is written while the other is stored
     room = gpu.shared_limit - start - CONSUMERS * chunks * chunk_bytes
 
@@ -241,7 +205,8 @@ def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
     if has_chunks:
         chunks = min(_MOST_CHUNK_SLOTS, chunks + (room - operand_bytes) // chunk_bytes // CONSUMERS)
 
-    partial_bytes = shape.pixels * (shape.channels + 8) * 4 * (t.split > 1)
+    partial_pixels = shape.pixels + (t.split - 1) * t.portion  # its own, and those it receives
+    partial_bytes = partial_pixels * (shape.channels + 8) * 4 * (t.split > 1)
     end = start + max(operand_bytes + CONSUMERS * chunks * chunk_bytes, partial_bytes)
     if end > gpu.shared_limit or (weights < 3 and not weights_stay):
         raise Unsuitable(f"{shape} does not fit in shared memory")

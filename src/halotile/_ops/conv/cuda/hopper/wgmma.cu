@@ -26,20 +26,24 @@ struct Shared {
   __device__ Mbarrier turn(int consumer) const {
     return {address + params.turns + consumer * Mbarrier::BYTES};
   }
+  // Ends its phase when the other blocks' partial sums are here.
+  __device__ Mbarrier received() const { return turn(CONSUMERS); }
 };
 
 enum Role { PATCH_LOADER = 4 * CONSUMERS, WEIGHT_LOADER, FIRST_STORER };  // by warp
 
 // Each producer sets up its own ring, so that they all do so at once.
 __device__ __forceinline__ void set_up(const Params& params, Shared shared, int warp) {
-  if (warp == PATCH_LOADER) {
+  if (warp == 0) {
+    shared.received().init(1);
+  } else if (warp == PATCH_LOADER) {
     prefetch(params.x_map);
     shared.patches().init(1, WARPS_PER_TILE);
   } else if (warp == WEIGHT_LOADER) {
     prefetch(params.weight_map);
     shared.weights().init(1, WARPS_PER_TILE);
   } else {
-    if (STORES_BY_TMA) prefetch(params.out_map);
+    if (STORES_BY_TMA && params.walk.split.value == 1) prefetch_out_maps(params);
     shared.chunks(warp - FIRST_STORER).init(WARPGROUP, 1);
     shared.turn(warp - FIRST_STORER).init(WARPS_PER_TILE);
   }
@@ -79,13 +83,15 @@ __device__ __forceinline__ void consume(const Params& params, Shared shared, Sha
     };
     if constexpr (IN_PARTS)
       multiply_parts(walk, share, consumer, patches, weights, sums, pass_turn);
-    else multiply_tile(walk, share, consumer, patches, weights, sums, pass_turn);
+    else multiply_tile(walk, share, consumer, params.tiles.n(), patches, weights, sums, pass_turn);
     pending.publish(params.epilogue, terms, consumer);
-    if (is_split) write_partials(sums, consumer, shared.partials());
-    else if constexpr (STORES_BY_TMA) stage_tile<OUTPUT>(sums, consumer, terms, chunks);
+    if (is_split) write_partials(params, sums, consumer, shared.partials());
+    else if constexpr (STORES_BY_TMA) stage_tile(params.tiles.n(), sums, consumer, terms, chunks);
     else scatter_tile(params, tile, sums, consumer, terms);
   }
-  if (is_split) reduce_cluster(params, whole, shared.address + params.partials, shared.terms(0));
+  if (!is_split) return;
+  exchange_partials(params, whole.rank, shared.partials(), shared.received());
+  finish_portion(params, whole, shared.partials(), shared.terms(0));
 }
 
 extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
@@ -94,7 +100,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
   const Shared shared{swizzled_bytes, shared_address(swizzled_bytes), params};
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);  // which marks it as uniform
   const Share share(params.walk);
-  if (warp >= PATCH_LOADER && elect_one()) set_up(params, shared, warp);
+  if ((warp == 0 || warp >= PATCH_LOADER) && elect_one()) set_up(params, shared, warp);
   __syncthreads();
   let_next_kernel_start();
   if (warp >= PATCH_LOADER) {

@@ -1,6 +1,7 @@
 """`wgmma` and `tf32`: a dense layer on Hopper's tensor cores, fed by TMA."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,14 +17,13 @@ from halotile._ops.conv.cuda.hopper import channels_last, model, search
 from halotile._ops.conv.cuda.hopper.access import ALIGNMENT, Access, access, stored_as, tfloat32
 from halotile._ops.conv.cuda.hopper.facts import facts
 from halotile._ops.conv.cuda.hopper.params import params
+from halotile._ops.conv.cuda.hopper.shapes import TileShape, check, widths
 from halotile._ops.conv.cuda.hopper.tiling import (
     MMA_K_BYTES,
     MOST_SPLIT,
     PATCH_KINDS,
     SLAB_BYTES,
     GemmTiling,
-    TileShape,
-    check_shape,
     tiling,
 )
 from halotile._ops.conv.cuda.hopper.weights import packed
@@ -81,7 +81,9 @@ def build(plan: Plan) -> Any:
         found = _adapted(planned, problem, plan.machine, access(problem, operand, *aligned))
         rows = packed(call, weights, operand)
         epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
-        source, target = layer.nhwc(problem, source), layer.nhwc(problem, target)
+        # The problem's strides differ only along axes of one cell, where TMA takes no odd ones.
+        source = source.viewed(layer.nhwc(problem, source).shape, problem.input_strides)
+        target = target.viewed(layer.nhwc(problem, target).shape, problem.result_strides)
         if found.access.converts:
             source = channels_last.converted(call, source, stored_as(operand))
         call.launch(product(problem, found), params(problem, found, source, rows, target, epilogue))
@@ -96,14 +98,14 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
         __file__, "wgmma", "conv_wgmma", problem, *[stored_as(operand)] * 2
     ).given(
         OPERAND=operand,
-        BLOCK_PIXELS=t.pixels,
-        BLOCK_CHANNELS=t.channels,
+        BLOCK_M=t.shape.m,
+        LEAST_N=widths(t.shape, operand)[0],
+        MOST_N=widths(t.shape, operand)[-1],
         SWAPPED=t.shape.swapped,
         PINGPONG=t.shape.pingpong,
         LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
         READS_PLANES=t.access.x.order == "by_planes",
         STORE=t.store,
-        CHUNK_N=t.chunk_n,
     )
     sizes = (t.blocks, 1, 1), _BLOCK, t.rings.end
     return Launch(kernel._replace(specific=True), *sizes, cluster=(t.split, 1, 1), overlaps=True)
@@ -115,8 +117,8 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
     result = problem.result_type
     if gpu.capability != 90:
         raise Unsuitable(f"it needs a Hopper GPU (sm_90), and the GPU is {gpu.arch}: use 'auto'")
-    if problem.groups > 1:
-        raise Unsuitable(f"it takes one group, not {problem.groups}")
+    if problem.groups > 1 and (problem.inputs % 16 or problem.outputs % 32):
+        raise Unsuitable("a group's inputs must be a multiple of 16, and its outputs of 32")
     if problem.sum_type != float32 or (rounds and result != float32):
         kinds = "float32" if rounds else "float16, bfloat16 or float32"
         raise Unsuitable(f"the result must be {kinds}, not {result}")
@@ -126,8 +128,9 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
     if not pixels:
         raise Unsuitable("the image is empty")
     counts = {
-        "16-byte pieces of input": pixels * ceil_div(problem.inputs * result.size, ALIGNMENT),
-        "tiles": problem.pixels * ceil_div(problem.outputs, 32),
+        "16-byte pieces of input": pixels
+        * ceil_div(_in_channels(problem) * result.size, ALIGNMENT),
+        "tiles": problem.pixels * problem.groups * ceil_div(problem.outputs, 32),
         "weights": problem.weights,
     }
     for what, count in counts.items():
@@ -136,13 +139,17 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
     return tfloat32 if rounds else result
 
 
+def _in_channels(problem: ConvProblem) -> int:
+    return problem.groups * problem.inputs
+
+
 def _shape(tile: Any, swapped: Any, pingpong: Any, reach: Access) -> TileShape:
     if not isinstance(tile, tuple) or len(tile) != 2:
         raise ValueError(f"tile must be (pixels, channels), not {tile!r}")
     pixels, channels = (arguments.integer(size, "each size in tile", 16, 256) for size in tile)
     swapped = arguments.one_of(swapped, "swapped", (False, True))
     pingpong = arguments.one_of(pingpong, "pingpong", (False, True))
-    check_shape(shape := TileShape(pixels, channels, swapped, pingpong), reach)
+    check(shape := TileShape(pixels, channels, swapped, pingpong), reach.operand)
     return shape
 
 
@@ -162,16 +169,18 @@ def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
     """The bytes that each pass before the product writes."""
     element = stored_as(reach.operand)
     row = channels_last.padded_channels(problem.inputs, element) * element.size
-    sizes = [problem.batch * problem.y.size * problem.x.size * row] * reach.converts
+    sizes = [
+        problem.batch * problem.y.size * problem.x.size * problem.groups * row
+    ] * reach.converts
     if reach.operand == float32 and not problem.prepared:
-        sizes.append(2 * problem.outputs * problem.taps * row)
+        sizes.append(2 * problem.groups * problem.outputs * problem.taps * row)
     return sizes
 
 
 def _launches(problem: ConvProblem, t: GemmTiling) -> tuple[Launch, ...]:
     if not t.access.converts:
         return (product(problem, t),)
-    shape = problem.batch, problem.y.size, problem.x.size, problem.inputs
+    shape = problem.batch, problem.y.size, problem.x.size, _in_channels(problem)
     types = problem.input_type, stored_as(t.access.operand)
     return channels_last.conversion(shape, problem.input_strides, *types), product(problem, t)
 
@@ -182,7 +191,7 @@ def _variants(rounds: bool, problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str
         reach = access(usual, _operand(problem, gpu, rounds))
     except Unsuitable:
         return
-    yield from map(_knobs, search.best_of_each_shape(usual, gpu, reach)[:_TUNED])
+    yield from map(_knobs, itertools.islice(search.ranked(usual, gpu, reach), _TUNED))
 
 
 def _method(name: str, rounds: bool) -> Method:
