@@ -1,11 +1,9 @@
 // Any images, as the dense NHWC that TMA can read, with zeros that fill each pixel to 16 bytes.
 //
-// A thread moves 16 bytes of channels for each of RUN neighbouring pixels, and transposes them in
-// its registers. LANES threads lie along the pixels, so that reads of planes use whole sectors.
+// A thread moves 16 bytes of channels for each of a run of neighbouring pixels, and transposes them
+// in its registers. Some lanes lie along the pixels, so that reads of planes use whole sectors.
 //
 //   -DFROM, -DTO   element types
-//   -DRUN          pixels that one load brings: they must be contiguous and aligned
-//   -DLANES
 //
 //   block   (256, 1, 1)
 #include "../../../../_cuda/divisor.cuh"
@@ -15,8 +13,6 @@
 #ifndef FROM
 #define FROM float16
 #define TO float16
-#define RUN 8
-#define LANES 8
 #endif
 
 constexpr int GROUP = 16 / sizeof(TO);  // channels
@@ -26,20 +22,12 @@ struct Params {
   Pack<TO, GROUP>* target;
   int64 image_stride, row_stride, pixel_stride, channel_stride;
   int pixels, channels;
-  Divisor height, width, groups;
+  int run;  // pixels that one load brings, which must be contiguous and aligned
+  Divisor lanes, height, width, groups;
 };
 
-extern "C" __global__ void channels_last(const __grid_constant__ Params params) {
-  let_next_kernel_start();
-  int index = (blockIdx.x * blockDim.x + threadIdx.x) / LANES;
-  const int group = params.groups.peel(index);
-  const int pixel = (index * LANES + threadIdx.x % LANES) * RUN;
-  int image = pixel;
-  const int x = params.width.peel(image), y = params.height.peel(image);
-  const FROM* in = params.source + image * params.image_stride + y * params.row_stride +
-                   x * params.pixel_stride + group * GROUP * params.channel_stride;
-  wait_for_earlier_kernels();
-  if (pixel >= params.pixels) return;
+template <int RUN> __device__ __forceinline__ void move_run(const Params& params, const FROM* in,
+                                                            int pixel, int group) {
   Pack<FROM, RUN> runs[GROUP] = {};
 #pragma unroll
   for (int c = 0; c < GROUP; c++)
@@ -52,4 +40,21 @@ extern "C" __global__ void channels_last(const __grid_constant__ Params params) 
     for (int c = 0; c < GROUP; c++) cells.at[c] = convert<TO>(runs[c].at[i]);
     params.target[int64(pixel + i) * params.groups.value + group] = cells;
   }
+}
+
+extern "C" __global__ void channels_last(const __grid_constant__ Params params) {
+  let_next_kernel_start();
+  int index = blockIdx.x * blockDim.x + threadIdx.x;
+  const int lane = params.lanes.peel(index), group = params.groups.peel(index);
+  const int pixel = (index * params.lanes.value + lane) * params.run;
+  int image = pixel;
+  const int x = params.width.peel(image), y = params.height.peel(image);
+  const FROM* in = params.source + image * params.image_stride + y * params.row_stride +
+                   x * params.pixel_stride + group * GROUP * params.channel_stride;
+  wait_for_earlier_kernels();
+  if (pixel >= params.pixels) return;
+  if (params.run == 1) move_run<1>(params, in, pixel, group);
+  else if (params.run == 2) move_run<2>(params, in, pixel, group);
+  else if (params.run == 4) move_run<4>(params, in, pixel, group);
+  else if constexpr (sizeof(FROM) <= 2) move_run<8>(params, in, pixel, group);
 }

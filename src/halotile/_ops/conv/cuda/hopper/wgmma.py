@@ -181,8 +181,9 @@ def _launches(problem: ConvProblem, t: GemmTiling) -> tuple[Launch, ...]:
     if not t.access.converts:
         return (product(problem, t),)
     shape = problem.batch, problem.y.size, problem.x.size, _in_channels(problem)
-    types = problem.input_type, stored_as(t.access.operand)
-    return channels_last.conversion(shape, problem.input_strides, *types), product(problem, t)
+    source, target = problem.input_type, stored_as(t.access.operand)
+    spread = channels_last.spread_of(shape, problem.input_strides, source.size)
+    return channels_last.conversion(shape, source, target, spread), product(problem, t)
 
 
 def _variants(rounds: bool, problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
