@@ -9,9 +9,19 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 __all__ = [
     "Algorithm",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "box_blur",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "convolve",
     "correlate",
     "explain",
@@ -26,7 +36,22 @@ __all__ = [
 if TYPE_CHECKING:
     from halotile._core.plan import Algorithm
     from halotile._core.threads import get_num_threads, set_num_threads
-    from halotile._ops.conv.api import Conv2d, conv2d
+    from halotile._ops.conv.functions import (
+        conv1d,
+        conv2d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+    )
+    from halotile._ops.conv.layers import (
+        Conv1d,
+        Conv2d,
+        Conv3d,
+        ConvTranspose1d,
+        ConvTranspose2d,
+        ConvTranspose3d,
+    )
     from halotile._ops.filters.api import box_blur, convolve, correlate, gaussian_blur
     from halotile._ops.matvec.api import matvec
     from halotile._planning.explanation import explain
@@ -35,9 +60,19 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "Algorithm": "_core.plan",
-        "Conv2d": "_ops.conv.api",
+        "Conv1d": "_ops.conv.layers",
+        "Conv2d": "_ops.conv.layers",
+        "Conv3d": "_ops.conv.layers",
+        "ConvTranspose1d": "_ops.conv.layers",
+        "ConvTranspose2d": "_ops.conv.layers",
+        "ConvTranspose3d": "_ops.conv.layers",
         "box_blur": "_ops.filters.api",
-        "conv2d": "_ops.conv.api",
+        "conv1d": "_ops.conv.functions",
+        "conv2d": "_ops.conv.functions",
+        "conv3d": "_ops.conv.functions",
+        "conv_transpose1d": "_ops.conv.functions",
+        "conv_transpose2d": "_ops.conv.functions",
+        "conv_transpose3d": "_ops.conv.functions",
         "convolve": "_ops.filters.api",
         "correlate": "_ops.filters.api",
         "explain": "_planning.explanation",

@@ -69,7 +69,7 @@ def struct_errors(run, arch):
     kernel, headers = run.launch.kernel, {}
     source = launch._read(kernel.path, headers)
     lines = [
-        "template <class T> T parameter_of(void (*)(T));",
+        "template <class T> __device__ T parameter_of(void (*)(T));",
         f"using Checked = decltype(parameter_of({kernel.name}));",
         f"static_assert(sizeof(Checked) == {len(run.params.data)});",
         'extern "C" __global__ void offsets(Checked* p, long long* out) {',

@@ -158,7 +158,7 @@ def test_an_impossible_request_is_refused_with_its_rule(taps, algorithm, rule):
 
 @pytest.mark.parametrize("function", [np.convolve, "conv2d", halotile.Conv2d, IMAGE])
 def test_only_operations_can_be_explained(function):
-    with pytest.raises(TypeError, match=r"must be halotile's conv2d, .* or a Conv2d"):
+    with pytest.raises(TypeError, match=r"must be halotile.s conv1d, .* such as Conv2d"):
         halotile.explain(function, IMAGE, MASK)
 
 

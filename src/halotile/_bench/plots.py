@@ -51,7 +51,7 @@ def gpu_figure(whole: dict[str, Any]) -> style.Figure:
     """`whole` is what `halotile bench cuda --json` prints on a GPU."""
     panels = []
     for report in whole["suites"]:
-        counted = next((each["ratios"] for each in report["comparisons"]), {})
+        counted: dict[str, float] = next((each["ratios"] for each in report["comparisons"]), {})
         found = (
             _point(r, r["entrant"], r["against"], r["name"] in counted) for r in report["cases"]
         )

@@ -9,7 +9,14 @@ import numpy as np
 
 from halotile._core.elements import Array
 
-NAMES = ("conv", "matvec", "filters", "models", "dask")  # modules in `suites`, each with a SUITE
+NAMES = (
+    "conv",
+    "ranks",
+    "matvec",
+    "filters",
+    "models",
+    "dask",
+)  # modules in `suites`, each with a SUITE
 
 
 @dataclass(frozen=True)

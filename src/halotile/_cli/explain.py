@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 import halotile
 from halotile._core import arrays, elements
 from halotile._core.elements import Array
+from halotile._ops.conv.api import CLASSES
 from halotile._planning import calls, copies, facts
 
 # What each operation's second argument is, and an example of both.
@@ -22,13 +23,20 @@ _OPERATIONS = {
     "box_blur": ("the box's size", "2048x2048 9"),
     "gaussian_blur": ("sigma", "2048x2048 2.5"),
     "conv2d": ("the weight's shape", "1x64x56x56 128x64x3x3 --padding 1"),
+    "conv1d": ("the weight's shape", "1x64x4000 128x64x7"),
+    "conv3d": ("the weight's shape", "1x32x48x48x48 32x32x3x3x3 --padding 1"),
+    "conv_transpose1d": ("the weight's shape", "1x64x4000 64x32x16 --stride 8"),
+    "conv_transpose2d": ("the weight's shape", "1x64x56x56 64x32x4x4 --stride 2"),
+    "conv_transpose3d": ("the weight's shape", "1x64x24x24x24 64x32x2x2x2 --stride 2"),
     "matvec": ("the shape of x (default: one vector)", "4096x4096"),
 }
 _PASSED_ON = "device mode boundary axes nan_policy truncate stride padding dilation groups layout"
+_PASSED_ON += " output_padding"
+_LAYERS = {kind.function_name: layer for kind, layer in CLASSES.items()}
 _ONLY_FOR = {
     "separable": ("correlate", "convolve"),
-    "prepared": ("conv2d",),
-    "weight_dtype": ("conv2d", "matvec"),
+    "prepared": tuple(_LAYERS),
+    "weight_dtype": (*_LAYERS, "matvec"),
 }
 
 
@@ -63,13 +71,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--nan-policy", help="propagate or omit")
     add("--truncate", help="a Gaussian's radius, in sigmas")
     add("--separable", action="store_true", help="the kernel has rank one")
-    add = parser.add_argument_group("conv2d").add_argument
+    add = parser.add_argument_group("layers").add_argument
     add("--stride", help="N or HxW")
     add("--padding", help="N, HxW, same or valid")
+    add("--output-padding", help="N or HxW, for a transposed layer")
     add("--dilation", help="N or HxW")
     add("--groups", help="N")
-    add("--layout", help="NCHW or NHWC")
-    add("--prepared", action="store_true", help="a Conv2d, which packs its weights once")
+    add("--layout", help="such as NCHW or NHWC")
+    add("--prepared", action="store_true", help="a layer, which packs its weights once")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -102,7 +111,7 @@ def _call(args: argparse.Namespace) -> calls.Call:
     options["algorithm"] = _algorithm(args)
     first, second = _operands(args)
     if args.prepared:
-        return calls.bind(halotile.Conv2d(second, **options), (first,), {})
+        return calls.bind(_LAYERS[name](second, **options), (first,), {})
     return calls.bind(function, (first, second), options)
 
 
@@ -119,7 +128,7 @@ def _operands(args: argparse.Namespace) -> tuple[Array, Any]:
     if name.endswith("_blur"):
         return x, _value(args.second)
     second = _shape(args.second, what)
-    if name != "conv2d":  # a kernel of zeros has no factors, and one of ones has
+    if name not in _LAYERS:  # a kernel of zeros has no factors, and one of ones has
         return x, np.broadcast_to(float(args.separable), second)
     if args.prepared:  # a layer copies its weights, so they must be there
         return x, arrays.empty(second, elements.BY_NAME[weight_type])

@@ -121,6 +121,7 @@ class Method:
     automatic: bool = True  # False for a baseline, which "auto" never picks
     # The lines that `explain` shows for this algorithm alone, by their labels.
     facts: Callable[["Plan"], Mapping[str, str]] = lambda plan: {}
+    volumes: bool = False  # of a layer's algorithm for a GPU: whether it takes three spatial axes
 
 
 @dataclass(frozen=True, eq=False)

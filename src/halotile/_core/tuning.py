@@ -15,8 +15,12 @@ from halotile._core.machine import Cpu, host_isa
 # The attributes that identify a problem. They are a part of the file's format. Strides and byte
 # order are not among them, because they may not change a result's bits. A matrix's storage order
 # is, since it decides between matvec's algorithms whether or not they are tuned.
+_LAYER = "batch y x groups inputs outputs layout input_type weight_type result_type prepared"
 _IDENTITY = {
-    "conv2d": "batch y x groups inputs outputs layout input_type weight_type result_type prepared",
+    "conv2d": _LAYER,
+    "conv3d": f"z {_LAYER}",
+    "conv_transpose2d": _LAYER,
+    "conv_transpose3d": f"z {_LAYER}",
     "filter": "shape axes spans form x out omit_nan",
     "matvec": "rows cols batch row_major matrix vector result",
 }

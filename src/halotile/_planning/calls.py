@@ -1,6 +1,7 @@
 """A call that is to be explained or tuned, whichever operation it is of."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +16,10 @@ from halotile._ops.matvec import algorithms as matvec_algorithms
 from halotile._ops.matvec import api as matvec
 
 _FUNCTIONS: list[tuple[Callable[..., Any], Callable[..., PlannedCall], Operation]] = [
-    (conv.conv2d, conv.plan_conv2d, conv_algorithms.OPERATION),
+    *(
+        (function, functools.partial(conv.plan_function, kind), conv_algorithms.OPERATIONS[kind])
+        for kind, function in conv.FUNCTIONS.items()
+    ),
     (matvec.matvec, matvec.plan_matvec, matvec_algorithms.OPERATION),
     (filters.correlate, filters.plan_correlate, filter_algorithms.OPERATION),
     (filters.convolve, filters.plan_convolve, filter_algorithms.OPERATION),
@@ -25,14 +29,14 @@ _FUNCTIONS: list[tuple[Callable[..., Any], Callable[..., PlannedCall], Operation
 
 
 class Call(NamedTuple):
-    function: Any  # or a Conv2d
+    function: Any  # or a layer
     arguments: dict[str, Any]  # each by its name
     planner: Callable[..., PlannedCall]
     operation: Operation
 
     @property
     def name(self) -> str:
-        return "Conv2d" if self._is_layer else self.function.__name__
+        return str((type(self.function) if self._is_layer else self.function).__name__)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -64,12 +68,15 @@ class Call(NamedTuple):
 
     @property
     def _is_layer(self) -> bool:
-        return isinstance(self.function, conv.Conv2d)
+        return isinstance(self.function, conv.Layer)
 
 
 def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    layer = (function, conv.plan_layer, conv_algorithms.OPERATION)
-    for known, planner, operation in [layer] if isinstance(function, conv.Conv2d) else _FUNCTIONS:
+    choices = _FUNCTIONS
+    if isinstance(function, conv.Layer):
+        kind = conv.parts_of(function).options.kind
+        choices = [(function, conv.plan_layer, conv_algorithms.OPERATIONS[kind])]
+    for known, planner, operation in choices:
         if function is known:
             call = Call(function, {}, planner, operation)
             try:
@@ -78,4 +85,6 @@ def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
                 raise TypeError(f"{call.name}(): {error}") from None
     names = ", ".join(known.__name__ for known, _, _ in _FUNCTIONS)
     given = function if callable(function) or isinstance(function, str) else type(function)
-    raise TypeError(f"the first argument must be halotile's {names} or a Conv2d, not {given!r}")
+    raise TypeError(
+        f"the first argument must be halotile's {names} or a layer such as Conv2d, not {given!r}"
+    )

@@ -1,30 +1,41 @@
 """A convolution's plan, as tiles of an image and as a matrix product."""
 
 from halotile._core.plan import Plan
-from halotile._ops.conv.cpu import winograd
+from halotile._ops.conv.cpu import folds, winograd
 from halotile._ops.conv.cpu.tiles import Tiling
 from halotile._ops.conv.cuda.hopper.tiling import GemmTiling
+from halotile._ops.conv.options import LAYOUTS
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._planning.views import Fact, Line, Product, View, Windows, counted, crossed, in_bytes
 
 
 def summary(p: ConvProblem) -> str:
+    axes, layout = p.axes[-p.kind.rank :], LAYOUTS[p.kind.rank][p.layout == "NHWC"]
+    shapes = [crossed(p.as_given(shape)) for shape in (p.input_shape, p.result_shape)]
+    steps = {name: [getattr(axis, name) for axis in axes] for name in ("stride", "dilation")}
     parts = [
-        f"{crossed(p.input_shape)} {p.input_type.name} {p.layout} into {crossed(p.result_shape)}",
-        f"{p.y.taps}×{p.x.taps} taps in {p.weight_type.name}",
-        *(f"{name} {y}×{x}" for name, (y, x) in _steps(p).items() if (y, x) != (1, 1)),
+        f"{shapes[0]} {p.input_type.name} {layout} into {shapes[1]}",
+        f"{crossed([axis.taps for axis in axes])} taps in {p.weight_type.name}",
+        *(f"{name} {crossed(sizes)}" for name, sizes in steps.items() if max(sizes) > 1),
         *[counted(p.groups, "group")] * (p.groups > 1),
     ]
-    return f"{'Conv2d' if p.prepared else 'conv2d'} of {', '.join(parts)}"
+    return f"{p.kind.class_name if p.prepared else p.kind.function_name} of {', '.join(parts)}"
 
 
 def view(plan: Plan) -> View:
+    if plan.problem.kind.transposed:
+        return _phases(plan)
     tiled = _winograd(plan) if plan.method.name == "winograd" else _direct(plan)
     return tiled._replace(facts=[*tiled.facts, _column_buffer(plan)])
 
 
-def _steps(p: ConvProblem) -> dict[str, tuple[int, int]]:
-    return {"stride": (p.y.stride, p.x.stride), "dilation": (p.y.dilation, p.x.dilation)}
+def _phases(plan: Plan) -> View:
+    """The view of the largest."""
+    parts = plan.schedule.tiling
+    largest: Plan = parts[0].plan
+    text = f"{counted(len(parts), 'ordinary layer')}; the largest is a {summary(largest.problem)}"
+    tiled = view(largest)
+    return tiled._replace(facts=[Fact("phases", len(parts), text), *tiled.facts])
 
 
 def _direct(plan: Plan) -> View:
@@ -62,26 +73,26 @@ def _direct(plan: Plan) -> View:
 
 def _winograd(plan: Plan) -> View:
     p, blocks, m = plan.problem, plan.schedule.tiling, plan.schedule.knobs["tile"]
-    count = winograd.tile_count(p, m)
-    points = (m + 2) ** 2
+    spec = winograd.transform_for(p, m)
+    count, points, size = winograd.tile_count(p, spec), spec.points, f"{spec.rows}×{spec.columns}"
     product = Product(
-        (count, p.inputs, p.outputs),
-        (blocks.tiles, p.inputs, blocks.channels),
+        (count, folds.count(p) * p.inputs, p.outputs),
+        (blocks.rows, p.inputs, blocks.channels),
         ("tile", "channel", "channel"),
         ("transformed tiles", "transformed weights", "sums"),
         built=False,
         note=f"One of {points} products, one for each point of a tile. {_groups(p)}",
     )
     text = (
-        f"{counted(blocks.tiles, 'tile')} of {m}×{m} pixels × {counted(blocks.channels, 'channel')}"
+        f"{counted(blocks.rows, 'tile')} of {size} pixels × {counted(blocks.channels, 'channel')}"
     )
     facts = [
-        Fact("tile", _tile("winograd_tiles", blocks.tiles, blocks.channels), text),
+        Fact("tile", _tile("winograd_tiles", blocks.rows, blocks.channels), text),
         _matrices(product, p.groups * points),
     ]
     interleaved = p.y.dilation * p.x.dilation
-    note = f"Each is {interleaved} interleaved tiles of {m}×{m}" if interleaved > 1 else ""
-    windows = _windows(p, (m * p.y.dilation, m * p.x.dilation))
+    note = f"Each is {interleaved} interleaved tiles of {size}" if interleaved > 1 else ""
+    windows = _windows(p, (spec.rows * p.y.dilation, spec.columns * p.x.dilation))
     return View(facts, windows._replace(note=note), product)
 
 
@@ -103,7 +114,7 @@ def _windows(p: ConvProblem, box: tuple[int, int]) -> Windows:
     def line(label: str, a: Axis, tile: int) -> Line:
         return Line(label, a.size, a.outputs, a.before, a.window, tile, a.stride)
 
-    return Windows(line("row", p.y, box[0]), line("column", p.x, box[1]), planes=p.batch)
+    return Windows(line("row", p.y, box[0]), line("column", p.x, box[1]), planes=p.planes)
 
 
 def _column_buffer(plan: Plan) -> Fact:

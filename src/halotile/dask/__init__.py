@@ -11,8 +11,8 @@ except ModuleNotFoundError as error:
         f"halotile.dask needs {error.name}: pip install 'halotile[dask]'", name=error.name
     ) from error
 
-from halotile.dask._conv import conv2d
+from halotile.dask._conv import conv2d, conv3d
 from halotile.dask._filters import box_blur, convolve, correlate, gaussian_blur
 from halotile.dask._matvec import matvec
 
-__all__ = ["box_blur", "conv2d", "convolve", "correlate", "gaussian_blur", "matvec"]
+__all__ = ["box_blur", "conv2d", "conv3d", "convolve", "correlate", "gaussian_blur", "matvec"]

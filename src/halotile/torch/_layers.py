@@ -60,7 +60,7 @@ class Prepared(NamedTuple):
     settings: tuple[Any, ...] = ()
     watch: Watch | None = None
     dtype: Any = None
-    variants: dict[tuple[bool, bool], api.Conv2d] | None = None  # by (NHWC, activated)
+    variants: dict[tuple[bool, bool], api.Layer] | None = None  # by (NHWC, activated)
 
 
 class Layer:
@@ -185,13 +185,13 @@ def places_of(module: nn.Module) -> list[tuple[dict[str, Any], str]]:
     return [(held, name) for held in (module._parameters, module._buffers) for name in held]
 
 
-def _variant(parts: Parts, nhwc: bool, activated: bool) -> api.Conv2d:
+def _variant(parts: Parts, nhwc: bool, activated: bool) -> api.Layer:
     activation = parts.options.activation if activated else None
     options = parts.options._replace(layout="NHWC" if nhwc else "NCHW", activation=activation)
     return api.layer_of(parts._replace(options=options))
 
 
-def _apply(layer: api.Conv2d, x: Array, nhwc: bool, residual: Array | None = None) -> Array:
+def _apply(layer: api.Layer, x: Array, nhwc: bool, residual: Array | None = None) -> Array:
     if not nhwc:
         x = x.transpose(0, 3, 1, 2)
         residual = None if residual is None else residual.transpose(0, 3, 1, 2)

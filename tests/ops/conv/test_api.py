@@ -82,7 +82,7 @@ def test_out_may_be_the_input():
         ({"activation": "leaky_relu"}, ValueError, r"\('leaky_relu', slope\)"),
         ({"activation": ("leaky_relu", [1, 2])}, ValueError, "one value per output channel"),
         ({"algorithm": "fft"}, ValueError, "'depthwise', 'implicit_gemm', 'winograd', 'im2col'"),
-        ({"algorithm": "winograd", "stride": 2}, ValueError, "needs a 3×3 kernel and stride 1"),
+        ({"algorithm": "winograd", "stride": 3}, ValueError, "more taps than the stride"),
         ({"algorithm": "depthwise"}, ValueError, "one input channel per group, and there are 3"),
         ({"algorithm": halotile.Algorithm("winograd", tile=6)}, ValueError, "2, 4, not 6"),
         ({"device": "tpu"}, ValueError, "device must be"),

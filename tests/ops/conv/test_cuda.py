@@ -154,11 +154,11 @@ def test_a_layer_packs_once_and_compiles_nothing_for_a_new_image_size():
     weight = small_integers((8, 8, 3, 3), HALF)
     layer = halotile.Conv2d(weight, algorithm="wmma", device="emulator", **NHWC)
     layer(np.ones((3, 3, 8), np.float32))
-    compilations, packed = compiled.cache_info().misses, dict(layer._weights._packed)
+    compilations, packed = compiled.cache_info().misses, dict(layer._parts.weights._packed)
     for size in range(4, 9):
         x = small_integers((size, size + 1, 8))
         assert np.array_equal(layer(x), reference.conv2d(x, weight, **NHWC))
-    assert (compiled.cache_info().misses, layer._weights._packed) == (compilations, packed)
+    assert (compiled.cache_info().misses, layer._parts.weights._packed) == (compilations, packed)
 
 
 @pytest.mark.parametrize("name", ["wmma", "mma"])

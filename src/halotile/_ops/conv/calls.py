@@ -1,4 +1,4 @@
-"""From the arguments of a layer or of `conv2d` to a planned call."""
+"""From the arguments of a layer, or of its function, to a planned call."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,9 +10,9 @@ from halotile._core.elements import Array, element_of
 from halotile._core.plan import Algorithm, Plan, as_algorithm
 from halotile._ops.binding import Inputs
 from halotile._ops.call import PlannedCall, checked_out
-from halotile._ops.conv.algorithms import OPERATION
+from halotile._ops.conv.algorithms import OPERATIONS
 from halotile._ops.conv.options import Options
-from halotile._ops.conv.problem import problem_of
+from halotile._ops.conv.shapes import problem_of, with_every_axis
 from halotile._ops.conv.weights import Weights, read
 from halotile._ops.devices import machine_for
 
@@ -43,7 +43,7 @@ def of_layer(parts: Parts, inputs: Inputs, out: Any) -> PlannedCall:
 def of_function(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
     """Each call brings its own weights."""
     (algorithm, device, options, number), (x, weight, bias, slopes) = fixed, inputs
-    given = read(weight, bias, slopes if number is None else number, options.groups, prepared=False)
+    given = read(weight, bias, slopes if number is None else number, options, prepared=False)
     call = _planned(Parts(given, options, as_algorithm(algorithm), device), x, None, out)
     convolve, record_with, facts = call.fill, call.record, given.facts
     slope = None if number is None else given.slope
@@ -67,7 +67,7 @@ def _planned(parts: Parts, x: Any, residual: Any, out: Any) -> PlannedCall:
     x = arrays.as_operand(x, "x")
     form = x.shape, x.strides, element_of(x.dtype)
     problem = problem_of(*form, weights.facts, options, residual is not None)
-    shape, element = problem.result_shape[-x.ndim :], problem.result_type
+    shape, element = problem.as_given(problem.result_shape)[-x.ndim :], problem.result_type
     if residual is not None:
         residual = arrays.as_operand(residual, "residual")
         arrays.check_like_result(residual, "residual", shape, element)
@@ -75,24 +75,33 @@ def _planned(parts: Parts, x: Any, residual: Any, out: Any) -> PlannedCall:
     machine = machine_for(device, x, weights.plain, weights.bias, weights.slope, residual, out)
 
     def plan_for(strides: tuple[int, ...] | None) -> Plan:
-        return OPERATION.plan(problem.writing(strides), machine, algorithm)
+        written = problem.writing(strides and with_every_axis(strides, options))
+        return OPERATIONS[options.kind].plan(written, machine, algorithm)
 
     plan = plan_for(None if out is None else out.strides)
 
     def record(recorder: Any, x: Any, weights: Weights, out: Any, residual: Any) -> None:
-        plan.runner(recorder, _batched(x), weights, _batched(out), _batched(residual))
+        x, out, residual = (_expanded(each, options) for each in (x, out, residual))
+        plan.runner(recorder, x, weights, out, residual)
 
     def fill_in_place(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         plan.runner(x, weights, out, residual)
 
-    is_plain = machine.kind == "cpu" and x.ndim == 4 and out is None
+    is_plain = (
+        machine.kind == "cpu"
+        and x.ndim == len(problem.input_shape)
+        and options.kind.rank > 1
+        and out is None
+    )
     is_plain = is_plain and (residual is None or _is_dense(residual))
-    fill = fill_in_place if is_plain else _filler(plan_for)
+    fill = fill_in_place if is_plain else _filler(plan_for, options)
     return PlannedCall(plan, (x, residual), out, shape, element, fill, record)
 
 
-def _filler(plan_for: Callable[[tuple[int, ...] | None], Plan]) -> Callable[..., None]:
-    """For a result with any strides, or with no batch axis, and for a residual of any form."""
+def _filler(
+    plan_for: Callable[[tuple[int, ...] | None], Plan], options: Options
+) -> Callable[..., None]:
+    """For a result with any strides, or without every axis, and for a residual of any form."""
 
     def fill(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         result = out
@@ -101,7 +110,8 @@ def _filler(plan_for: Callable[[tuple[int, ...] | None], Plan]) -> Callable[...,
             residual = arrays.contiguous(residual, element)
             result = out if out.flags.c_contiguous else arrays.empty(out.shape, element)
         runner = plan_for(result.strides).runner
-        runner(_batched(x), weights, _batched(result), _batched(residual))
+        outputs = _expanded(result, options), _expanded(residual, options)
+        runner(_expanded(x, options), weights, *outputs)
         if result is not out:
             out[...] = result.view(out.dtype)
 
@@ -112,5 +122,11 @@ def _is_dense(array: Array) -> bool:
     return bool(array.flags.c_contiguous and array.dtype.isnative)
 
 
-def _batched(array: Any) -> Any:
-    return array[None] if array is not None and array.ndim == 3 else array
+def _expanded(array: Any, options: Options) -> Any:
+    """With the axes that algorithms see."""
+    rank = len(options.stride)
+    if array is not None and array.ndim == rank + 1:
+        array = array[None]
+    if array is None or rank > 1:
+        return array
+    return array[None].transpose((1, 0, 2, 3) if options.channels_last else (1, 2, 0, 3))

@@ -1,4 +1,4 @@
-"""The stored form of a `Conv2d`: built-in values alone, so that it opens wherever halotile does.
+"""The stored form of a layer: built-in values alone, so that it opens wherever halotile does.
 
 Every version that was ever released must stay readable by `restore`.
 """
@@ -9,18 +9,19 @@ import numpy as np
 
 from halotile._core.elements import BFLOAT16_BITS, Array, cast, element_of
 from halotile._core.plan import Algorithm
-from halotile._ops.conv.options import Options, parse
-from halotile._ops.conv.weights import Weights, read
+from halotile._ops.conv.calls import Parts
+from halotile._ops.conv.options import Kind, parse
+from halotile._ops.conv.weights import read
 
 VERSION = 1
 
 
-def state_of(
-    weights: Weights, options: Options, algorithm: Algorithm, device: str | None
-) -> dict[str, Any]:
+def state_of(parts: Parts) -> dict[str, Any]:
+    weights, options, algorithm, device = parts
+    extra = {"output_padding": options.output_padding} if options.kind.transposed else {}
     return {
         "version": VERSION,
-        "weight": _stored(weights.plain),
+        "weight": _stored(weights.plain.reshape(weights.facts.shape)),
         "weight_widens": weights.facts.widens,
         "bias": _stored(weights.bias),
         "slope": _stored(weights.slope),
@@ -33,22 +34,25 @@ def state_of(
         "algorithm": algorithm.name,
         "knobs": dict(algorithm.knobs),
         "device": device,
+        **extra,
     }
 
 
-def restore(state: dict[str, Any]) -> tuple[Weights, Options, Algorithm, str | None]:
+def restore(state: dict[str, Any], kind: Kind) -> Parts:
     if state.get("version") != VERSION:
         raise ValueError(
-            f"this Conv2d was stored in format {state.get('version')!r}, and this release reads "
-            f"up to format {VERSION}: upgrade halotile"
+            f"this {kind.class_name} was stored in format {state.get('version')!r}, and this "
+            f"release reads up to format {VERSION}: upgrade halotile"
         )
     weight, bias, slope = (_loaded(state[name]) for name in ("weight", "bias", "slope"))
     activation = state["activation"] if slope is None else (state["activation"], slope)
     geometry = {name: state[name] for name in ("stride", "padding", "dilation", "groups", "layout")}
-    options, _ = parse(**geometry, activation=activation)
-    weights = read(weight, bias, slope, options.groups, prepared=True)
+    options, _ = parse(
+        kind, **geometry, activation=activation, output_padding=state.get("output_padding", 0)
+    )
+    weights = read(weight, bias, slope, options, prepared=True)
     weights = weights.known_as(widens=state["weight_widens"])
-    return weights, options, Algorithm(state["algorithm"], **state["knobs"]), state["device"]
+    return Parts(weights, options, Algorithm(state["algorithm"], **state["knobs"]), state["device"])
 
 
 def _stored(array: Array | None) -> tuple[str, tuple[int, ...], bytes] | None:

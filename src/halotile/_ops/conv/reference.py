@@ -1,45 +1,51 @@
-"""A convolution layer in plain NumPy and float64, against which every algorithm is checked."""
+"""The layers in plain NumPy and float64, against which every algorithm is checked."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, cast, float64
-from halotile._ops.conv.options import parse
-from halotile._ops.conv.problem import Axis, WeightFacts, problem_of
+from halotile._ops.conv.options import LAYOUTS, Kind, parse
+from halotile._ops.conv.problem import Axis, ConvProblem, WeightFacts
+from halotile._ops.conv.shapes import problem_of
 
 
-def conv2d(
+def layer(
+    kind: Kind,
     x: Any,
     weight: Any,
     bias: Any = None,
     *,
     stride: Any = 1,
     padding: Any = 0,
+    output_padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
-    layout: str = "NCHW",
+    layout: str | None = None,
     activation: Any = None,
+    residual: Any = None,
 ) -> Array:
-    options, slope = parse(stride, padding, dilation, groups, layout, activation)
+    given = stride, padding, dilation, groups, layout or LAYOUTS[kind.rank][0], activation
+    options, slope = parse(kind, *given, output_padding)
     x, weight = _float64(x), _float64(weight)
     facts = WeightFacts(weight.shape, float64, widens=True, prepared=False)
     p = problem_of(x.shape, None, float64, facts, options)
-    images = x.reshape(p.input_shape)
-    images = images if layout == "NHWC" else images.transpose(0, 2, 3, 1)
-    padded = np.pad(images, [(0, 0), (p.y.before, p.y.after), (p.x.before, p.x.after), (0, 0)])
-    sums = np.zeros((groups, p.pixels, p.outputs))
+    channels = -1 if options.channels_last else 1
+    images = np.moveaxis(x.reshape(p.input_shape), channels, -1)
+    weight = weight.reshape(groups, -1, weight.shape[1], *(axis.taps for axis in p.axes))
     with np.errstate(all="ignore"):
-        for i, j in np.ndindex(p.y.taps, p.x.taps):
-            cells = padded[:, _cells(p.y, i), _cells(p.x, j)].reshape(p.pixels, groups, p.inputs)
-            taps = weight[:, :, i, j].reshape(groups, p.outputs, p.inputs)
-            sums += cells.transpose(1, 0, 2) @ np.ascontiguousarray(taps.transpose(0, 2, 1))
-        out = sums.transpose(1, 0, 2).reshape(p.batch, p.y.outputs, p.x.outputs, len(weight))
+        out = (_scattered if kind.transposed else _gathered)(p, images, weight)
         out += 0 if bias is None else _float64(bias)
+        if residual is not None:
+            out += np.moveaxis(_float64(residual).reshape(p.result_shape), channels, -1)
         activate(out, options.activation, None if slope is None else _float64(slope))
-    out = out if layout == "NHWC" else out.transpose(0, 3, 1, 2)
-    return out if x.ndim == 4 else out[0]
+    return np.moveaxis(out, -1, channels).reshape(p.as_given(p.result_shape)[-x.ndim :])
+
+
+conv2d = functools.partial(layer, Kind(2))
 
 
 def activate(sums: Array, name: str | None, slope: Any) -> None:
@@ -54,9 +60,37 @@ def activate(sums: Array, name: str | None, slope: Any) -> None:
         np.multiply(sums, slope, out=sums, where=sums < 0)
 
 
-def _cells(axis: Axis, tap: int) -> slice:
+def _gathered(p: ConvProblem, images: Array, weight: Array) -> Array:
+    """Each tap reads a strided part of the padded images."""
+    padded = np.pad(images, [(0, 0), *((axis.before, axis.after) for axis in p.axes), (0, 0)])
+    sums = np.zeros((p.batch, *(axis.outputs for axis in p.axes), p.groups * p.outputs))
+    for taps in np.ndindex(weight.shape[3:]):
+        cells = [_places(axis, tap, axis.outputs) for axis, tap in zip(p.axes, taps, strict=True)]
+        sums += _mixed(padded[:, *cells], weight[..., *taps].transpose(0, 2, 1))
+    return sums
+
+
+def _scattered(p: ConvProblem, images: Array, weight: Array) -> Array:
+    """Each tap adds to a strided part of the result, which is cropped afterwards."""
+    sizes = [axis.span(axis.size) + max(0, -axis.after) for axis in p.axes]
+    sums = np.zeros((p.batch, *sizes, p.groups * p.outputs))
+    for taps in np.ndindex(weight.shape[3:]):
+        places = [_places(axis, tap, axis.size) for axis, tap in zip(p.axes, taps, strict=True)]
+        sums[:, *places] += _mixed(images, weight[..., *taps])
+    return sums[:, *(slice(axis.before, axis.before + axis.outputs) for axis in p.axes)]
+
+
+def _mixed(cells: Array, matrices: Array) -> Array:
+    """`matrices` has one of (inputs, outputs) for each group."""
+    (groups, inputs, outputs), pixels = matrices.shape, cells.shape[:-1]
+    by_group = cells.reshape(math.prod(pixels), groups, inputs).transpose(1, 0, 2)
+    products: Array = by_group @ np.ascontiguousarray(matrices)
+    return products.transpose(1, 0, 2).reshape(*pixels, groups * outputs)
+
+
+def _places(axis: Axis, tap: int, count: int) -> slice:
     first = tap * axis.dilation
-    return slice(first, first + axis.outputs * axis.stride, axis.stride)
+    return slice(first, first + count * axis.stride, axis.stride)
 
 
 def _float64(value: Any) -> Array:

@@ -8,8 +8,11 @@ import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element, cast, dtype_of, element_of
+from halotile._core.resident import DeviceArray
 from halotile._ops import operands
+from halotile._ops.conv.options import Options
 from halotile._ops.conv.problem import WeightFacts
+from halotile._ops.conv.shapes import out_channels
 
 T = TypeVar("T")
 
@@ -20,12 +23,17 @@ class Weights:
     """A layer holds copies. One call holds the user's arrays, or while it is recorded, Views."""
 
     def __init__(self, plain: Any, bias: Any, slope: Any, facts: WeightFacts) -> None:
-        self.plain: Array = plain
+        needs_row = plain.ndim == 3 and type(plain) is not DeviceArray  # which no algorithm sees
+        self.plain: Array = _with_a_row(plain) if needs_row else plain
         self.bias: Array | None = bias
         self.slope: Array | None = slope
         self.facts = facts
         self._packed: dict[Hashable, Any] = {}
         self._terms: dict[str, tuple[Array, Array]] = {}
+
+    @property
+    def arrays(self) -> tuple[Any, Any, Any]:
+        return self.plain, self.bias, self.slope
 
     def known_as(self, **facts: Any) -> "Weights":
         """With other facts, and the same packed forms."""
@@ -51,12 +59,12 @@ class Weights:
         return self._terms[element.name]
 
 
-# (x, weights, out, residual). The arrays have the problem's strides, and four axes.
+# (x, weights, out, residual). The arrays have the problem's strides, and its axes.
 # For a GPU, `build` gives `record(recorder, x, weights, out, residual)`, which takes Views.
 Runner: TypeAlias = Callable[[Array, Weights, Array, Array | None], None]
 
 
-def read(weight: Any, bias: Any, slope: Any, groups: int, *, prepared: bool) -> Weights:
+def read(weight: Any, bias: Any, slope: Any, options: Options, *, prepared: bool) -> Weights:
     """If `prepared` they are copied to the host, and if not they stay where they are."""
 
     def operand(value: Any, name: str) -> Any:
@@ -65,20 +73,19 @@ def read(weight: Any, bias: Any, slope: Any, groups: int, *, prepared: bool) -> 
         return arrays.as_operand(value, name)
 
     array = operand(weight, "weight")
-    if array.ndim != 4 or not array.size:
-        raise ValueError(
-            f"weight must have the shape (Cout, Cin/groups, kH, kW), each at least 1, "
-            f"not {array.shape}"
-        )
-    if len(array) % groups:
-        raise ValueError(f"groups must divide weight's {len(array)} outputs, but is {groups}")
+    count = out_channels(array.shape, options)
     widens = arrays.widening_type(weight, array) is not None
     return Weights(
         array,
-        _per_channel(operand, bias, "bias", [(len(array),)]),
-        _per_channel(operand, slope, SLOPE, [(len(array),), (), (1,)]),
+        _per_channel(operand, bias, "bias", [(count,)]),
+        _per_channel(operand, slope, SLOPE, [(count,), (), (1,)]),
         WeightFacts(array.shape, element_of(array.dtype), widens, prepared),
     )
+
+
+def _with_a_row(plain: Any) -> Any:
+    """A 1-D layer's weights, as algorithms see them."""
+    return plain[None].transpose((1, 2, 0, 3))
 
 
 def _per_channel(

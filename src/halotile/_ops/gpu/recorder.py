@@ -4,8 +4,9 @@ def record(call, x, out):
     call.launch(launch, Params(call.dense(x, float32), call.result(out), count=x.size))
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -129,6 +130,22 @@ class Recorder:
         self._staged.append((staged, out))
         return staged
 
+    @contextlib.contextmanager
+    def writing_in_place(self) -> Iterator[None]:
+        """For parts of a call whose `out` is a view of what `result` gave, and so overlaps nothing.
+
+        What such a part stages is copied to its place when the block ends.
+        """
+        outer, self._staged, overlaps, self._out_overlaps = (
+            self._staged,
+            [],
+            self._out_overlaps,
+            False,
+        )
+        yield
+        self._deliver()
+        self._staged, self._out_overlaps = outer, overlaps
+
     def zero(self, out: View) -> None:
         """Fill `out` with zeros."""
         self.clear(self.result(out))
@@ -139,12 +156,15 @@ class Recorder:
             self.launch(launch, params)
 
     def finish(self) -> Program:
+        self._deliver()
+        return Program(tuple(self._steps), self._operands, self._pieces, self._constants)
+
+    def _deliver(self) -> None:
         for staged, out in self._staged:
             if out.on_host:
                 self._steps.append(Download(staged, out))
             else:
                 self.copy(staged, out)
-        return Program(tuple(self._steps), self._operands, self._pieces, self._constants)
 
     def _piece(self, size: int) -> View:
         slot = self._operands + len(self._pieces)

@@ -6,28 +6,37 @@ strides, so that an array and its clean copy get the same algorithm, and so the 
 
 from halotile._core.integers import ceil_div
 from halotile._core.machine import CLOCK, Cpu
+from halotile._ops.conv.cpu import folds
 from halotile._ops.conv.cpu.multiply import Panels
+from halotile._ops.conv.cpu.winograd_transforms import Transform
 from halotile._ops.conv.problem import ConvProblem
 
 L3_BYTES, MEMORY_BYTES = 20, 8  # per cycle and core
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
+_UNSHARED = 0.2  # of the slices at the two ends of a block, for each of its outputs along z
 _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
 
 def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
     inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
     products = _multiplying(p, cpu, panels, p.pixels, p.taps * p.inputs * outputs)
-    moving = p.groups * p.pixels * (inputs + outputs) * STAGING[p.layout]
+    moving = p.groups * p.pixels * (p.z.taps * inputs + outputs) * STAGING[p.layout]
     return (products + moving + _packing(p, cpu, p.taps)) / CLOCK
 
 
-def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, m: int, tiles: int) -> float:
+def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: int) -> float:
     inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
-    planes = (m + 2) ** 2
-    products = _multiplying(p, cpu, panels, tiles, planes * p.inputs * outputs)
-    transforms = p.groups * tiles * (inputs + outputs) * (planes * 5 + m * m * STAGING[p.layout])
+    planes, count = spec.points, folds.count(p)
+    products = _multiplying(p, cpu, panels, tiles, planes * count * p.inputs * outputs)
+    slices = 1 + (p.z.taps - 1) * (_UNSHARED if folds.shares_slices(p) else 1)
+    vectors = slices * folds.in_a_plane(p) * inputs + outputs
+    transforms = (
+        p.groups * tiles * vectors * (planes * 5 + spec.rows * spec.columns * STAGING[p.layout])
+    )
     passes = p.groups * planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
-    return (products + transforms + passes + _packing(p, cpu, planes) + _WINOGRAD_CALL) / CLOCK
+    return (
+        products + transforms + passes + _packing(p, cpu, planes * count) + _WINOGRAD_CALL
+    ) / CLOCK
 
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:

@@ -18,8 +18,9 @@ _IDLE_PADDING = 1 << 24  # cells of zeros, beyond the buffer's own, that a padde
 
 
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
-    padded = math.prod(axis.before + axis.size + axis.after for axis in (p.y, p.x))
-    idle = (padded - p.y.size * p.x.size - p.y.outputs * p.x.outputs * p.taps) * p.groups * p.inputs
+    padded = math.prod(axis.before + axis.size + axis.after for axis in p.axes)
+    one = p._replace(batch=1)
+    idle = (padded - one.input_pixels - one.pixels * p.taps) * p.groups * p.inputs
     if idle > _IDLE_PADDING:
         raise Unsuitable(
             f"it pads a copy of the image, here with {idle:,} cells that no window reads, "
@@ -36,12 +37,14 @@ def build(plan: Plan) -> Runner:
     def pack(weights: Weights) -> Array:
         """(group, output, K), with K in the order in which this layout holds a window."""
         plain = cast(weights.plain, p.sum_type)
-        ordered = plain.transpose(0, 2, 3, 1) if nhwc else plain
+        ordered = np.moveaxis(plain, 1, -1) if nhwc else plain
         return np.ascontiguousarray(ordered).reshape(p.groups, p.outputs, -1)
 
     def run(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         matrix = weights.packed(("im2col", p.layout, p.sum_type), pack)
-        bias, slope = (t if nhwc else t[:, None, None] for t in weights.terms(p.sum_type))
+        bias, slope = (
+            t if nhwc else t.reshape(-1, *[1] * len(p.axes)) for t in weights.terms(p.sum_type)
+        )
         direct = p.result_type == p.sum_type and out[0].flags.c_contiguous
         with np.errstate(all="ignore"):
             for n in range(p.batch):
@@ -66,14 +69,18 @@ def build(plan: Plan) -> Runner:
 def _columns(p: ConvProblem, image: Array) -> Array:
     """(group, pixel, K) for NHWC and (group, K, pixel) for NCHW, so that runs stay long."""
     nhwc = p.layout == "NHWC"
-    edges = [(p.y.before, p.y.after), (p.x.before, p.x.after)]
+    edges = [(axis.before, axis.after) for axis in p.axes]
     if any(map(any, edges)):
         image = np.pad(image, [*edges, (0, 0)] if nhwc else [(0, 0), *edges])
-    image = image if nhwc else image.transpose(1, 2, 0)
-    windows = sliding_window_view(image, (p.y.window, p.x.window), axis=(0, 1))
-    windows = windows[:: p.y.stride, :: p.x.stride, :, :: p.y.dilation, :: p.x.dilation]
-    windows = windows.reshape(p.y.outputs, p.x.outputs, p.groups, p.inputs, p.y.taps, p.x.taps)
-    columns = windows.transpose((2, 0, 1, 4, 5, 3) if nhwc else (2, 3, 4, 5, 0, 1))
+    image, rank = image if nhwc else np.moveaxis(image, 0, -1), len(p.axes)
+    windows = sliding_window_view(image, [a.window for a in p.axes], tuple(range(rank)))
+    strides = [slice(None, None, axis.stride) for axis in p.axes]
+    dilations = [slice(None, None, axis.dilation) for axis in p.axes]
+    windows = windows[*strides, :, *dilations]
+    windows = windows.reshape(*windows.shape[:rank], p.groups, p.inputs, *windows.shape[-rank:])
+    pixels, group, channel, taps = range(rank), rank, rank + 1, range(rank + 2, 2 * rank + 2)
+    order = (group, *pixels, *taps, channel) if nhwc else (group, channel, *taps, *pixels)
+    columns = windows.transpose(order)
     if not columns.flags.c_contiguous:
         columns, windows = arrays.empty(columns.shape, p.sum_type), columns
         columns[...] = windows

@@ -30,7 +30,7 @@ from halotile._ops.conv.cpu import (
     storing,
     tiles,
 )
-from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job
+from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job, source_plane
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.patches import Patch
 from halotile._ops.conv.cpu.tiles import Tile, Tiling
@@ -77,12 +77,17 @@ def _flattened(p: ConvProblem) -> ConvProblem:
     both = (p.input_strides, p.result_strides)
     if any(s.row != p.x.size * s.pixel for s in both):
         return p
-    batch = 1 if all(s.image == p.y.size * s.row for s in both) else p.batch
-    return p._replace(batch=batch, y=Axis(1), x=Axis(p.pixels // max(batch, 1)))
+    planes = p.input_plane, p.result_plane
+    if p.z.size > 1 and any(
+        plane != p.y.size * s.row for plane, s in zip(planes, both, strict=True)
+    ):
+        return p._replace(y=Axis(1), x=Axis(p.y.size * p.x.size))
+    batch = 1 if all(s.image == p.z.size * p.y.size * s.row for s in both) else p.batch
+    return p._replace(batch=batch, z=Axis(1), y=Axis(1), x=Axis(p.pixels // max(batch, 1)))
 
 
 def _in_place(p: ConvProblem) -> bool:
-    unpadded = not (p.y.before or p.y.after or p.x.before or p.x.after)
+    unpadded = not any(axis.before or axis.after for axis in p.axes)
     return unpadded and p.taps == 1 and patches.readable_in_place(p)
 
 
@@ -107,7 +112,7 @@ def _scratch(p: ConvProblem, tiling: Tiling, panels: Panels, block: int, cpu: Cp
     pixels = tiling.pixels + max(multiply.MOST_PIXELS, cpu.target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, cpu.target)
     table = round_up(multiply.ROW_BYTES * pixels, CACHE_LINE)
-    staged = 0 if _in_place(p) else tiling.images * patch.size + patches.SLACK
+    staged = 0 if _in_place(p) else tiling.images * p.z.taps * patch.size + patches.SLACK
     sums = table + round_up(staged, CACHE_LINE)
     pitch = panels.width * p.sum_type.size
     # Sums wait for the next block, or else need room only while their panel is being stored.
@@ -123,7 +128,7 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
     room = min(cpu.l2 // 2, 1 << 20)
 
     def cycles(tiling: Tiling) -> float:
-        cells = Patch.of(p, tiling.rows, tiling.columns, 1).size
+        cells = p.z.taps * Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
         reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES)
         products = vectors * costs.per_weight(p, tiling.pixels, p.pixels, p.weights * size, cpu)
@@ -139,7 +144,7 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
 class _Steps(NamedTuple):
     """Bytes from the window of one output to the next, in the source or in the patch."""
 
-    image: int
+    image: int  # only in the patch
     row: int
     pixel: int
 
@@ -170,9 +175,9 @@ def build(plan: Plan) -> Runner:
     patch = _patch(p, tiling, block, target)
     in_place, ending, source = _in_place(p), endings.Ending.from_registers(p), p.input_strides
     if in_place:
-        steps = _Steps(source.image, source.row * p.y.stride, source.pixel * p.x.stride)
+        steps = _Steps(0, source.row * p.y.stride, source.pixel * p.x.stride)
     else:
-        steps = _Steps(patch.size, *patch.output_steps())
+        steps = _Steps(p.z.taps * patch.size, *patch.output_steps())
     run = p.x.taps if block == p.inputs and patch.tap_step == block * p.sum_type.size else 1
     offsets = patch.tap_offsets(p, run)
     load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
@@ -232,9 +237,9 @@ def convolve_tile(k: Kernel, element: Element) -> None:
         depth, last = g.block.min(g.inputs - first), first + g.block >= g.inputs
         origin = arrays.source + (tile.group * g.inputs + first) * source.channel
         with k.when(g.in_place.equals(0)), k.loop(tile.images) as n:
-            image, to = origin + (tile.image + n) * source.image, patch + n * g.patch.size
-            patches.stage_tile(k, g.patch, image, to, tile.area, depth)
-        corner = tile.image * g.steps.image + tile.top * g.steps.row + tile.left * g.steps.pixel
+            to = patch + n * g.steps.image
+            patches.stage_image(k, g.patch, origin, tile.image + n, to, tile.area, depth)
+        corner = tile.top * g.steps.row + tile.left * g.steps.pixel
         cells = k.pointer(
             (g.in_place > 0).select((origin + corner).address, patch.address), element
         )
@@ -273,10 +278,13 @@ def convolve_tile(k: Kernel, element: Element) -> None:
 def _tabulate_pixels(k: Kernel, g: Any, tile: Tile, table: Pointer) -> Value:
     """Fill the table of `Pass.rows`, and give the number of pixels."""
     count, result = k.variable(0), g.frame.result
-    with k.loop(tile.images) as n, k.loop(tile.rows) as y, k.loop(tile.columns) as x:
-        table[2 * count] = n * g.steps.image + y * g.steps.row + x * g.steps.pixel
-        table[2 * count + 1] = tile.offset(result, n, y) + x * result.pixel
-        count.add(1)
+    with k.loop(tile.images) as n:
+        plane, corner = source_plane(g.frame, tile.image + n, 0), tile.offset(g.frame, n)
+        image = (g.in_place > 0).select(plane.offset, n * g.steps.image)
+        with k.loop(tile.rows) as y, k.loop(tile.columns) as x:
+            table[2 * count] = image + y * g.steps.row + x * g.steps.pixel
+            table[2 * count + 1] = corner + y * result.row + x * result.pixel
+            count.add(1)
     with k.loop(count, count + multiply.MOST_PIXELS) as surplus:
         table.store(2 * surplus, table.load(2 * count - 2, 2))
     return count.get()

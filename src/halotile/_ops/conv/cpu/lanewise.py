@@ -24,11 +24,11 @@ from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.records import call_with
 from halotile._ops.conv.cpu import costs, loading, patches, search, storing, strips, tiles
 from halotile._ops.conv.cpu.endings import Ending
-from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job
+from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job, source_plane
 from halotile._ops.conv.cpu.patches import Patch
 from halotile._ops.conv.cpu.strips import STRIP, Strips, Window
 from halotile._ops.conv.cpu.tiles import Tile, Tiling
-from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
 _ADDRESS = 8  # bytes
@@ -80,8 +80,8 @@ class _Scratch(NamedTuple):
 def _scratch(p: ConvProblem, tiling: Tiling, target: Target) -> _Scratch:
     lanes = target.lanes(p.sum_type)
     pitch = round_up(tiling.channels, lanes) * p.sum_type.size
-    cells = round_up(_patch(p, tiling, _ADDRESS).size + patches.SLACK, arrays.CACHE_LINE)
-    room = pitch if _in_place(p, target) else _patch(p, tiling, pitch).size
+    cells = round_up(p.z.taps * _patch(p, tiling, _ADDRESS).size + patches.SLACK, arrays.CACHE_LINE)
+    room = pitch if _in_place(p, target) else p.z.taps * _patch(p, tiling, pitch).size
     sums = cells + round_up(room + patches.SLACK, arrays.CACHE_LINE)
     waiting = 0 if _ending(p, target) else tiling.pixels + lanes
     return _Scratch(cells, sums, pitch, sums + waiting * pitch)
@@ -91,7 +91,7 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
     lanes, channels = cpu.target.lanes(p.sum_type), _channels(p)
     in_place, ending = _in_place(p, cpu.target), _ending(p, cpu.target)
     # From one row of a strip to the next, the weights and the windows should stay in L1.
-    reused = p.taps * p.inputs + p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
+    reused = p.taps * p.inputs + p.z.taps * p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
     most = max(1, 3 * cpu.l1 // 4 // (reused * cpu.target.vector_bytes)) * lanes
     most = most if in_place and ending else lanes  # so that a staged tile can have many pixels
     part = round_up(even_part(channels, most), lanes)
@@ -101,12 +101,14 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
     layer = p._replace(groups=_multiplier(p), outputs=channels)
 
     def cycles(tiling: Tiling) -> float:
-        cells = min(p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps)
+        cells = min(
+            p.z.taps * p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps
+        )
         work = tiling.rows * max(tiling.columns, STRIP - 1) * p.taps * p.inputs / 2
         task = (work + 3 * cells) * ceil_div(part, lanes)
         return search.busiest_cycles(layer, tiling, task, cpu)
 
-    shapes = search.shapes(p._replace(batch=1), _MOST_PIXELS, cpu)
+    shapes = search.shapes(p._replace(batch=1, z=Axis(1)), _MOST_PIXELS, cpu)
     tilings = (Tiling(*shape, part) for shape in shapes)
     return search.quickest(tilings, cycles, lambda t: _scratch(p, t, cpu.target).end, cpu.l2 // 4)
 
@@ -177,16 +179,19 @@ def build(plan: Plan) -> Runner:
 def convolve_tile(k: Kernel, element: Element) -> None:
     g, size = k.numbers(_Numbers), element.size
     tile, source, result = tiles.tile_of_task(k, g.grid), g.frame.source, g.frame.result
-    origin = operands(k).source + (tile.image * source.image + tile.channel * source.channel)
+    origin = operands(k).source + tile.channel * source.channel
     table, cells = k.scratch.cast(int64), k.scratch + g.scratch.cells
     for in_place in k.either(g.in_place > 0):
         if in_place:
             with k.loop(0, g.scratch.pitch, k.target.vector_bytes) as at:
                 (cells + at).cast(element).store(0, k.constant(0, element, k.target.lanes(element)))
-            _tabulate_cells(k, g, tile, origin, cells)
+            with k.loop(g.frame.z.taps) as tap:
+                _tabulate_cells(k, g, tile, tap, origin, cells)
         else:
-            patches.stage_tile(k, g.patch, origin, cells, tile.area, tile.channels)
-            _tabulate(k, table, g.table.size // _ADDRESS, cells.address, g.scratch.pitch)
+            patches.stage_image(k, g.patch, origin, tile.image, cells, tile.area, tile.channels)
+            _tabulate(
+                k, table, g.frame.z.taps * g.table.size // _ADDRESS, cells.address, g.scratch.pitch
+            )
     direct, sums = g.from_registers > 0, k.scratch + g.scratch.sums
     arguments = Strips(
         table=table,
@@ -199,7 +204,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
         columns=tile.columns,
         channel=tile.channel,
         channels=tile.channels,
-        to=direct.select(tile.offset(result, 0, 0) + tile.channel * result.channel, sums.address),
+        to=direct.select(tile.offset(g.frame, 0) + tile.channel * result.channel, sums.address),
         row=direct.select(result.row, tile.columns * g.scratch.pitch),
         pixel=direct.select(result.pixel, g.scratch.pitch),
     )
@@ -209,16 +214,19 @@ def convolve_tile(k: Kernel, element: Element) -> None:
         tiles.store_tile(k, tile, sums, g.scratch.pitch, channel, tile.channels)
 
 
-def _tabulate_cells(k: Kernel, g: Any, tile: Tile, origin: Pointer, zeros: Pointer) -> None:
-    """The address of each cell in the source itself, or `zeros` for padding."""
-    source = g.frame.source
+def _tabulate_cells(
+    k: Kernel, g: Any, tile: Tile, tap: Value, origin: Pointer, zeros: Pointer
+) -> None:
+    """For one tap along z, the address of each cell in the source, or `zeros` for padding."""
+    source, plane = g.frame.source, source_plane(g.frame, tile.image, tap)
+    table, origin = k.scratch + tap * g.table.size, origin + plane.offset
     area = (tile.top, tile.rows, tile.left, tile.columns + (STRIP - 2))
     for offset, y, x in patches.runs(k, g.table, *area):
         first, end = x.inside(g.frame.width)
         with k.loop(y.length) as i:
-            line, row = (k.scratch + (offset + i * g.table.row)).cast(int64), y.first + i * y.step
+            line, row = (table + (offset + i * g.table.row)).cast(int64), y.first + i * y.step
             _tabulate(k, line, x.length, zeros.address, 0)
-            with k.when((row >= 0) & (row < g.frame.height)):
+            with k.when(plane.exists & (row >= 0) & (row < g.frame.height)):
                 start = origin + (row * source.row + (x.first + first * x.step) * source.pixel)
                 _tabulate(k, line + first, end - first, start.address, x.step * source.pixel)
                 _tabulate(k, line + end, x.length - end, zeros.address, 0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from halotile._core.elements import Array
 from halotile._cpu.language import Int, Kernel, Pointer, Value
-from halotile._ops.conv.cpu.frame import Frame
+from halotile._ops.conv.cpu.frame import Frame, source_plane
 from halotile._ops.conv.problem import Axis, ConvProblem
 
 SLACK = 64  # bytes after a patch that its last whole vector may overwrite
@@ -66,7 +66,7 @@ class PatchAxis(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """The patch of one image of a tile. Pitches are in bytes."""
+    """Of one plane: an image of a tile has one for each tap along z. Pitches are in bytes."""
 
     y: PatchAxis
     x: PatchAxis
@@ -95,7 +95,8 @@ class Patch(NamedTuple):
         """From a window's first cell to each tap, of which so many in a row count as one."""
         down = self.x.runs * self.run if self.y.runs > 1 else self.y.dilation * self.row
         across = np.arange(0, p.x.taps, joined, dtype=np.int64) * self.tap_step
-        return (np.arange(p.y.taps)[:, None] * down + across).ravel()
+        rows = np.arange(p.z.taps)[:, None] * self.size + np.arange(p.y.taps) * down
+        return (rows.reshape(-1, 1) + across).ravel()
 
 
 def readable_in_place(p: ConvProblem) -> bool:
@@ -116,12 +117,26 @@ def runs(
         yield offset, cells(patch.y, i, top, rows), cells(patch.x, j, left, columns)
 
 
-def stage_tile(
-    k: Kernel, patch: Patch, origin: Pointer, to: Pointer, area: Sequence[Value], channels: Value
+def stage_image(
+    k: Kernel,
+    patch: Patch,
+    origin: Pointer,
+    image: Value,
+    to: Pointer,
+    area: Sequence[Value],
+    channels: Value,
 ) -> None:
-    """Load the patch of the outputs in `area`, which is (top, rows, left, columns)."""
-    for offset, y, x in runs(k, patch, *area):
-        stage(k, origin, to.plus_bytes(offset), y, x, channels, patch.pixel, patch.row)
+    """Load the patches of the outputs in `area`, which is (top, rows, left, columns).
+
+    `origin` is the source's first pixel, at the first channel wanted.
+    """
+    frame = k.numbers(Frame)
+    with k.loop(frame.z.taps) as tap:
+        plane = source_plane(frame, image, tap)
+        for offset, y, x in runs(k, patch, *area):
+            rows = y._replace(first=plane.hidden(k.index(y.first), frame))
+            place = to.plus_bytes(tap * patch.size + offset)
+            stage(k, origin + plane.offset, place, rows, x, channels, patch.pixel, patch.row)
 
 
 def stage(

@@ -53,7 +53,7 @@ def shapes(p: ConvProblem, most: int, cpu: Cpu) -> Iterator[tuple[int, int, int]
     """Images, rows and columns of up to `most` pixels: whole images, whole rows, or neither."""
     height, width = max(p.y.outputs, 1), max(p.x.outputs, 1)
     if height * width <= most // 2:
-        for images in even_parts(p.batch, most // (height * width), cpu):
+        for images in even_parts(p.planes, most // (height * width), cpu):
             yield images, height, width
     if width <= most:
         for rows in even_parts(height, most // width, cpu):
@@ -73,7 +73,7 @@ def restart_cycles(p: ConvProblem, tiling: Tiling) -> float:
 
 def busiest_cycles(p: ConvProblem, tiling: Tiling, tile_cycles: float, cpu: Cpu) -> float:
     """How long the busiest thread works."""
-    sizes = (p.batch, p.y.outputs, p.x.outputs, p.outputs)
+    sizes = (p.planes, p.y.outputs, p.x.outputs, p.outputs)
     tasks = p.groups * math.prod(map(ceil_div, sizes, tiling))
     return (tile_cycles + _TASK_CYCLES) * busiest_tasks(tasks, _LAG, cpu)
 

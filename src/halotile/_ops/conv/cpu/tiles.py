@@ -6,8 +6,8 @@ from typing import NamedTuple
 from halotile._core.integers import ceil_div
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._ops.conv.cpu import storing
-from halotile._ops.conv.cpu.frame import Frame
-from halotile._ops.conv.problem import ConvProblem, Strides
+from halotile._ops.conv.cpu.frame import Frame, result_plane
+from halotile._ops.conv.problem import ConvProblem
 
 
 class Tiling(NamedTuple):
@@ -42,7 +42,7 @@ class Grid(NamedTuple):
     @staticmethod
     def of(p: ConvProblem, tiling: Tiling, groups: int, channels: int) -> "Grid":
         sizes_and_parts = {
-            "images": (p.batch, tiling.images),
+            "images": (p.planes, tiling.images),
             "rows": (p.y.outputs, tiling.rows),
             "columns": (p.x.outputs, tiling.columns),
             "groups": (groups, 1),
@@ -80,10 +80,10 @@ class Tile(NamedTuple):
     def area(self) -> tuple[Value, Value, Value, Value]:
         return self.top, self.rows, self.left, self.columns
 
-    def offset(self, strides: Strides, image: Int, row: Int) -> Value:
-        """Of the first pixel in one row of the tile."""
-        start = (self.image + image) * strides.image + (self.top + row) * strides.row
-        return start + self.left * strides.pixel
+    def offset(self, frame: Frame, image: Int) -> Value:
+        """In the result, of the tile's first pixel in one of its images."""
+        corner = self.top * frame.result.row + self.left * frame.result.pixel
+        return result_plane(frame, self.image + image) + corner
 
 
 def tile_of_task(k: Kernel, grid: Grid) -> Tile:
@@ -101,9 +101,16 @@ def store_tile(
     k: Kernel, tile: Tile, sums: Pointer, pitch: Int, channel: Value, channels: Value
 ) -> None:
     """End the sums of a tile's pixels, which follow one another `pitch` bytes apart."""
-    result = k.numbers(Frame).result
+    frame = k.numbers(Frame)
+    result = frame.result
     joined = result.row.equals(tile.columns * result.pixel).select(tile.rows, 1)  # rows in one run
-    with k.loop(tile.images) as n, k.loop(0, tile.rows, joined) as y:
-        row = sums.plus_bytes((n * tile.rows + y) * tile.columns * pitch)
-        offset = tile.offset(result, n, y) + channel * result.channel
-        storing.store(k, row, pitch, offset, result.pixel, joined * tile.columns, channel, channels)
+    with k.loop(tile.images) as n:
+        corner = tile.offset(frame, n) + channel * result.channel
+        with k.loop(0, tile.rows, joined) as y:
+            row, offset = (
+                sums.plus_bytes((n * tile.rows + y) * tile.columns * pitch),
+                corner + y * result.row,
+            )
+            storing.store(
+                k, row, pitch, offset, result.pixel, joined * tile.columns, channel, channels
+            )

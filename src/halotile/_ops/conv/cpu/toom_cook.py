@@ -51,7 +51,28 @@ def output_matrix(m: int) -> list[Row]:
     return [[*(p**i for p in _points(m)), Fraction(i == m - 1)] for i in range(m)]
 
 
-def to_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
+def cells(m: int) -> int:
+    """Along a tile of `m` outputs. With one, the axis has one tap and is left as it is."""
+    return m + taps(m) - 1
+
+
+def taps(m: int) -> int:
+    return 3 if m > 1 else 1
+
+
+def of_cells(m: int, values: list[Value]) -> list[Value]:
+    return _to_points(input_matrix(m), values) if m > 1 else values
+
+
+def of_taps(m: int, values: list[Value]) -> list[Value]:
+    return _to_points(weight_matrix(m), values) if m > 1 else values
+
+
+def to_outputs(m: int, values: list[Value]) -> list[Value]:
+    return _from_points(output_matrix(m), values) if m > 1 else values
+
+
+def _to_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
     """Bᵀ or G, times a column of vectors."""
     results = [_dot(matrix[0], values)]
     for row in matrix[1:-1:2]:
@@ -62,7 +83,7 @@ def to_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
     return [*results, _dot(matrix[-1], values)]
 
 
-def from_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
+def _from_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
     """Aᵀ, times a column of vectors."""
     pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
     folded = [a + b for a, b in pairs], [a - b for a, b in pairs]

@@ -1,11 +1,12 @@
-"""3×3 layers by Winograd's F(4×4, 3×3), which multiplies 36 times for 16 outputs and not 144.
+"""Winograd's F(4×4, 3×3), which multiplies 36 times for 16 outputs and not 144.
 
 F(2×2, 3×3) multiplies 16 times for 4. It wins on small images, where the weights must stream.
+Other kernels are sums of 3×3 ones, as folds.py has them, or of 1×3 ones if they have one row.
 """
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from halotile._cpu.compiler import compiled
 from halotile._ops.conv.cpu import (
     costs,
     endings,
+    folds,
     implicit_gemm,
     loading,
     multiply,
@@ -45,37 +47,62 @@ from halotile._ops.conv.weights import Runner, Weights
 
 _BLOCK = 128  # input channels summed before they join the rest; it cuts the error sixfold at 2048
 _MOST_TILES = 96  # in one task
+_MOST_DEPTH = 16  # outputs along z, in one task
+_MOST_FOLDS = 64
 _MOST_SCRATCH = 12 << 20  # bytes
 _STAGED_TILES = 16  # side by side, that one patch serves
 _PACKED_INPUTS = 32  # channels whose weights one task transforms
 
 
-def _tiles_along(axis: Axis, m: int) -> int:
+def transform_for(p: ConvProblem, m: int) -> Transform:
+    rows, columns = (m if folds.is_transformed(axis) else 1 for axis in (p.y, p.x))
+    return Transform(p.sum_type, rows, columns)
+
+
+def _side(axis: Axis, m: int) -> Side:
     """With a dilation d, the tiles of d interleaved grids cover each m·d outputs."""
-    whole, rest = divmod(axis.outputs, m * axis.dilation)
-    return whole * axis.dilation + min(rest, axis.dilation)
+    dilation = axis.dilation if axis.taps > 1 else 1
+    whole, rest = divmod(axis.outputs, m * dilation)
+    tiles, step = whole * dilation + min(rest, dilation), axis.stride * dilation
+    return Side(tiles, axis.outputs, dilation, axis.before, axis.stride, step, folds.along(axis))
 
 
-def tile_count(p: ConvProblem, m: int) -> int:
-    return p.batch * _tiles_along(p.y, m) * _tiles_along(p.x, m)
+def tile_count(p: ConvProblem, spec: Transform) -> int:
+    return p.planes * _side(p.y, spec.rows).tiles * _side(p.x, spec.columns).tiles
 
 
 def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Schedule:
     """Knobs: the outputs along a tile (2 or 4) and a panel's width. 0 lets the model choose."""
-    if any((axis.taps, axis.stride) != (3, 1) for axis in (p.y, p.x)):
-        raise Unsuitable(
-            f"it needs a 3×3 kernel and stride 1, and this is {p.y.taps}×{p.x.taps} "
-            f"with stride {p.y.stride, p.x.stride}"
-        )
+    _check(p)
     panels = multiply.panels_for(p, vectors, cpu.target)
+
+    def cost(m: int) -> float:
+        spec = transform_for(p, m)
+        return costs.winograd(p, cpu, panels, spec, tile_count(p, spec))
+
     sizes = [arguments.one_of(tile, "the knob tile", (2, 4))] if tile else [2, 4]
-    seconds, m = min((costs.winograd(p, cpu, panels, m, tile_count(p, m)), m) for m in sizes)
-    blocks = _blocks(p, m, panels, search.with_useful_threads(cpu, seconds))
-    scratch = _scratch(p, m, blocks).end
+    seconds, m = min((cost(m), m) for m in sizes)
+    spec = transform_for(p, m)
+    blocks = _blocks(p, spec, panels, search.with_useful_threads(cpu, seconds))
+    scratch = _scratch(p, spec, blocks).end
     if scratch > _MOST_SCRATCH:
         raise Unsuitable(f"the planes of {p.inputs:,} input channels would outgrow the caches")
     knobs = {"tile": m, "vectors": panels.width // cpu.target.lanes(p.sum_type)}
     return Schedule(knobs, seconds, scratch, blocks)
+
+
+def _check(p: ConvProblem) -> None:
+    if not any(map(folds.is_transformed, (p.y, p.x))):
+        raise Unsuitable(
+            f"it needs more taps than the stride along rows or columns, and this is "
+            f"{p.y.taps}×{p.x.taps} with stride {p.y.stride, p.x.stride}"
+        )
+    if any(min(axis.taps, axis.stride, axis.dilation) > 1 for axis in (p.y, p.x)):
+        raise Unsuitable("it takes a stride or a dilation along an axis, but not both")
+    if folds.count(p) > _MOST_FOLDS:
+        raise Unsuitable(
+            f"the kernel has {folds.count(p):,} parts of 3×3, and its limit is {_MOST_FOLDS}"
+        )
 
 
 def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
@@ -83,51 +110,63 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
         yield {"tile": m, "vectors": vectors}
 
 
-def _scratch(p: ConvProblem, m: int, blocks: Blocks) -> Scratch:
-    n, size, rows = m + 2, p.sum_type.size, blocks.tiles
+def _input_rows(p: ConvProblem, blocks: Blocks) -> int:
+    return (blocks.depth + p.z.taps - 1) * folds.in_a_plane(p) * blocks.tiles
+
+
+def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
+    size, rows = p.sum_type.size, max(multiply.rows_written(blocks.rows), _input_rows(p, blocks))
     pitch = odd_multiple(max(p.inputs, blocks.channels) * size, CACHE_LINE)
-    plane = odd_multiple(multiply.rows_written(rows) * pitch, pitch)
-    staged = round_up(multiply.ROW_BYTES * (rows + multiply.MOST_PIXELS), CACHE_LINE)
-    planes = staged + n * (_STAGED_TILES * m + 16) * STAGED_CHANNELS * size
-    return Scratch(staged, planes, plane, pitch, planes + (n * n + 1) * plane)
+    plane = odd_multiple(rows * pitch, pitch)
+    offsets = multiply.ROW_BYTES * (blocks.rows + multiply.MOST_PIXELS)
+    staged = round_up(offsets + 8 * folds.count(p), CACHE_LINE)
+    planes = staged + spec.cells[0] * (_STAGED_TILES * spec.columns + 16) * STAGED_CHANNELS * size
+    return Scratch(offsets, staged, planes, plane, pitch, planes + (spec.points + 1) * plane)
 
 
-def _blocks(p: ConvProblem, m: int, panels: Panels, cpu: Cpu) -> Blocks:
-    count, lanes = tile_count(p, m), cpu.target.lanes(p.sum_type)
-    weights = (m + 2) ** 2 * p.groups * p.inputs * panels.padded * p.sum_type.size
+def _blocks(p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu) -> Blocks:
+    count, lanes = tile_count(p, spec), cpu.target.lanes(p.sum_type)
+    slice_tiles, depth = count // max(p.z.outputs, 1), folds.count(p) * p.inputs
+    weights = spec.points * p.groups * depth * panels.padded * p.sum_type.size
 
     def cycles(blocks: Blocks) -> float:
         inputs, outputs = ceil_div(p.inputs, lanes), ceil_div(blocks.channels, lanes)
-        products = p.inputs * outputs * costs.per_weight(p, blocks.tiles, count, weights, cpu)
-        planes = (m + 2) ** 2 * blocks.tiles * max(inputs, outputs) * cpu.target.vector_bytes
+        products = depth * outputs * costs.per_weight(p, blocks.rows, count, weights, cpu)
+        vectors = _input_rows(p, blocks) * inputs, blocks.rows * outputs
+        planes = spec.points * max(vectors) * cpu.target.vector_bytes
         # Weights that fit stay in L2 beside the planes, and larger ones stream through part of it.
         cached = planes + (weights if weights < 0.7 * cpu.l2 else cpu.l2 / 4) < 0.8 * cpu.l2
-        task = products + blocks.tiles * (inputs + outputs) * (4 if cached else 6)
-        tasks = p.groups * ceil_div(count, blocks.tiles) * ceil_div(p.outputs, blocks.channels)
+        task = products + sum(vectors) * (4 if cached else 6)
+        tasks = ceil_div(slice_tiles, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
+        tasks *= p.groups * ceil_div(p.outputs, blocks.channels)
         return search.busiest_tasks(tasks, 0.05, cpu) * task
 
-    heights, widths = search.even_parts(count, _MOST_TILES, cpu), search.channel_ranges(panels, cpu)
-    tilings = (Blocks(height, width) for height in heights for width in widths)
-    return search.quickest(tilings, cycles, lambda b: _scratch(p, m, b).end, _MOST_SCRATCH)
+    deepest = _MOST_DEPTH if folds.shares_slices(p) else 1
+    tilings = (
+        Blocks(height, width, deep)
+        for deep in search.even_parts(p.z.outputs, deepest, cpu)
+        for height in search.even_parts(slice_tiles, _MOST_TILES // deep, cpu)
+        for width in search.channel_ranges(panels, cpu)
+    )
+    return search.quickest(tilings, cycles, lambda b: _scratch(p, spec, b).end, _MOST_SCRATCH)
 
 
 def build(plan: Plan) -> Runner:
     p: ConvProblem = plan.problem
     cpu, blocks = plan.machine, plan.schedule.tiling
-    m, target, element = plan.schedule.knobs["tile"], cpu.target, p.sum_type
+    spec, target, element = transform_for(p, plan.schedule.knobs["tile"]), cpu.target, p.sum_type
     panels = multiply.panels_for(p, plan.schedule.knobs["vectors"], target)
-    spec = Transform(element, m)
     lanes, ending = target.lanes(element), endings.Ending.from_registers(p)
-    y, x = (Side(_tiles_along(a, m), a.outputs, a.dilation, a.before) for a in (p.y, p.x))
-    load = loading.loader(p.input_type, element, p.input_strides, x.dilation, target)
+    y, x = _side(p.y, spec.rows), _side(p.x, spec.columns)
+    load = loading.loader(p.input_type, element, p.input_strides, x.step, target)
     store = storing.storer(p, target, column_step=x.dilation)
-    count, parts = tile_count(p, m), ceil_div(p.outputs, blocks.channels)
+    count, parts = p.batch * y.tiles * x.tiles, ceil_div(p.outputs, blocks.channels)
     to_result = spec._replace(ending=ending)
     numbers = Numbers(
         frame=Frame.of(p, load, store),
         y=y,
         x=x,
-        scratch=_scratch(p, m, blocks),
+        scratch=_scratch(p, spec, blocks),
         panels=panels,
         routines=Routines.of(panels, element, None, target),
         blocks=blocks,
@@ -136,47 +175,73 @@ def build(plan: Plan) -> Runner:
         padded=panels.padded,
         inputs=p.inputs,
         block=even_part(p.inputs, _BLOCK),
+        folds=folds.count(p),
+        joined=even_part(folds.count(p), max(1, _BLOCK // p.inputs)),
         input_routine=compiled(transforms.transform_input, spec, target),
         result_routine=compiled(transforms.transform_output, to_result, target) if ending else 0,
         buffer_routine=compiled(transforms.transform_output, spec, target),
         in_place=patches.readable_in_place(p) and p.inputs >= lanes,
         most_staged=_STAGED_TILES if x.dilation == 1 else 1,
     )
-    tasks = p.groups * parts * ceil_div(count, blocks.tiles)
+    tasks = p.groups * parts * ceil_div(count, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
     job = job_of(plan, compiled(convolve_block, spec, target), numbers, tasks)
-    pack = packing.packer(
-        transforms.transform_weights,
-        spec,
-        p,
-        panels,
-        target,
-        block=_PACKED_INPUTS,
-        planes=(m + 2) ** 2,
-    )
-    band, form = m * y.dilation, f"winograd {spec} {panels}"
+    pack, band = _packer(p, spec, panels, cpu), spec.rows * y.dilation
+    form = f"winograd {spec} {panels}"
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         packed = weights.packed(form, pack)
-        flags = np.zeros((p.batch, ceil_div(y.outputs, band)), np.int64)
+        flags = np.zeros((p.planes, ceil_div(y.outputs, band)), np.int64)
         run_job(job, p, x, weights, packed, out, residual, flags)
         if np.count_nonzero(flags):
             # The transforms spread a NaN or an overflow over its whole tile.
             for image, number in np.argwhere(flags).tolist():
-                rows, one = slice(number * band, (number + 1) * band), slice(image, image + 1)
-                part = (one, rows) if p.layout == "NHWC" else (one, slice(None), rows)
-                direct = _direct_runner(p, cpu, rows.start, min(rows.stop, y.outputs))
-                direct(x[one], weights, out[part], None if residual is None else residual[part])
+                rows = slice(number * band, min((number + 1) * band, y.outputs))
+                _redo(p, cpu, image, rows, x, weights, out, residual)
 
     return convolve
 
 
+def _packer(
+    p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu
+) -> Callable[[Weights], Array]:
+    as_folds = p._replace(z=Axis(1), y=Axis(1), x=Axis(1, taps=folds.taps(p)))
+    sizes = {
+        "block": max(1, _PACKED_INPUTS // folds.count(p)),
+        "planes": spec.points * folds.count(p),
+    }
+    pack = packing.packer(transforms.transform_weights, spec, as_folds, panels, cpu.target, **sizes)
+    return lambda w: pack(Weights(folds.folded(p, w.plain), None, None, w.facts))
+
+
+def _redo(
+    p: ConvProblem,
+    cpu: Cpu,
+    image: int,
+    rows: slice,
+    x: Array,
+    weights: Weights,
+    out: Array,
+    residual: Array | None,
+) -> None:
+    """Some rows of one image, by implicit GEMM."""
+    volume, z = divmod(image, p.z.outputs)
+    one, spatial = slice(volume, volume + 1), (slice(z, z + 1), rows)[3 - len(p.axes) :]
+    part = (one, *spatial) if p.layout == "NHWC" else (one, slice(None), *spatial)
+    direct = _direct_runner(p, cpu, z, rows.start, rows.stop)
+    direct(x[one], weights, out[part], None if residual is None else residual[part])
+
+
 @functools.lru_cache(maxsize=256)
-def _direct_runner(p: ConvProblem, cpu: Cpu, first: int, end: int) -> Runner:
-    """Implicit GEMM for some rows of one image. Negative padding crops the others away."""
-    rows = p.y._replace(before=p.y.before - first, after=p.y.after - (p.y.outputs - end))
-    part = p._replace(batch=1, y=rows)
+def _direct_runner(p: ConvProblem, cpu: Cpu, z: int, first: int, end: int) -> Runner:
+    part = p._replace(batch=1, z=_cropped(p.z, z, z + 1), y=_cropped(p.y, first, end))
     direct = implicit_gemm.schedule(part, cpu)
     return implicit_gemm.build(Plan(part, cpu, implicit_gemm.METHOD, direct, reason=""))
+
+
+def _cropped(axis: Axis, first: int, end: int) -> Axis:
+    """Negative padding crops the other outputs away."""
+    before = axis.before - first * axis.stride
+    return axis._replace(before=before, after=axis.span(end - first) - before - axis.size)
 
 
 METHOD = Method("winograd", "cpu", schedule, build, variants)

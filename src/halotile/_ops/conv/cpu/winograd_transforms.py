@@ -3,6 +3,7 @@
 A tile goes through a small buffer between its two axes, since no target has 36 registers.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,14 +15,33 @@ from halotile._ops.conv.cpu.endings import Ending, Finisher
 
 class Transform(NamedTuple):
     element: Element
-    m: int  # outputs along each axis of a tile, which has m + 2 cells
+    rows: int  # of a tile's outputs. 1 stands for an axis of one tap, which is not transformed.
+    columns: int
     ending: Ending | None = None
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        """Down and across a tile."""
+        return toom_cook.cells(self.rows), toom_cook.cells(self.columns)
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.cells)
 
 
 def _vectors(k: Kernel, channels: Value, lanes: int) -> Iterator[Value]:
     """A ragged end repeats some channels, so there must be a whole vector of them."""
     with k.loop(0, channels, lanes) as start:
         yield start.min(channels - lanes)
+
+
+def _each_line(k: Kernel, count: int, length: int) -> Iterator[Int]:
+    """A tile of one row or column is written out, so that it stays in registers."""
+    if 1 in (count, length):
+        yield from range(count)
+    else:
+        with k.loop(count) as index:
+            yield index
 
 
 def _load(first: Pointer, step: Int, count: int) -> list[Value]:
@@ -44,19 +64,19 @@ def transform_input(
     planes: Value,
     plane: Value,
 ) -> None:
-    """Bᵀ·cells·B: one value in each of (m + 2)² planes."""
-    lanes, n, matrix = k.target.lanes(spec.element), spec.m + 2, toom_cook.input_matrix(spec.m)
-    half, vector = k.stack(spec.element, n * n * lanes), k.target.vector_bytes
+    """Bᵀ·cells·B: one value in the plane of each point."""
+    lanes, (high, wide) = k.target.lanes(spec.element), spec.cells
+    half, vector = k.stack(spec.element, spec.points * lanes), k.target.vector_bytes
     for c in _vectors(k, channels, lanes):
-        with k.loop(n) as j:
+        for j in _each_line(k, wide, high):
             column = k.pointer(source + j * pixel, spec.element) + c
-            for r in range(n):  # the next tile's; the CPU cannot follow so many streams itself
-                column.plus_bytes(spec.m * pixel + r * row).prefetch()
-            cells = _load(column, row, n)
-            _store(half + j * lanes, n * vector, toom_cook.to_points(matrix, cells))
-        with k.loop(n) as i:
-            values = toom_cook.to_points(matrix, _load(half + i * n * lanes, vector, n))
-            _store(k.pointer(planes + i * n * plane, spec.element) + c, plane, values)
+            for r in range(high):  # the next tile's; the CPU cannot follow so many streams itself
+                column.plus_bytes(spec.columns * pixel + r * row).prefetch()
+            cells = _load(column, row, high)
+            _store(half + j * lanes, wide * vector, toom_cook.of_cells(spec.rows, cells))
+        for i in _each_line(k, high, wide):
+            values = toom_cook.of_cells(spec.columns, _load(half + i * wide * lanes, vector, wide))
+            _store(k.pointer(planes + i * wide * plane, spec.element) + c, plane, values)
 
 
 def transform_output(
@@ -76,15 +96,15 @@ def transform_output(
 
     It sets the word at `flag` if any sum is not finite.
     """
-    lanes, n, matrix = k.target.lanes(spec.element), spec.m + 2, toom_cook.output_matrix(spec.m)
-    half, vector = k.stack(spec.element, spec.m * n * lanes), k.target.vector_bytes
-    probes = k.accumulators(spec.m, spec.element, lanes)  # 0 · x is NaN unless x is finite
+    lanes, (high, wide) = k.target.lanes(spec.element), spec.cells
+    half, vector = k.stack(spec.element, spec.rows * wide * lanes), k.target.vector_bytes
+    probes = k.accumulators(spec.columns, spec.element, lanes)  # 0 · x is NaN unless x is finite
     for c in _vectors(k, channels, lanes):
-        with k.loop(n) as j:
-            cells = _load(k.pointer(planes + j * plane, spec.element) + c, n * plane, n)
-            _store(half + j * lanes, n * vector, toom_cook.from_points(matrix, cells))
-        with k.loop(spec.m) as i:
-            sums = toom_cook.from_points(matrix, _load(half + i * n * lanes, vector, n))
+        for j in _each_line(k, wide, high):
+            cells = _load(k.pointer(planes + j * plane, spec.element) + c, wide * plane, high)
+            _store(half + j * lanes, wide * vector, toom_cook.to_outputs(spec.rows, cells))
+        for i in _each_line(k, spec.rows, spec.columns):
+            sums = toom_cook.to_outputs(spec.columns, _load(half + i * wide * lanes, vector, wide))
             for probe, total in zip(probes, sums, strict=True):
                 probe.add_product(total, 0)
             if spec.ending:
@@ -92,7 +112,7 @@ def transform_output(
                 end = finisher.channels(channel + c, lanes)
                 for column, total in enumerate(sums):
                     offset = to + i * row + column * pixel + c * spec.ending.result.size
-                    finisher.prefetch(offset + spec.m * pixel)
+                    finisher.prefetch(offset + spec.columns * pixel)
                     end(total, offset)
             else:
                 _store(k.pointer(to + i * row, spec.element) + c, pixel, sums)
@@ -101,15 +121,22 @@ def transform_output(
 
 
 def transform_weights(k: Kernel, spec: Transform) -> None:
-    """G·taps·Gᵀ, packed as [group][plane][panel][input][width]."""
+    """G·taps·Gᵀ for each fold of the taps, packed as [group][point][panel][fold][input][width]."""
     piece, lanes = packing.piece_of_task(k, spec.element), k.target.lanes(spec.element)
-    n, width = spec.m + 2, piece.width
-    matrix, plane = toom_cook.weight_matrix(spec.m), piece.padded * piece.inputs
-    panel = piece.group * n * n * plane + piece.channel * piece.inputs
-    block = piece.packed + (panel + piece.first * width)
-    for i in range(n):  # few planes at a time, since each is a stream of stores
-        for c, lane in piece.vectors(k):
-            taps = [piece.staged.load((c * 9 + tap) * width + lane, lanes) for tap in range(9)]
-            row = [toom_cook.to_points(matrix, taps[j::3])[i] for j in range(3)]
-            for j, value in enumerate(toom_cook.to_points(matrix, row)):
-                block.store((i * n + j) * plane + c * width + lane, value)
+    (high, wide), width = spec.cells, piece.width
+    across, count = (
+        toom_cook.taps(spec.columns),
+        toom_cook.taps(spec.rows) * toom_cook.taps(spec.columns),
+    )
+    depth = piece.taps // count * piece.inputs
+    plane = piece.padded * depth
+    panel = piece.group * spec.points * plane + piece.channel * depth
+    for i in range(high):  # few planes at a time, since each is a stream of stores
+        with k.loop(piece.taps // count) as fold:
+            block = piece.packed + (panel + (fold * piece.inputs + piece.first) * width)
+            for c, lane in piece.vectors(k):
+                first = piece.staged + ((c * piece.taps + fold * count) * width + lane)
+                taps = [first.load(tap * width, lanes) for tap in range(count)]
+                row = [toom_cook.of_taps(spec.rows, taps[j::across])[i] for j in range(across)]
+                for j, value in enumerate(toom_cook.of_taps(spec.columns, row)):
+                    block.store((i * wide + j) * plane + c * width + lane, value)

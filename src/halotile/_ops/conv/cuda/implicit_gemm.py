@@ -13,7 +13,7 @@ from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda import layer
-from halotile._ops.conv.cuda.layer import PLACE_BYTES, POINTER_BYTES, Layer, Packing, Tiling
+from halotile._ops.conv.cuda.layer import POINTER_BYTES, Layer, Packing, Tiling
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
@@ -55,7 +55,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     kernel = layer.kernel(__file__, "implicit_gemm", "conv_implicit_gemm", problem, *types, **sizes)
     grid = ceil_div(problem.pixels, pixels), ceil_div(problem.outputs, channels), problem.groups
     shared = 2 * _BLOCK_K * (pixels + channels + 2 * _RUN) * size
-    shared += (pixels + 2 * _BLOCK_K) * PLACE_BYTES + pixels * POINTER_BYTES
+    shared += (pixels + 2 * _BLOCK_K) * layer.place_bytes(problem) + pixels * POINTER_BYTES
     blocks, loads = math.prod(grid), (pixels + channels) * depth
     instructions = (pixels * channels * (depth + 10) + 30 * loads) / WARP
     seconds = gpu.seconds(blocks * instructions, blocks * loads * size / SECTOR / 4, blocks)
@@ -92,4 +92,4 @@ def _variants(problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
     return ({"tile": tile} for tile in _tiles(problem) if narrow or tile != _SINGLE)
 
 
-METHOD = Method("implicit_gemm", "cuda", schedule, build, _variants)
+METHOD = Method("implicit_gemm", "cuda", schedule, build, _variants, volumes=True)

@@ -7,6 +7,7 @@
 // `depth` long, and zeros fill them out. Strides count elements, so every layout is the same here.
 //
 //   -DINPUT    the element type, such as float32. epilogue.cuh has the other -D values.
+//   -DVOLUME   1 if there is a z axis, which then counts between the image and y
 //   -DWEIGHT   float16 or bfloat16 on tensor cores, and SUM on plain ones
 #pragma once
 #include "epilogue.cuh"
@@ -16,6 +17,9 @@
 #endif
 #ifndef WEIGHT
 #define WEIGHT float16
+#endif
+#ifndef VOLUME
+#define VOLUME 0
 #endif
 
 struct Axis {
@@ -28,6 +32,9 @@ struct Strides {
 // A place in the input, or a step from one: a pixel's is its window's corner, and a k's is its tap.
 struct alignas(16) Place {
   int low, high, y, x;  // four words of one type, which the compiler then moves together
+#if VOLUME
+  int z;
+#endif
 
   __device__ static Place at(int64 offset, int y, int x) {
     return {int(offset), int(offset >> 32), y, x};
@@ -58,10 +65,12 @@ struct Layer {
   OUTPUT* out;
   Epilogue epilogue;
   int64 pixels;
-  int in_channels, out_channels,
-      depth;  // channels in one group, and the length of a row of weights
+  int in_channels, out_channels;  // in one group
+  int depth;                      // the length of a row of weights
   Axis y, x;
   Strides in_strides, out_strides;
+  Axis z;
+  int64 in_plane, out_plane;  // the strides along z
 
   // Whether neighbouring pixels lie closer together than neighbouring channels.
   __device__ bool reads_planes() const { return abs(in_strides.pixel) < abs(in_strides.channel); }
@@ -73,13 +82,29 @@ struct Layer {
     if (pixel >= pixels) return Place::at(0, NOWHERE, 0);
     const Pixel p = pixel_at(pixel, y.outputs, x.outputs);
     const int top = p.y * y.stride - y.before, left = p.x * x.stride - x.before;
+#if VOLUME
+    const int64 volume = p.image / z.outputs;
+    const int front = int(p.image - volume * z.outputs) * z.stride - z.before;
+    return deeper(Place::at(offset_of({volume, top, left}, in_strides), top, left), front);
+#else
     return Place::at(offset_of({p.image, top, left}, in_strides), top, left);
+#endif
   }
 
   __device__ Place step(unsigned k) const {
-    const unsigned tap = k / in_channels, ty = tap / x.taps;
-    if (ty >= y.taps) return Place::at(0, 0, NOWHERE);
-    return step(ty, tap - ty * x.taps, k - tap * in_channels);
+    const unsigned tap = k / in_channels, line = tap / x.taps, tz = VOLUME ? line / y.taps : 0;
+    if (VOLUME ? tz >= z.taps : line >= y.taps) return Place::at(0, 0, NOWHERE);
+    return deeper(step(line - tz * y.taps, tap - line * x.taps, k - tap * in_channels),
+                  tz * z.dilation);
+  }
+
+  // `place`, which lies in the first plane, moved along z.
+  __device__ Place deeper(Place place, int planes) const {
+#if VOLUME
+    place = Place::at(place.offset() + planes * in_plane, place.y, place.x);
+    place.z = planes;
+#endif
+    return place;
   }
 
   __device__ Place step(int ty, int tx, int channel) const {
@@ -91,6 +116,9 @@ struct Layer {
 
   // A coordinate in the padding before the image is negative, and so huge when unsigned.
   __device__ bool is_inside(Place corner, Place step) const {
+#if VOLUME
+    if (unsigned(corner.z) + step.z >= z.size) return false;
+#endif
     return (unsigned(corner.y) + step.y < y.size) & (unsigned(corner.x) + step.x < x.size);
   }
 
@@ -100,7 +128,10 @@ struct Layer {
 
   // The offset in `out` of a pixel's first channel.
   __device__ int64 target(int64 pixel) const {
-    return offset_of(pixel_at(pixel, y.outputs, x.outputs), out_strides);
+    const Pixel p = pixel_at(pixel, y.outputs, x.outputs);
+    const int64 volume = VOLUME ? p.image / z.outputs : p.image;
+    const int64 plane = VOLUME ? (p.image - volume * z.outputs) * out_plane : 0;
+    return offset_of({volume, p.y, p.x}, out_strides) + plane;
   }
 
   // How many of this block's `tile` pixels exist.

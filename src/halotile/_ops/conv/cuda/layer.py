@@ -1,6 +1,6 @@
 """What the CUDA algorithms share: a layer's weights and epilogue, and the struct in layer.cuh."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from halotile._core.integers import round_up
 from halotile._core.plan import Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.launch import Kernel
-from halotile._cuda.views import View
+from halotile._cuda.views import View, dense_strides
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Operand, Recorder
@@ -70,10 +70,14 @@ class Layer(NamedTuple):
     x: AxisParams
     in_strides: np.ndarray[tuple[int, ...], np.dtype[np.int64]]
     out_strides: np.ndarray[tuple[int, ...], np.dtype[np.int64]]
+    z: AxisParams
+    in_plane: np.int64
+    out_plane: np.int64
 
 
 def check(problem: ConvProblem) -> None:
     counts = {
+        "planes in the padded volume": problem.z.before + problem.z.size + problem.z.after,
         "rows in the padded image": problem.y.before + problem.y.size + problem.y.after,
         "columns in the padded image": problem.x.before + problem.x.size + problem.x.after,
         "weights for each output": problem.taps * round_up(problem.inputs, 8),
@@ -97,16 +101,22 @@ def kernel(
     """As `launch.kernel`, with the -D values of layer.cuh and epilogue.cuh."""
     types = {"INPUT": x, "WEIGHT": weight, "SUM": problem.sum_type, "OUTPUT": problem.result_type}
     finish = {"ACTIVATION": problem.activation or "none", "RESIDUAL": problem.residual}
-    return launch.kernel(module, stem, name, **types, **finish, **more)
+    volume = {"VOLUME": 1} if problem.kind.rank == 3 else {}
+    return launch.kernel(module, stem, name, **types, **finish, **volume, **more)
+
+
+def place_bytes(problem: ConvProblem) -> int:
+    return PLACE_BYTES * (2 if problem.kind.rank == 3 else 1)
 
 
 def nhwc(problem: ConvProblem, view: View) -> View:
-    return view if problem.layout == "NHWC" else view.transpose((0, 2, 3, 1))
+    """With its channels last."""
+    return view if problem.layout == "NHWC" else view.transpose((0, *range(2, view.ndim), 1))
 
 
 def packed(call: Recorder, weights: Weights, packing: Packing) -> View:
     element, inputs, depth, rows = packing
-    strides = depth, 1, weights.plain.shape[3] * inputs, inputs
+    strides = depth, 1, *(inputs * stride for stride in dense_strides(weights.plain.shape[2:]))
 
     def pack(weights: Weights) -> View:
         return call.arranged(weights.plain, element, strides, rows * depth, weights.facts.prepared)
@@ -154,6 +164,9 @@ def params(
 ) -> Layer:
     """`source` is on the GPU, with the axes NHWC. The others are as `record` was given them."""
     target = call.result(out, any_strides=True)
+    (in_strides, in_plane), (out_strides, out_plane) = map(
+        _strides, (source, nhwc(problem, target))
+    )
     return Layer(
         source,
         packed(call, weights, packing),
@@ -165,10 +178,18 @@ def params(
         packing.depth,
         _axis(problem.y),
         _axis(problem.x),
-        np.array(source.element_strides, np.int64),
-        np.array(nhwc(problem, target).element_strides, np.int64),
+        in_strides,
+        out_strides,
+        _axis(problem.z),
+        in_plane,
+        out_plane,
     )
 
 
 def _axis(axis: Axis) -> AxisParams:
     return AxisParams(axis.size, axis.outputs, axis.taps, axis.stride, axis.dilation, axis.before)
+
+
+def _strides(view: View) -> tuple[Any, np.int64]:
+    image, *plane, row, pixel, channel = view.element_strides
+    return np.array([image, row, pixel, channel], np.int64), np.int64(sum(plane))

@@ -30,11 +30,15 @@ extern "C" __global__ void conv_narrow_groups(const __grid_constant__ Params par
   const Sum* weight = layer.weights + int64(n) * layer.depth;
   Sum sum = 0;
 #pragma unroll 1
-  for (int ty = 0; ty < layer.y.taps; ty++)
+  for (int tz = 0; tz < (VOLUME ? layer.z.taps : 1); tz++)
 #pragma unroll 1
-    for (int tx = 0; tx < layer.x.taps; tx++)
+    for (int ty = 0; ty < layer.y.taps; ty++)
 #pragma unroll 1
-      for (int c = 0; c < layer.in_channels; c++)
-        sum += layer.cell<Sum>(corner, layer.step(ty, tx, c)) * *weight++;
+      for (int tx = 0; tx < layer.x.taps; tx++)
+#pragma unroll 1
+        for (int c = 0; c < layer.in_channels; c++)
+          sum +=
+              layer.cell<Sum>(corner, layer.deeper(layer.step(ty, tx, c), tz * layer.z.dilation)) *
+              *weight++;
   layer.store(layer.target(pixel) + n * layer.out_strides.channel, layer.epilogue_of(n), sum);
 }

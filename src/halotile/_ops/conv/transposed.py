@@ -1,0 +1,193 @@
+"""Each algorithm for ordinary layers, as one for transposed layers: it runs their phases."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from halotile._core import arrays
+from halotile._core.elements import Array
+from halotile._core.plan import Algorithm, Method, Operation, Plan, Schedule, Unsuitable
+from halotile._cuda.views import View, dense_strides
+from halotile._ops.conv.phases import Part, parts_of
+from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.conv.weights import Weights
+
+
+class PlannedPart(NamedTuple):
+    """`Schedule.tiling` is a tuple of these, with the largest first."""
+
+    part: Part
+    plan: Plan
+
+
+def operation_over(ordinary: Operation, name: str) -> Operation:
+    return Operation(name, [_method(ordinary, method) for method in ordinary.methods])
+
+
+def _method(ordinary: Operation, method: Method) -> Method:
+    @functools.wraps(method.schedule)  # which lends it the names of the knobs
+    def schedule(p: ConvProblem, machine: Any, **knobs: Any) -> Schedule:
+        """Each phase resolves the knobs that are not given."""
+        parts = sorted(parts_of(p), key=lambda part: (part.is_unreached, -part.problem.flops))
+        planned = tuple(PlannedPart(part, plan(part, machine, knobs)) for part in parts)
+        schedules = [each.plan.schedule for each in planned]
+        total = max if machine.kind == "cpu" else sum  # a GPU's workspace holds them all
+        return Schedule(
+            knobs,
+            sum(each.seconds for each in schedules),
+            total([each.scratch_bytes for each in schedules]),
+            planned,
+            tuple(launch for each in schedules for launch in each.launches),
+            any(each.narrows for each in schedules),
+        )
+
+    def plan(part: Part, machine: Any, knobs: Mapping[str, Any]) -> Plan:
+        plain = part.is_unreached  # not every algorithm takes an empty image
+        algorithm = Algorithm("implicit_gemm") if plain else Algorithm(method.name, **knobs)
+        try:
+            return ordinary.plan(part.problem, machine, algorithm)
+        except ValueError as error:
+            if not isinstance(refusal := error.__context__, Unsuitable):
+                raise
+            raise Unsuitable(f"for a phase of the stride, {refusal}") from None
+
+    def variants(p: ConvProblem, machine: Any) -> Iterable[Mapping[str, Any]]:
+        largest = max(parts_of(p), key=lambda part: part.problem.flops)
+        return method.variants(largest.problem, machine)
+
+    build = _on_cpu if method.kind == "cpu" else _on_gpu
+    return Method(method.name, method.kind, schedule, build, variants, method.automatic)
+
+
+def _on_cpu(plan: Plan) -> Any:
+    p: ConvProblem = plan.problem
+
+    def run(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
+        result = out if out.flags.c_contiguous else arrays.empty(out.shape, p.result_type)
+        for part, inner in plan.schedule.tiling:
+            outputs = (_outputs(p, part, each) for each in (result, residual))
+            inner.runner(_cells(p, part, x), _host_weights(p, part, weights), *outputs)
+        if result is not out:
+            out[...] = result.view(out.dtype)
+
+    return run
+
+
+def _on_gpu(plan: Plan) -> Any:
+    p: ConvProblem = plan.problem
+
+    def record(call: Any, x: View, weights: Weights, out: View, residual: View | None) -> None:
+        source, target = call.strided(x), call.result(out)
+        residual = call.like(residual, target)
+        if not weights.facts.prepared:
+            placed = (
+                call.strided(each) if isinstance(each, View) else each for each in weights.arrays
+            )
+            weights = Weights(*placed, weights.facts)  # type: ignore[call-arg]
+        with call.writing_in_place():
+            for part, inner in plan.schedule.tiling:
+                is_shared = weights.facts.prepared
+                own = (
+                    _host_weights(p, part, weights)
+                    if is_shared
+                    else _gathered(call, p, part, weights)
+                )
+                outputs = (_outputs(p, part, each) for each in (target, residual))
+                inner.runner(call, _cells(p, part, source), own, *outputs)
+
+    return record
+
+
+def _cells(p: ConvProblem, part: Part, x: Any) -> Any:
+    start = _in_layout(p, 0, [phase.first_cell for phase in part.phases], 0)
+    return _window(x, start, part.problem.input_shape, x.strides)
+
+
+def _outputs(p: ConvProblem, part: Part, result: Any) -> Any:
+    if result is None:
+        return None
+    start = _in_layout(p, 0, [phase.first_output for phase in part.phases], 0)
+    image, row, pixel, channel = part.problem.result_strides
+    spatial = (part.problem.result_plane, row, pixel)[-len(p.axes) :]
+    return _window(result, start, part.problem.result_shape, _in_layout(p, image, spatial, channel))
+
+
+def _in_layout(p: ConvProblem, image: int, spatial: Sequence[int], channel: int) -> list[int]:
+    return [image, *spatial, channel] if p.layout == "NHWC" else [image, channel, *spatial]
+
+
+def _taps(p: ConvProblem, part: Part, weight: Any) -> Any:
+    """With the axes (group, joined phase, output, input, *taps)."""
+    inward, outward, *along = weight.strides
+    phases, sizes = part.phases, [axis.taps for axis in part.problem.axes]
+    backwards = [-phase.tap_step * stride for phase, stride in zip(phases, along, strict=True)]
+    return _window(
+        weight,
+        [0, 0, *(phase.first_tap or 0 for phase in phases)],
+        [p.groups, phases[-1].count, p.outputs, p.inputs, *sizes],
+        [p.inputs * inward, along[-1], outward, inward, *backwards],
+    )
+
+
+def _weight_shape(part: Part) -> tuple[int, ...]:
+    p = part.problem
+    return p.groups * p.outputs, p.inputs, *(axis.taps for axis in p.axes)
+
+
+def _host_weights(p: ConvProblem, part: Part, weights: Weights) -> Weights:
+    def cut(weights: Weights) -> Weights:
+        shape, count = _weight_shape(part), part.phases[-1].count
+        if part.is_unreached:
+            plain = np.zeros(shape, weights.plain.dtype)
+        else:
+            plain = np.ascontiguousarray(_taps(p, part, weights.plain)).reshape(shape)
+        bias, slope = (
+            terms
+            if terms is None or (terms.size == 1 and terms is weights.slope)
+            else np.tile(terms, count)
+            for terms in (weights.bias, weights.slope)
+        )
+        return Weights(plain, bias, slope, weights.facts._replace(shape=shape))
+
+    key = tuple((each.axis.taps, each.first_tap, each.count) for each in part.phases)
+    return weights.packed(("phase", key), cut)
+
+
+def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weights:
+    """For one call, whose weights are Views. The part's have their channels last."""
+    (out_channels, inputs, *taps), count = _weight_shape(part), part.phases[-1].count
+    rows: View = call.scratch((out_channels, *taps, inputs), p.weight_type.native)
+    if part.is_unreached:
+        call.clear(rows)
+    else:
+        source = _taps(p, part, weights.plain)
+        source = source.transpose([0, 1, 2, *range(4, source.ndim), 3])
+        call.copy(source, rows.typed(rows.element, source.shape, dense_strides(source.shape)))
+
+    def repeated(terms: Any) -> Any:
+        if (
+            count == 1
+            or not isinstance(terms, View)
+            or (terms.size == 1 and terms is weights.slope)
+        ):
+            return terms
+        copies: View = call.scratch((count, p.outputs), terms.element)
+        call.copy(terms.viewed(copies.shape, (0, *terms.strides)), copies)
+        return copies.viewed((copies.size,), (copies.itemsize,))
+
+    plain = rows.transpose([0, rows.ndim - 1, *range(1, rows.ndim - 1)])
+    facts = weights.facts._replace(shape=plain.shape)
+    return Weights(plain, repeated(weights.bias), repeated(weights.slope), facts)
+
+
+def _window(array: Any, start: Sequence[int], shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """A view of a NumPy array or of a View, whose first element is `array[start]`."""
+    if isinstance(array, View):
+        skipped = sum(map(int.__mul__, start, array.element_strides))
+        return array.advanced(skipped).viewed(shape, strides)
+    corner = array[tuple(slice(first, None) for first in start)]
+    bits = as_strided(corner.view(f"u{array.itemsize}"), shape, strides)
+    return bits.view(array.dtype)
