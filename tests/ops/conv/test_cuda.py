@@ -206,7 +206,7 @@ def test_implicit_kernels_store_under_a_third_of_what_im2col_does_and_tables_spa
         (BRAIN, BRAIN, 1, 75, "implicit_gemm"),
         (np.float32, HALF, 1, 80, "implicit_gemm"),
         (HALF, BRAIN, 1, 80, "implicit_gemm"),
-        (HALF, HALF, 64, 80, "implicit_gemm"),
+        (HALF, HALF, 64, 80, "depthwise"),
     ],
 )
 def test_auto_takes_tensor_cores_unless_they_would_narrow(x, weight, groups, capability, expected):
@@ -218,7 +218,8 @@ def test_auto_takes_tensor_cores_unless_they_would_narrow(x, weight, groups, cap
 
 def test_more_groups_than_a_grid_is_deep_are_split_among_launches():
     x, weight = np.empty((1, 70000, 1, 1), np.float32), np.empty((560000, 1, 1, 1), np.float32)
-    launches = describe_conv2d(x, weight, groups=70000, device="emulator").schedule.launches
+    options = {"groups": 70000, "algorithm": "implicit_gemm", "device": "emulator"}
+    launches = describe_conv2d(x, weight, **options).schedule.launches
     assert [(each.grid[2], each.first[1]) for each in launches] == [(65535, 0), (4465, 65535)]
 
 

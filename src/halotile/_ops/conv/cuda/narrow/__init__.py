@@ -1,5 +1,5 @@
-"""Layers with few channels in a group."""
+"""Layers that are too narrow for a dense kernel: depthwise, grouped, first and last ones."""
 
-from halotile._core.plan import Method
+from halotile._ops.conv.cuda.narrow import depthwise, depthwise_planes, narrow_mma, patchify
 
-METHODS: list[Method] = []
+METHODS = [depthwise.METHOD, depthwise_planes.METHOD, narrow_mma.METHOD, patchify.METHOD]

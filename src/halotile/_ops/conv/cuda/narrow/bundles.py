@@ -1,0 +1,168 @@
+"""The shape of a block of `narrow_mma`, and of its shared memory. Its .cu defines the terms."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from halotile._core.integers import ceil_div, odd_multiple, round_up
+from halotile._cuda.gpu import WARP
+from halotile._ops.conv.cuda.narrow import operands
+from halotile._ops.conv.problem import ConvProblem
+
+_BANKS_BYTES = 128
+
+
+class Bundle(NamedTuple):
+    """The groups that are multiplied together, and how their cells are moved."""
+
+    groups: int
+    inputs: int
+    outputs: int
+    unit: int  # channels
+    size: int  # bytes of an element
+    reads_planes: bool
+    gathers: bool
+    load_run: int  # the neighbouring elements in each load that gathers
+    planar: bool  # a lane stores runs of pixels
+
+    @property
+    def units(self) -> int:
+        return ceil_div(self.inputs, self.unit)
+
+    @property
+    def unit_bytes(self) -> int:
+        return self.unit * self.size
+
+
+class PatchTiling(NamedTuple):
+    """The knobs."""
+
+    tile: tuple[int, int, int]  # a block's images, rows and columns
+    slab: tuple[int, int]  # its bundles, and the parts of each
+    fragments: tuple[int, int]  # a warp's, along rows and along channels
+    strip_step: int  # the warps of each part
+    chunks: int
+    rounds: int  # the tiles of a block
+
+    @property
+    def warps(self) -> int:
+        return self.slab[0] * self.slab[1] * self.strip_step
+
+
+class SharedLayout(NamedTuple):
+    units: int
+    weights: int
+    patch: int
+    zeros: int
+    buffer: int
+
+
+class Block(NamedTuple):
+    """What follows from a tiling. Pitches are in bytes."""
+
+    strips: int
+    units: int  # of one bundle in one chunk
+    steps: int
+    patch: tuple[int, int, int]
+    pitches: tuple[int, int, int]
+    gap: int
+    row_pitch: int
+    row_runs: int
+    row_step: int
+    shared: SharedLayout
+    tiles: tuple[int, int, int]
+    tile_step: int
+    bundle_slabs: int
+    slabs: int
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.shared.zeros + 16
+
+    @property
+    def in_grid(self) -> int:
+        return self.slabs * self.tile_step
+
+
+def bundle_of(problem: ConvProblem) -> Bundle:
+    """Small groups are merged until they fill whole units and fragments."""
+    inputs, outputs, size = problem.inputs, problem.outputs, problem.result_type.size
+    whole = 16 // size  # the channels of a unit that is copied at once
+    counts = [n for n in range(1, 17) if problem.groups % n == 0 and (n == 1 or n * inputs <= 40)]
+
+    wanted = 16 if problem.taps <= 9 else 8  # outputs: whole sectors, or else fewest products
+
+    def waste(n: int) -> float:
+        products = round_up(n * inputs, whole) * round_up(n * outputs, wanted) / n
+        return products * (1 if n * inputs % whole == 0 else 4) - n / 100
+
+    merged = 1 if inputs % whole == 0 and outputs >= wanted else min(counts, key=waste)
+    inputs, outputs = merged * inputs, merged * outputs
+    reads_planes = operands.has_planes(problem.input_strides, problem.groups * problem.inputs)
+    writes_planes = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
+    gathers = reads_planes or inputs % whole > 0
+    unit = 4 if inputs <= 4 else whole
+    has_runs = reads_planes or (problem.groups == 1 and inputs <= 4 and gathers)
+    load_run = math.gcd(8 // size, problem.x.size) if has_runs else 1
+    planar = writes_planes and outputs > 8
+    return Bundle(merged, inputs, outputs, unit, size, reads_planes, gathers, load_run, planar)
+
+
+def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block:
+    (images, rows, columns), (bundles, parts), (down, across) = tiling[:3]
+    y, x = problem.y, problem.x
+    units = ceil_div(bundle.units, tiling.chunks)
+    steps = ceil_div(x.taps * units * bundle.unit_bytes, 32)
+    # Neighbouring stacks' windows lie an odd multiple of 16 bytes apart, as far as the banks can
+    # tell, even across the end of a row or an image. So eight of them meet every bank once.
+    cell = bundles * units * bundle.unit_bytes
+    step = x.stride * cell if x.stride * cell == 8 else odd_multiple(x.stride * cell, 16)
+    patch = images, y.span(rows), x.span(columns)
+    row = _pitch(ceil_div(patch[2], x.stride) * step, down * y.stride, columns * step)
+    image = _pitch(patch[1] * row, 1, rows // down * columns * step)
+
+    row_pitch, weight_rows = 32 * steps * y.taps + 16, bundles * parts * across * 8
+    sizes = (
+        4 * weight_rows,
+        128 * steps // bundle.unit_bytes,
+        weight_rows * row_pitch,
+        images * image,
+    )
+    at_units, at_weights, at_patch, end = itertools.accumulate(round_up(n, 16) for n in sizes)
+    buffer = end - at_weights if tiling.chunks > 1 else end - at_patch if tiling.rounds > 1 else 0
+    tiles = ceil_div(problem.batch, images), ceil_div(y.outputs, rows), ceil_div(x.outputs, columns)
+    bundle_slabs = ceil_div(bundle.outputs, parts * across * 8)
+    row_runs = ceil_div(patch[2] + bundle.load_run - 1, bundle.load_run)
+    loaded_rows = images * patch[1] if bundle.gathers else patch[1]
+    return Block(
+        ceil_div(images * rows // down * columns, 16),
+        units,
+        steps,
+        patch,
+        pitches=(image, row, cell),
+        gap=step - x.stride * cell,
+        row_pitch=row_pitch,
+        row_runs=row_runs,
+        row_step=max(1, min(loaded_rows, tiling.warps * WARP // (row_runs * bundles * units))),
+        shared=SharedLayout(at_units, at_weights, at_patch, end + buffer, buffer),
+        tiles=tiles,
+        tile_step=ceil_div(math.prod(tiles), tiling.rounds),
+        bundle_slabs=bundle_slabs,
+        slabs=ceil_div(problem.groups // bundle.groups, bundles) * bundle_slabs,
+    )
+
+
+def _pitch(least: int, stride: int, wanted: int) -> int:
+    """The shortest for which `stride` of them lead to the same bank as `wanted` does."""
+    grain = 16 if least % 16 == 0 and wanted % 16 == 0 else 8
+    for pitch in range(least, least + _BANKS_BYTES, grain):
+        if (stride * pitch - wanted) % _BANKS_BYTES == 0:
+            return pitch
+    return least
+
+
+def store_run(problem: ConvProblem, bundle: Bundle) -> int:
+    if bundle.planar:
+        return math.gcd(4, problem.x.outputs)
+    planes = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
+    return 1 if planes else math.gcd(16 // bundle.size, bundle.outputs)

@@ -1,0 +1,99 @@
+"""A call's arrays in the form that a kernel's loads and stores need, through a copy at worst."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile._cuda.views import MOST_ALIGNMENT, View, dense_strides
+from halotile._ops.conv.cuda import layer
+from halotile._ops.conv.problem import ConvProblem, Strides
+from halotile._ops.gpu.recorder import Recorder
+
+MOST_INDEX = 2**31 - 1  # of a tile in a grid, or of an element in a tile
+
+_PLANES_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+class TensorStrides(NamedTuple):
+    """In elements."""
+
+    image: np.int64
+    row: np.int64
+    pixel: np.int64
+    channel: np.int64
+
+
+class Access(NamedTuple):
+    """What one instruction moves."""
+
+    planar: bool  # neighbouring pixels, and not neighbouring channels
+    run: int
+    spans_pixels: bool = False  # a run of channels goes on into the next pixel
+
+    def suits(self, view: View) -> bool:
+        """`view` has its axes in the order NHWC."""
+        if self.run == 1:
+            return True
+        sizes, strides = view.shape, view.element_strides
+        if self.spans_pixels:
+            if strides[2] != sizes[3]:
+                return False
+            sizes = *sizes[:2], 1, sizes[3]
+        along = 2 if self.planar else 3
+        others = (strides[a] for a in range(4) if a != along and sizes[a] > 1)
+        return (
+            (strides[along] == 1 or sizes[along] == 1)
+            and view.alignment % min(self.run * view.itemsize, MOST_ALIGNMENT) == 0
+            and all(stride % self.run == 0 for stride in others)
+        )
+
+
+def has_planes(strides: Strides, channels: int) -> bool:
+    """Whether neighbouring pixels lie closer together than neighbouring channels."""
+    return channels == 1 or abs(strides.pixel) < abs(strides.channel)
+
+
+def source(call: Recorder, problem: ConvProblem, x: View, access: Access) -> View:
+    """The input, with its axes in the order NHWC."""
+    view = layer.nhwc(problem, call.strided(x))
+    return view if access.suits(view) else dense(call, view, access.planar)
+
+
+def target(call: Recorder, problem: ConvProblem, out: View, access: Access) -> View:
+    """The result, with its axes in the order NHWC."""
+    view = layer.nhwc(problem, out)
+    if access.run == 1 or (not view.on_host and access.suits(view)):
+        return call.result(view, any_strides=True)
+    return dense_result(call, view, access.planar)
+
+
+def dense(call: Recorder, view: View, planar: bool) -> View:
+    """Aligned, with no gaps, and in NCHW's order in memory if `planar`. The axes stay NHWC."""
+    if not planar:
+        return call.dense(view, view.element.native, MOST_ALIGNMENT)
+    return dense(call, view.transpose(_PLANES_FIRST), False).transpose(_CHANNELS_LAST)
+
+
+def dense_result(call: Recorder, view: View, planar: bool) -> View:
+    if not planar:
+        return call.result(view, alignment=MOST_ALIGNMENT)
+    return dense_result(call, view.transpose(_PLANES_FIRST), False).transpose(_CHANNELS_LAST)
+
+
+def residual_like(
+    call: Recorder, problem: ConvProblem, residual: View | None, result: View
+) -> View | None:
+    return None if residual is None else call.like(layer.nhwc(problem, residual), result)
+
+
+def strides_of(view: View) -> TensorStrides:
+    return TensorStrides(*map(np.int64, view.element_strides))
+
+
+def split(array: Any, axis: int, *sizes: int) -> Any:
+    """A View or a NumPy array with one axis taken as several. A View may drop cells left over."""
+    shape = (*array.shape[:axis], *sizes, *array.shape[axis + 1 :])
+    if not isinstance(array, View):
+        return array.reshape(shape)
+    strides = (array.strides[axis] * each for each in dense_strides(sizes))
+    return array.viewed(shape, (*array.strides[:axis], *strides, *array.strides[axis + 1 :]))
