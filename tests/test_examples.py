@@ -1,5 +1,6 @@
 """The convolution examples, as a user runs them."""
 
+import os
 import runpy
 import subprocess
 import sys
@@ -52,3 +53,12 @@ def test_resnet_gives_the_logits_of_the_published_model():
     with torch.no_grad():
         expected = models_networks.resnet()(torch.from_numpy(image).permute(2, 0, 1)[None])
     assert_close(example["ResNet"]().logits(image), expected[0].numpy(), 1e-4)
+
+
+def test_the_u_net_finds_the_cells_and_matches_pytorch():
+    command = [sys.executable, EXAMPLES / "segment_volume.py", "--side", "32"]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+    score, difference = (float(line.split()[-1]) for line in done.stdout.splitlines()[:2])
+    assert score > 0.8
+    assert difference < 1e-5

@@ -86,3 +86,14 @@ def test_an_array_of_wider_weights_widens_the_result_and_a_list_does_not():
     x, weight = da.ones((1, 4, 4), dtype=np.float16, chunks=2), np.ones((1, 1, 1, 1))
     assert halotile.dask.conv2d(x, weight).dtype == np.float64
     assert halotile.dask.conv2d(x, weight.tolist()).dtype == np.float16
+
+
+@pytest.mark.parametrize("layout", ["NCDHW", "NDHWC"])
+@pytest.mark.parametrize("padding", ["same", ((2, 0), (1, 1), (0, 4))])
+def test_a_volume_in_chunks_gives_the_result_in_memory(layout, padding):
+    x, weight = small_integers((4, 9, 10, 11)), small_integers((6, 2, 3, 2, 3), seed=1)
+    x = np.moveaxis(x, 0, -1) if layout == "NDHWC" else x
+    options = {"stride": (1, 2, 1), "dilation": (2, 1, 1), "groups": 2, "activation": "relu"}
+    options |= {"padding": padding, "layout": layout, "algorithm": "implicit_gemm"}
+    result = computed(halotile.dask.conv3d(da.from_array(x, 3), weight, np.arange(6), **options))
+    np.testing.assert_array_equal(result, halotile.conv3d(x, weight, np.arange(6), **options))
