@@ -11,34 +11,52 @@ __device__ __forceinline__ void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// Tiled maps have five axes. A kernel with fewer gives the outer ones one cell.
+struct Coordinates {
+  int at[5];
+};
+
+#define COORDINATES(c) "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(c.at[4])
+
 // `barrier` counts the bytes of the whole box, zeros included.
-__device__ __forceinline__ void load_box(uint32 to, const TensorMap& map, int4 at,
+__device__ __forceinline__ void load_box(uint32 to, const TensorMap& map, Coordinates corner,
                                          Mbarrier barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier.address), COORDINATES(corner)
       : "memory");
 }
 
-// One cell from each of a run of windows. `at` is (channel, x, y, image) of the first one's corner.
-__device__ __forceinline__ void load_im2col(uint32 to, const TensorMap& map, int4 at, uint16 dx,
-                                            uint16 dy, Mbarrier barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "h"(dx), "h"(dy)
-      : "memory");
+// The cell at `offset` in each of a run of windows. The first has its corner at (channel, x, y,
+// image), or in a map of volumes at (channel, x, y, z, volume).
+__device__ __forceinline__ void load_im2col(uint32 to, const TensorMap& map, bool has_volumes,
+                                            Coordinates corner, int3 offset, Mbarrier barrier) {
+  const uint16 dx = offset.x, dy = offset.y, dz = offset.z;
+  if (has_volumes)
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(barrier.address), COORDINATES(corner), "h"(dx), "h"(dy), "h"(dz)
+        : "memory");
+  else
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%8, %9};" ::"r"(to),
+        "l"(&map), "r"(barrier.address), COORDINATES(corner), "h"(dx), "h"(dy)
+        : "memory");
 }
 
-__device__ __forceinline__ void store_box(uint32 from, const TensorMap& map, int4 at) {
+__device__ __forceinline__ void store_box(uint32 from, const TensorMap& map, Coordinates corner) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(
-          from),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];" ::
+          "r"(from),
+      "l"(&map), COORDINATES(corner)
       : "memory");
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
+
+#undef COORDINATES
 
 // Until all but this thread's last PENDING stores have read their shared memory.
 template <int PENDING> __device__ __forceinline__ void wait_for_stores() {

@@ -129,6 +129,26 @@ def test_groups_whose_slabs_reach_into_the_next_group_stay_apart(patch, device):
 
 
 @on_each_hopper
+@pytest.mark.parametrize(
+    ("patch", "knobs", "options"),
+    [
+        ("box", {"images": 2, "blocks": 2}, {"padding": ((2, 0), (1, 1), (0, 1))}),
+        ("box", {"split": 5}, {"padding": 1, "dilation": (2, 1, 1)}),
+        ("gathered", {"split": 2}, {"padding": 1, "stride": (2, 1, 2)}),
+        ("gathered", {}, {"padding": 1, "layout": "NCDHW"}),
+    ],
+)
+def test_volumes(patch, knobs, options, device):
+    options = {"layout": "NDHWC", **options}
+    x, weight = integers((2, 3, 3, 7, 128)), integers((24, 128, 3, 2, 2), seed=1)
+    x = np.moveaxis(x, -1, 1).copy() if options["layout"] == "NCDHW" else x
+    want = halotile.conv3d(x, weight, algorithm="implicit_gemm", device="cpu", **options)
+    options |= {"algorithm": tiled(SMALL, patch, **knobs), "device": device}
+    np.testing.assert_array_equal(halotile.Conv3d(weight, **options)(x), want)
+    np.testing.assert_array_equal(halotile.conv3d(x, weight, **options), want)
+
+
+@on_each_hopper
 def test_channels_that_are_no_multiple_of_eight(device):
     options = {"padding": 1, "residual": True, **NHWC}
     check((2, 5, 9, 61), (67, 61, 3, 3), tiled(SMALL, "box", split=1), device, **options)

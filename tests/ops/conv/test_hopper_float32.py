@@ -91,3 +91,11 @@ def test_tf32_says_what_it_needs(device, dtype, reason):
     x, weight = np.ones((1, 8, 4, 4), dtype), np.ones((8, 8, 1, 1), dtype)
     with pytest.raises(ValueError, match=reason):
         halotile.conv2d(x, weight, algorithm="tf32", device=device)
+
+
+@on_each_hopper
+def test_volumes(device):
+    x, weight = integers((1, 3, 3, 4, 32), np.float32), integers((8, 32, 2, 3, 2), np.float32, 1)
+    want = halotile.conv3d(x, weight, layout="NDHWC", algorithm="implicit_gemm", device="cpu")
+    got = halotile.conv3d(x, weight, layout="NDHWC", algorithm=ACCURATE, device=device)
+    np.testing.assert_array_equal(got, want)

@@ -8,13 +8,19 @@ from halotile._ops.conv.problem import Axis, ConvProblem, Strides
 ALIGNMENT = 16  # bytes, of every address and stride that TMA takes
 MOST_BOX = 256  # cells along one axis of a box
 _MOST_STRIDE = 1 << 40
-_MOST_WINDOW_STRIDE = 8  # these three are limits of the im2col mode
-_CORNERS = range(-128, 128)
-_MOST_REACH = 255
+_MOST_WINDOW_STRIDE = 8  # in im2col mode
+_WINDOW_BITS = {2: 8, 3: 5}  # that this mode has for a corner or an offset, by the number of axes
 
 tfloat32 = Element("tfloat32", "float", 4)  # float32 in memory, which TMA rounds as it loads
 
 Order: TypeAlias = Literal["by_pixels", "by_planes", "scattered"]
+
+
+class Layout(NamedTuple):
+    """Of (volume, image, row, column, channel). A 2-D layer has one volume, which is its batch."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # bytes
 
 
 class Reach(NamedTuple):
@@ -22,7 +28,7 @@ class Reach(NamedTuple):
 
     order: Order  # whether channels or pixels lie side by side; "scattered" if no map fits
     joins_rows: bool = False  # an image can be seen as one row
-    joins_images: bool = False  # and so can the whole batch
+    joins_images: bool = False  # and so can all the images
 
 
 CONVERTED = Reach("by_pixels", True, True)
@@ -47,20 +53,33 @@ def access(
 ) -> Access:
     x = out = Reach("scattered")
     if x_aligned and problem.input_type.native == stored_as(operand):
-        sizes = problem.y.size, problem.x.size, problem.groups * problem.inputs
-        x = _reach(problem.input_strides, *sizes, operand.size)
+        x = _reach(input_layout(problem), operand.size)
     if x.order == "by_planes" and not (problem.pointwise and x.joins_rows):
         x = Reach("scattered")  # a tap's sideways shift would break the alignment
     if out_aligned:
-        sizes = problem.y.outputs, problem.x.outputs, problem.groups * problem.outputs
-        out = _reach(problem.result_strides, *sizes, operand.size)
+        out = _reach(result_layout(problem), operand.size)
     return Access(operand, x, out)
 
 
-def can_gather(axis: Axis) -> bool:
+def input_layout(problem: ConvProblem) -> Layout:
+    sides = [axis.size for axis in problem.axes]
+    return _layout(problem, sides, problem.inputs, problem.input_strides, problem.input_plane)
+
+
+def result_layout(problem: ConvProblem) -> Layout:
+    sides = [axis.outputs for axis in problem.axes]
+    return _layout(problem, sides, problem.outputs, problem.result_strides, problem.result_plane)
+
+
+def can_gather(problem: ConvProblem) -> bool:
     """Whether TMA's im2col mode takes these windows."""
-    corners_fit = all(corner in _CORNERS for corner in corners(axis))
-    return corners_fit and axis.stride <= _MOST_WINDOW_STRIDE and axis.window - 1 <= _MOST_REACH
+    span = 1 << _WINDOW_BITS[len(problem.axes)]
+    return all(
+        axis.stride <= _MOST_WINDOW_STRIDE
+        and axis.window <= span
+        and all(-span <= 2 * corner < span for corner in corners(axis))
+        for axis in problem.axes
+    )
 
 
 def corners(axis: Axis) -> tuple[int, int]:
@@ -72,11 +91,21 @@ def are_mappable(*strides: int) -> bool:
     return all(0 < stride < _MOST_STRIDE and stride % ALIGNMENT == 0 for stride in strides)
 
 
-def _reach(strides: Strides, height: int, width: int, channels: int, size: int) -> Reach:
-    image, row, pixel, channel = strides
+def _layout(
+    problem: ConvProblem, sides: list[int], group_channels: int, strides: Strides, plane: int
+) -> Layout:
+    shape = problem.batch, *sides, problem.groups * group_channels
+    if len(sides) == 3:
+        return Layout(shape, (strides.image, plane, *strides[1:]))
+    return Layout((1, *shape), (problem.batch * strides.image, *strides))
+
+
+def _reach(layout: Layout, size: int) -> Reach:
+    (_, depth, height, width, channels), (volume, image, row, pixel, channel) = layout
     joins_rows = row == width * pixel
-    if channel == size and are_mappable(image, row, pixel, channels * size):
-        return Reach("by_pixels", joins_rows, joins_rows and image == height * row)
-    if pixel == size == 2 and joins_rows and are_mappable(image, channel, height * row):
+    if channel == size and are_mappable(volume, image, row, pixel, channels * size):
+        joins_images = joins_rows and image == height * row and volume == depth * image
+        return Reach("by_pixels", joins_rows, joins_images)
+    if pixel == size == 2 and joins_rows and are_mappable(volume, image, channel, height * row):
         return Reach("by_planes", joins_rows)
     return Reach("scattered")

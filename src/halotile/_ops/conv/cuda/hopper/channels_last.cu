@@ -20,10 +20,10 @@ constexpr int GROUP = 16 / sizeof(TO);  // channels
 struct Params {
   const FROM* source;
   Pack<TO, GROUP>* target;
-  int64 image_stride, row_stride, pixel_stride, channel_stride;
+  int64 volume_stride, image_stride, row_stride, pixel_stride, channel_stride;
   int pixels, channels;
   int run;  // pixels that one load brings, which must be contiguous and aligned
-  Divisor lanes, height, width, groups;
+  Divisor lanes, depth, height, width, groups;
 };
 
 template <int RUN> __device__ __forceinline__ void move_run(const Params& params, const FROM* in,
@@ -47,10 +47,12 @@ extern "C" __global__ void channels_last(const __grid_constant__ Params params) 
   int index = blockIdx.x * blockDim.x + threadIdx.x;
   const int lane = params.lanes.peel(index), group = params.groups.peel(index);
   const int pixel = (index * params.lanes.value + lane) * params.run;
-  int image = pixel;
-  const int x = params.width.peel(image), y = params.height.peel(image);
-  const FROM* in = params.source + image * params.image_stride + y * params.row_stride +
-                   x * params.pixel_stride + group * GROUP * params.channel_stride;
+  int volume = pixel;
+  const int x = params.width.peel(volume), y = params.height.peel(volume),
+            image = params.depth.peel(volume);
+  const FROM* in = params.source + volume * params.volume_stride + image * params.image_stride +
+                   y * params.row_stride + x * params.pixel_stride +
+                   group * GROUP * params.channel_stride;
   wait_for_earlier_kernels();
   if (pixel >= params.pixels) return;
   if (params.run == 1) move_run<1>(params, in, pixel, group);

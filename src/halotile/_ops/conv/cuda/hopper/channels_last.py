@@ -1,4 +1,4 @@
-"""The launch that turns any images into dense NHWC."""
+"""The launch that turns any images into dense NHWC. Axes are in the order NDHWC."""
 
 import math
 from typing import NamedTuple
@@ -20,6 +20,7 @@ _THREADS = 256
 class Params(NamedTuple):
     source: View
     target: View
+    volume_stride: np.int64
     image_stride: np.int64
     row_stride: np.int64
     pixel_stride: np.int64
@@ -28,6 +29,7 @@ class Params(NamedTuple):
     channels: int
     run: int
     lanes: Divisor
+    depth: Divisor
     height: Divisor
     width: Divisor
     groups: Divisor
@@ -45,9 +47,8 @@ def padded_channels(channels: int, element: Element) -> int:
 
 
 def conversion(shape: tuple[int, ...], source: Element, target: Element, spread: Spread) -> Launch:
-    """`shape` is in the order NHWC."""
-    groups = ceil_div(shape[3] * target.size, ALIGNMENT)
-    threads = round_up(math.prod(shape[:3]) // spread.run, spread.lanes) * groups
+    groups = ceil_div(shape[-1] * target.size, ALIGNMENT)
+    threads = round_up(math.prod(shape[:-1]) // spread.run, spread.lanes) * groups
     kernel = launch.kernel(__file__, "channels_last", FROM=source.native, TO=target)
     return Launch(kernel, (ceil_div(threads, _THREADS), 1, 1), (_THREADS, 1, 1), overlaps=True)
 
@@ -55,26 +56,31 @@ def conversion(shape: tuple[int, ...], source: Element, target: Element, spread:
 def spread_of(
     shape: tuple[int, ...], strides: tuple[int, ...], size: int, alignment: int = ALIGNMENT
 ) -> Spread:
-    """`shape` and `strides`, which are in bytes, are in the order NHWC."""
-    (_, height, width, _), (image, row, pixel, channel) = shape, strides
+    """`strides` are in bytes."""
+    (_, _, height, width, _), (volume, image, row, pixel, channel) = shape, strides
     if abs(pixel) >= abs(channel):
         return Spread(1, 1)
     lengths = (height * row,) if row == width * pixel else (width * pixel, row)
-    run = math.gcd(alignment, image, channel, *lengths, 8 * size) // size if pixel == size else 1
+    run = (
+        math.gcd(alignment, volume, image, channel, *lengths, 8 * size) // size
+        if pixel == size
+        else 1
+    )
     return Spread(run, 8 if run * size >= 8 else 16)
 
 
 def converted(call: Recorder, source: View, element: Element) -> View:
-    """`source` has its axes in the order NHWC. The copy has zeros for the channels that it adds."""
-    images, height, width, channels = source.shape
+    """The copy has zeros for the channels that it adds."""
+    *sides, channels = source.shape
     padded = padded_channels(channels, element)
-    target = call.scratch((images, height, width, padded), element)
+    target = call.scratch((*sides, padded), element)
     spread = spread_of(source.shape, source.strides, source.itemsize, source.alignment)
-    image, row, pixel, channel = map(np.int64, source.element_strides)
-    sizes = images * height * width, channels, spread.run, divisor(spread.lanes)
-    axes = divisor(height), divisor(width), divisor(padded * element.size // ALIGNMENT)
+    volume, image, row, pixel, channel = map(np.int64, source.element_strides)
+    sizes = math.prod(sides), channels, spread.run, divisor(spread.lanes)
+    depth, height, width = map(divisor, sides[1:])
+    axes = depth, height, width, divisor(padded * element.size // ALIGNMENT)
     call.launch(
         conversion(source.shape, source.element, element, spread),
-        Params(source, target, image, row, pixel, channel, *sizes, *axes),
+        Params(source, target, volume, image, row, pixel, channel, *sizes, *axes),
     )
     return target

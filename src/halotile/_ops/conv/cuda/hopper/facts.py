@@ -32,7 +32,7 @@ def facts(plan: Plan) -> dict[str, str]:
     return {
         "products": f"{MMA_M}×{t.shape.n} with {rows} as rows, {_PRODUCTS.get(operand, operand)}",
         "warpgroups": f"two, which {sharing}",
-        "patch": _patch(problem, t),
+        "patch": _patch(t),
         "rings": f"{rings.patches} patches and {rings.weights} steps of weights"
         + ", which are loaded once" * rings.weights_stay,
         "waves": f"{waves:,} of {t.blocks} blocks, with {used:.0%} of the tiles' outputs used",
@@ -41,11 +41,11 @@ def facts(plan: Plan) -> dict[str, str]:
     }
 
 
-def _patch(problem: ConvProblem, t: GemmTiling) -> str:
+def _patch(t: GemmTiling) -> str:
     if t.patch == "gathered":
         return f"{t.pixels} pixels for each tap, gathered by TMA's im2col mode"
-    if t.is_flat:
+    if t.patch_taps == 1:
         return f"{t.pixels} pixels, with no halo"
     box = "×".join(map(str, t.patch_box[t.patch_box[0] == 1 :]))
-    saving = problem.taps * t.pixels / math.prod(t.patch_box)
-    return f"{box} pixels for all {problem.taps} taps, {saving:.1f}× less than a load for each"
+    saving = t.patch_taps * t.pixels / math.prod(t.patch_box)
+    return f"{box} pixels for {t.patch_taps} taps, {saving:.1f}× less than a load for each"

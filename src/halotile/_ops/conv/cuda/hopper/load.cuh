@@ -4,62 +4,62 @@
 
 // The tap and the slab of one step along K.
 struct Step {
-  int tap_x, tap_y, slab;
+  int tap_x, tap_y, tap_z, slab;
 
   __device__ Step(const Walk& walk, int index) : slab(index) {
-    tap_y = walk.taps.peel(slab);
-    tap_x = walk.taps_across.peel(tap_y);
+    tap_z = walk.taps.peel(slab);
+    tap_x = walk.taps_across.peel(tap_z);
+    tap_y = walk.taps_down.peel(tap_z);
   }
 
-  __device__ void advance(const Walk& walk) {
-    if (++tap_x < walk.x.taps) return;
+  // To the first step of the next patch. Returns how many steps that is.
+  __device__ int advance(const Walk& walk) {
+    if (walk.gathers && ++tap_x < walk.x.taps) return 1;
+    const int passed = walk.gathers ? 1 : walk.patch.taps - tap_y * walk.x.taps - tap_x;
     tap_x = 0;
-    if (++tap_y < walk.y.taps) return;
+    if (walk.gathers && ++tap_y < walk.y.taps) return 1;
     tap_y = 0;
-    slab++;
+    if (++tap_z == walk.z.taps) tap_z = 0, slab++;
+    return passed;
   }
 };
 
+// `corner` is that of the tile's first window.
+__device__ __forceinline__ void load_patch(const Params& params, Pixel corner, int channel,
+                                           Step step, const Ring& ring) {
+  const Walk& walk = params.walk;
+  const auto [volume, image, y, x] = corner;
+  const int dz = step.tap_z * walk.z.dilation;
+  if (READS_PLANES) {
+#pragma unroll 1
+    for (int pixel = 0; pixel < params.tiles.pixels; pixel += 64)
+      load_box(ring.buffer() + pixel * SLAB_BYTES, params.x_map,
+               {x + pixel, channel, image, y, volume}, ring.full());
+  } else if (walk.gathers) {
+    const int3 offset = {step.tap_x * walk.x.dilation, step.tap_y * walk.y.dilation, dz};
+    load_im2col(ring.buffer(), params.x_map, walk.has_volumes, {channel, x, y, image, volume},
+                offset, ring.full());
+  } else {
+    load_box(ring.buffer(), params.x_map, {channel, x, image + dz, y, volume}, ring.full());
+  }
+}
+
 __device__ __forceinline__ void load_patches(const Params& params, Share share, Ring ring) {
   const Walk& walk = params.walk;
-  const auto claim_slot = [&] {
-    ring.wait_until_empty();
-    ring.full().arrive_expecting(walk.patch.bytes);
-  };
-  const Step first(walk, share.first_step);
-  const int last_slab = walk.taps.quotient(share.end_step - 1);
   for (int index = share.first_tile; index < params.tiles.total; index += share.stride) {
     const Tile tile = params.tiles.at(index);
-    const Pixel pixel = walk.gathers ? params.result.unflattened(tile.pixel) : tile.pixel;
+    const Pixel first = walk.gathers ? params.result.unflattened(tile.pixel) : tile.pixel;
+    const Pixel corner = {first.volume, walk.z.start(first.image), walk.y.start(first.y),
+                          walk.x.start(first.x)};
     const int group_start = walk.group_outputs.quotient(tile.channel) * walk.group_inputs;
-    const int left = pixel.x * walk.x.stride - walk.x.before;
-    const int top = pixel.y * walk.y.stride - walk.y.before;
+    Step step(walk, share.first_step);
     wait_for_earlier_kernels();
-    if (walk.gathers) {
-      Step step = first;
 #pragma unroll 1
-      for (int k = share.first_step; k < share.end_step; k++) {
-        claim_slot();
-        load_im2col(ring.buffer(), params.x_map,
-                    {group_start + step.slab * SLAB, left, top, pixel.image},
-                    step.tap_x * walk.x.dilation, step.tap_y * walk.y.dilation, ring.full());
-        step.advance(walk);
-        ring.advance();
-      }
-    } else {
-#pragma unroll 1
-      for (int slab = first.slab; slab <= last_slab; slab++) {
-        const int channel = group_start + slab * SLAB;
-        claim_slot();
-        if (!READS_PLANES)
-          load_box(ring.buffer(), params.x_map, {channel, left, pixel.image, top}, ring.full());
-#pragma unroll 1
-        for (int x = 0; READS_PLANES && x < params.tiles.pixels; x += 64)
-          load_box(ring.buffer() + x * SLAB_BYTES, params.x_map,
-                   {left + x, channel, pixel.image, top}, ring.full());
-
-        ring.advance();
-      }
+    for (int k = share.first_step; k < share.end_step; k += step.advance(walk)) {
+      ring.wait_until_empty();
+      ring.full().arrive_expecting(walk.patch.bytes);
+      load_patch(params, corner, group_start + step.slab * SLAB, step, ring);
+      ring.advance();
     }
   }
 }

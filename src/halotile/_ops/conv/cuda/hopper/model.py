@@ -91,7 +91,7 @@ def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> _Step:
     rings, in_parts = t.rings, t.access.operand == float32
     products = _products(problem, t.access.operand, t.shape)
     product_cycles = products * t.shape.n / 2
-    taps = 1 if t.is_flat else problem.taps
+    taps = t.patch_taps
     x_bytes = t.patch_pixels * SLAB_BYTES / taps * (_GATHER_COST if t.patch == "gathered" else 1)
     weight_bytes = 0 if rings.weights_stay else rings.weight_bytes
     operand_bytes = products * (t.shape.n + MMA_M * (not in_parts)) * MMA_K_BYTES
@@ -133,8 +133,9 @@ def _out_bytes(problem: ConvProblem) -> int:
 
 def _memory_seconds(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
     operand = t.access.operand
-    pixels = problem.batch * problem.y.size * problem.x.size
-    cells = min(pixels, problem.pixels * problem.taps) * problem.groups * problem.inputs
+    cells = (
+        min(problem.input_pixels, problem.pixels * problem.taps) * problem.groups * problem.inputs
+    )
     cells += problem.weights * (2 if operand == float32 else 1)
     moved = cells * operand.size + _out_bytes(problem)
     missed = moved / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)

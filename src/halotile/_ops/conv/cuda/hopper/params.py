@@ -22,8 +22,8 @@ from halotile._ops.conv.problem import ConvProblem
 
 _PAIR_BYTES = 16  # a slot's two barriers
 _NO_MAP = np.zeros(tensor_maps.SIZE, np.uint8)
-# From (image, row, column, channel) to a map's axes, outermost first. Images lie inside rows.
-_MAP_AXES = {"by_pixels": (1, 0, 2, 3), "by_planes": (1, 0, 3, 2)}
+# From a Layout's axes to a map's, outermost first. Images lie inside rows.
+_MAP_AXES = {"by_pixels": (0, 2, 1, 3, 4), "by_planes": (0, 2, 1, 4, 3)}
 
 
 class TileGrid(NamedTuple):
@@ -33,6 +33,7 @@ class TileGrid(NamedTuple):
     channel_tiles: Divisor
     column_tiles: Divisor
     row_tiles: Divisor
+    image_tiles: Divisor
     is_run: int
     image_shift: int
 
@@ -54,10 +55,13 @@ class Patch(NamedTuple):
 
 
 class Walk(NamedTuple):
+    z: Window
     y: Window
     x: Window
     taps: Divisor
+    taps_down: Divisor
     taps_across: Divisor
+    has_volumes: int
     group_outputs: Divisor
     group_inputs: int
     steps: int
@@ -82,6 +86,7 @@ class RingLayout(NamedTuple):
 
 
 class Pixel(NamedTuple):
+    volume: int
     image: int
     y: int
     x: int
@@ -89,6 +94,7 @@ class Pixel(NamedTuple):
 
 class Result(NamedTuple):
     cells: View
+    volume_stride: np.int64
     image_stride: np.int64
     row_stride: np.int64
     pixel_stride: np.int64
@@ -96,6 +102,7 @@ class Result(NamedTuple):
     channels: int
     end: Pixel
     is_flat: int
+    depth: Divisor
     height: Divisor
     width: Divisor
 
@@ -127,31 +134,19 @@ class PackedWeights(NamedTuple):
 def params(
     problem: ConvProblem, t: GemmTiling, x: View, weights: PackedWeights, out: View, epilogue: Any
 ) -> Params:
-    """`x` and `out` have their axes in the order NHWC."""
+    """`x` and `out` have the five axes of a `Layout`."""
     patches, weight_ring, *chunks, turns = _ring_layouts(t)
-    box = t.depth, 1, t.channels, len(weights.cells)
-    weight_map = tensor_map(weights.cells, box, swizzle=SLAB_BYTES)
+    cells = weights.cells.viewed(
+        (1, *weights.cells.shape), (weights.cells.strides[0], *weights.cells.strides)
+    )
+    weight_map = tensor_map(cells, (t.depth, 1, t.channels, cells.shape[1], 1), swizzle=SLAB_BYTES)
     residual = epilogue.residual.viewed(out.shape, out.strides) if problem.residual else None
-    _, row_tiles, column_tiles, channel_tiles = map(divisor, t.counts)
-    is_run, image_shift = int(t.patch != "box"), t.tile[0].bit_length() - 1
-    image, row, pixel, channel = map(np.int64, out.element_strides)
-    sides = divisor(problem.y.outputs), divisor(problem.x.outputs)
-    end = Pixel(*t.extent)
     return Params(
         dataclasses.replace(_x_map(problem, t, x), element=t.access.operand),
         dataclasses.replace(weight_map, element=t.access.operand),
         _chunk_maps(t, out),
         _chunk_maps(t, residual),
-        TileGrid(
-            t.tiles,
-            t.pixels,
-            t.channels,
-            channel_tiles,
-            column_tiles,
-            row_tiles,
-            is_run,
-            image_shift,
-        ),
+        _tile_grid(t),
         _walk(problem, t, weights.are_constant),
         patches,
         weight_ring,
@@ -159,10 +154,23 @@ def params(
         turns.barriers,
         BARRIER_BYTES,
         t.rings.start,
-        Result(out, image, row, pixel, channel, out.shape[3], end, int(t.is_flat), *sides),
+        _result(t, out),
         epilogue,
         weights.scales,
     )
+
+
+def _tile_grid(t: GemmTiling) -> TileGrid:
+    images, rows, columns, channels = map(divisor, t.counts)
+    kind = int(t.patch != "box"), t.tile[0].bit_length() - 1
+    return TileGrid(t.tiles, t.pixels, t.channels, channels, columns, rows, images, *kind)
+
+
+def _result(t: GemmTiling, out: View) -> Result:
+    volume, image, row, pixel, channel = map(np.int64, out.element_strides)
+    depth, height, width = map(divisor, out.shape[1:4])
+    sizes = out.shape[4], Pixel(*t.extent), int(t.is_flat), depth, height, width
+    return Result(out, volume, image, row, pixel, channel, *sizes)
 
 
 def _ring_layouts(t: GemmTiling) -> list[RingLayout]:
@@ -178,13 +186,17 @@ def _ring_layouts(t: GemmTiling) -> list[RingLayout]:
 
 
 def _walk(problem: ConvProblem, t: GemmTiling, weights_are_constant: bool) -> Walk:
-    y, x = (Window(a.taps, a.stride, a.dilation, a.before) for a in (problem.y, problem.x))
+    axes = problem.z, problem.y, problem.x
+    z, y, x = (Window(a.taps, a.stride, a.dilation, a.before) for a in axes)
     patch = _patch(problem, t)
     return Walk(
+        z,
         y,
         x,
         divisor(problem.taps),
+        divisor(y.taps),
         divisor(x.taps),
+        int(len(problem.axes) == 3),
         divisor(problem.outputs),
         problem.inputs,
         t.steps,
@@ -209,13 +221,15 @@ def _patch(problem: ConvProblem, t: GemmTiling) -> Patch:
     y, x = problem.y, problem.x
     next_tap = x.dilation * (x.taps > 1)
     next_row = y.dilation * (y.taps > 1) * images * columns - (x.window - 1)
-    return Patch(*sizes, x.taps, problem.taps, next_tap * SLAB_BYTES, next_row * SLAB_BYTES)
+    return Patch(*sizes, x.taps, t.patch_taps, next_tap * SLAB_BYTES, next_row * SLAB_BYTES)
 
 
 def _x_map(problem: ConvProblem, t: GemmTiling, x: View) -> TensorMap:
     if t.patch == "gathered":
-        lower, upper = zip(corners(problem.x), corners(problem.y), strict=True)
-        strides = 1, problem.x.stride, problem.y.stride, 1
+        axes = problem.axes[::-1]
+        lower, upper = zip(*map(corners, axes), strict=True)
+        strides = 1, *(axis.stride for axis in axes), 1
+        x = x.viewed(x.shape[-len(strides) :], x.strides[-len(strides) :])
         box, windows = (t.depth, t.pixels), Im2col(lower, upper)
         return tensor_map(x, box, swizzle=SLAB_BYTES, traversal_strides=strides, im2col=windows)
     if t.access.x.order == "by_planes":
@@ -239,9 +253,10 @@ def _chunk_maps(t: GemmTiling, out: View | None) -> tuple[Any, ...]:
 
 
 def _map(t: GemmTiling, array: View, order: str, box: tuple[int, ...]) -> TensorMap:
-    """`array` and `box` have their axes in the order NHWC."""
+    """`box` is (images, rows, columns, channels)."""
     if t.is_flat:
-        image, _, pixel, channel = array.strides
-        array = array.viewed((*t.extent, array.shape[3]), (image, image, pixel, channel))
+        volume, image, _, pixel, channel = array.strides
+        array = array.viewed((*t.extent, array.shape[-1]), (volume, image, image, pixel, channel))
     axes = _MAP_AXES[order]
-    return tensor_map(array.transpose(axes), [box[a] for a in axes[::-1]], swizzle=SLAB_BYTES)
+    sizes = [(1, *box)[axis] for axis in axes[::-1]]
+    return tensor_map(array.transpose(axes), sizes, swizzle=SLAB_BYTES)

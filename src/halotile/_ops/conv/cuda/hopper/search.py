@@ -9,7 +9,7 @@ from halotile._core.integers import ceil_div
 from halotile._core.plan import Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.conv.cuda.hopper import model
-from halotile._ops.conv.cuda.hopper.access import Access
+from halotile._ops.conv.cuda.hopper.access import Access, result_layout
 from halotile._ops.conv.cuda.hopper.shapes import TileShape, menu
 from halotile._ops.conv.cuda.hopper.tiling import MOST_SPLIT, GemmTiling, PatchKind, tiling
 from halotile._ops.conv.problem import ConvProblem
@@ -65,10 +65,11 @@ def _tilings(
     problem: ConvProblem, gpu: Gpu, access: Access, shape: TileShape, split: int
 ) -> Iterator[GemmTiling]:
     patches: list[tuple[PatchKind, int]] = [("gathered", 1)]
-    if problem.y.stride == problem.x.stride == 1:
+    if all(axis.stride == 1 for axis in problem.axes):
         patches.append(("run", 1))
-        if not problem.pointwise:
-            patches += [("box", images) for images in (1, 2, 4, 8) if images < 2 * problem.batch]
+        if not (problem.pointwise and access.out.joins_rows):
+            depth = result_layout(problem).shape[1]
+            patches += [("box", images) for images in (1, 2, 4, 8) if images < 2 * depth]
     for patch, images in patches:
         with contextlib.suppress(Unsuitable):
             yield tiling(problem, gpu, access, shape, patch, images, split)

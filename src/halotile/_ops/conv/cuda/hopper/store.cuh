@@ -31,12 +31,13 @@ struct ChunkCursor {
   __device__ int columns() const { return min(tiles.n() - column, CHUNK_N); }
   __device__ int map() const { return columns() < CHUNK_N; }
 
-  __device__ int4 coordinates(int consumer) const {
+  __device__ Coordinates coordinates(int consumer) const {
     const Tile whole = tiles.at(tile);
     const int channel = whole.channel + (SWAPPED ? first_row(consumer) + row : column);
-    const auto [image, y, x] = tiles.pixel(whole, SWAPPED ? column : first_row(consumer) + row);
-    if (Store::STORE == Store::by_planes) return {x, channel, image, y};
-    return {channel, x, image, y};
+    const auto [volume, image, y, x] =
+        tiles.pixel(whole, SWAPPED ? column : first_row(consumer) + row);
+    if (Store::STORE == Store::by_planes) return {x, channel, image, y, volume};
+    return {channel, x, image, y, volume};
   }
 
   __device__ void advance(Share share) {
@@ -77,7 +78,7 @@ __device__ __forceinline__ void store_chunks(const Params& params, Share share, 
 #pragma unroll 1
   for (ChunkCursor stored{params.tiles, share.first_tile}; !stored.is_done();
        stored.advance(share)) {
-    const int4 at = stored.coordinates(consumer);
+    const Coordinates at = stored.coordinates(consumer);
     ring.wait_until_full();
     store_box(ring.buffer(), params.out_maps[stored.map()], at);
     ring.advance();

@@ -8,6 +8,8 @@
 // (row, image, column), as its patch lies in shared memory, so that its groups of eight lie evenly
 // apart even if it spans images.
 //
+// Images are the planes of volumes. A 2-D layer has one volume, which is its batch.
+//
 //   -DOPERAND          float16, bfloat16, tfloat32, or float32 to keep its accuracy
 //   -DBLOCK_M
 //   -DLEAST_N, -DMOST_N
@@ -52,7 +54,7 @@ constexpr bool STORES_BY_TMA = Store::STORE != Store::scattered;
 using Sums = float[MMA_ROWS][MOST_N / 2];
 
 struct Pixel {
-  int image, y, x;
+  int volume, image, y, x;
 };
 
 // Its first channel and its first pixel.
@@ -64,7 +66,7 @@ struct Tile {
 struct TileGrid {
   int total;
   int pixels, channels;  // of each
-  Divisor channel_tiles, column_tiles, row_tiles;
+  Divisor channel_tiles, column_tiles, row_tiles, image_tiles;
   int is_run;       // and not a box
   int image_shift;  // a box has 2 to this power images
 
@@ -75,46 +77,53 @@ struct TileGrid {
     const int channel = channel_tiles.peel(index) * channels;
     const int x = column_tiles.peel(index) * (is_run ? pixels : 8);
     const int y = row_tiles.peel(index) * (is_run ? 1 : pixels / 8 >> image_shift);
-    return {channel, {index << image_shift, y, x}};
+    const int image = image_tiles.peel(index) << image_shift;
+    return {channel, {index, image, y, x}};
   }
 
   __device__ Pixel pixel(const Tile& tile, uint32 index) const {
-    const auto [image, y, x] = tile.pixel;
-    if (is_run) return {image, y, int(x + index)};
+    const auto [volume, image, y, x] = tile.pixel;
+    if (is_run) return {volume, image, y, int(x + index)};
     const int group = index / 8, row = group >> image_shift;
-    return {image + group - (row << image_shift), y + row, int(x + index % 8)};
+    return {volume, image + group - (row << image_shift), y + row, int(x + index % 8)};
   }
 };
 
 // If the result `is_flat`, tiles see each image, or the whole batch, as one long row.
 struct Result {
   OUTPUT* cells;
-  int64 image_stride, row_stride, pixel_stride, channel_stride;
+  int64 volume_stride, image_stride, row_stride, pixel_stride, channel_stride;
   int channels;
   Pixel end;  // as tiles see it
   int is_flat;
-  Divisor height, width;
+  Divisor depth, height, width;
 
-  __device__ bool has(Pixel p) const { return p.image < end.image && p.y < end.y && p.x < end.x; }
+  __device__ bool has(Pixel p) const {
+    return p.volume < end.volume && p.image < end.image && p.y < end.y && p.x < end.x;
+  }
 
   __device__ Pixel unflattened(Pixel pixel) const {
     if (!is_flat) return pixel;
     int index = pixel.x;
     const int x = width.peel(index), y = height.peel(index);
-    return {pixel.image + index, y, x};
+    const int image = depth.peel(index += pixel.image);
+    return {pixel.volume + index, image, y, x};
   }
 
   __device__ int64 offset(Pixel pixel) const {
     const Pixel p = unflattened(pixel);
-    return p.image * image_stride + p.y * row_stride + p.x * pixel_stride;
+    return p.volume * volume_stride + p.image * image_stride + p.y * row_stride +
+           p.x * pixel_stride;
   }
 };
 
 struct Window {
   int taps, stride, dilation, before;
+
+  __device__ int start(int output) const { return output * stride - before; }
 };
 
-// What one load brings of the input. It either has a halo and serves every tap of its slab, each
+// What one load brings of the input. It either has a halo and serves every tap of its plane, each
 // through a shifted descriptor, or is gathered for one tap by TMA's im2col mode.
 struct Patch {
   int bytes;
@@ -126,8 +135,9 @@ struct Patch {
 
 // The walk along K. One step is one tap of one slab of channels, and the taps count fastest.
 struct Walk {
-  Window y, x;
-  Divisor taps, taps_across;
+  Window z, y, x;
+  Divisor taps, taps_down, taps_across;
+  int has_volumes;
   Divisor group_outputs;
   int group_inputs;
   int steps;

@@ -3,6 +3,7 @@
 tiles.cuh explains the terms.
 """
 
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 from halotile._core.elements import float32
@@ -16,6 +17,7 @@ from halotile._ops.conv.cuda.hopper.access import (
     Order,
     are_mappable,
     can_gather,
+    result_layout,
 )
 from halotile._ops.conv.cuda.hopper.shapes import CONSUMERS, MMA_M, TileShape, widths
 from halotile._ops.conv.problem import ConvProblem
@@ -34,6 +36,7 @@ _MOST_CHUNK_SLOTS = 6
 PatchKind: TypeAlias = Literal["box", "run", "gathered"]
 PATCH_KINDS: tuple[PatchKind, ...] = ("box", "run", "gathered")
 Triple: TypeAlias = tuple[int, int, int]  # images, rows, columns
+Quadruple: TypeAlias = tuple[int, int, int, int]  # volumes, and those
 
 
 class Rings(NamedTuple):
@@ -58,11 +61,12 @@ class GemmTiling(NamedTuple):
     split: int
     access: Access
     store: Order
-    extent: Triple  # of the result, as tiles see it
+    extent: Quadruple  # of the result, as tiles see it
     tile: Triple
     patch_box: Triple
+    patch_taps: int  # that one patch serves
     is_flat: bool
-    counts: tuple[int, int, int, int]  # of tiles, along images, rows, columns and channels
+    counts: Quadruple  # of tiles, along images, rows, columns and channels
     tiles: int
     steps: int
     blocks: int
@@ -102,26 +106,38 @@ def tiling(
     most_blocks: int | None = None,
 ) -> GemmTiling:
     """Raises Unsuitable if these do not go together."""
-    is_flat = patch == "gathered" or problem.pointwise
-    extent, tile, patch_box = _geometry(problem, access, shape, patch, images)
+    is_flat = patch == "gathered" or (problem.pointwise and patch == "run")
+    extent, tile, patch_box = _geometry(problem, access, shape, patch, images, is_flat)
     store = _store(problem, access, patch, is_flat, extent)
     if shape.swapped and (store == "scattered" or access.operand.size == 4):
         raise Unsuitable("a swapped tile needs a 16-bit result that TMA can write")
-    along_images, along_rows, along_columns = map(ceil_div, extent, tile)
+    along_images, along_rows, along_columns = map(ceil_div, extent[1:], tile)
     if problem.groups > 1 and problem.outputs % shape.channels:
         raise Unsuitable(f"tiles of {shape.channels} channels would span groups")
     along_channels = problem.groups * ceil_div(problem.outputs, shape.channels)
     counts = along_images, along_rows, along_columns, along_channels
-    tiles = along_images * along_rows * along_columns * counts[3]
+    tiles = extent[0] * math.prod(counts)
     steps = ceil_div(problem.inputs * access.operand.size, SLAB_BYTES) * problem.taps
     if split > steps or (split - 1) * ceil_div(shape.pixels, split) >= shape.pixels:
         raise Unsuitable(f"{split} blocks cannot share {steps} steps")
     blocks = (
         tiles * split if split > 1 else _blocks(tiles, counts[3], most_blocks or gpu.processors)
     )
+    patch_taps = 1 if is_flat else problem.y.taps * problem.x.taps
     sizes = counts, tiles, steps, blocks
     found = GemmTiling(
-        shape, patch, split, access, store, extent, tile, patch_box, is_flat, *sizes, _NONE
+        shape,
+        patch,
+        split,
+        access,
+        store,
+        extent,
+        tile,
+        patch_box,
+        patch_taps,
+        is_flat,
+        *sizes,
+        _NONE,
     )
     return found._replace(rings=_rings(problem, gpu, found))
 
@@ -130,41 +146,47 @@ _NONE = Rings(0, 0, 0, 0, 0, 0, 0, 0, False)
 
 
 def _geometry(
-    problem: ConvProblem, access: Access, shape: TileShape, patch: PatchKind, images: int
-) -> tuple[Triple, Triple, Triple]:
+    problem: ConvProblem,
+    access: Access,
+    shape: TileShape,
+    patch: PatchKind,
+    images: int,
+    is_flat: bool,
+) -> tuple[Quadruple, Triple, Triple]:
     """The extent, the tile and the patch."""
     y, x, run = problem.y, problem.x, (1, 1, shape.pixels)
+    volumes, depth, height, width, _ = result_layout(problem).shape
     source = CONVERTED if access.converts else access.x
     if images > 1 and patch != "box":
         raise Unsuitable("only a box spans images")
     if source.order == "by_planes" and (patch != "run" or shape.pixels % 64):
         raise Unsuitable("planes are read in runs of 64 pixels")
-    if patch == "gathered" and not (can_gather(y) and can_gather(x)):
+    if patch == "gathered" and not can_gather(problem):
         raise Unsuitable("the stride, the padding or the window is too large to gather")
-    if patch == "gathered" or problem.pointwise:
-        if patch == "box" or (patch == "run" and not (source.joins_rows and run[2] <= MOST_BOX)):
+    if is_flat:
+        if patch == "run" and not source.joins_rows:
             raise Unsuitable("the input is not one run of pixels")
         keeps_images = access.out.joins_rows and not access.out.joins_images
         if keeps_images or (patch == "run" and not source.joins_images):
-            return (problem.batch, 1, y.outputs * x.outputs), run, run
-        return (1, 1, problem.pixels), run, run
-    if y.stride > 1 or x.stride > 1:
+            return (volumes, depth, 1, height * width), run, run
+        return (1, 1, 1, problem.pixels), run, run
+    if any(axis.stride > 1 for axis in problem.axes):
         raise Unsuitable("a patch with a halo needs a stride of 1")
     rows, left_over = divmod(shape.pixels, BOX_COLUMNS * images)
     tile = run if patch == "run" else (images, rows, BOX_COLUMNS)
     patch_box = tile[0], y.span(tile[1]), x.span(tile[2])
     if left_over or max(patch_box) > MOST_BOX:
         raise Unsuitable(f"TMA cannot load a patch of {patch_box}")
-    return (problem.batch, y.outputs, x.outputs), tile, patch_box
+    return (volumes, depth, height, width), tile, patch_box
 
 
 def _store(
-    problem: ConvProblem, access: Access, patch: PatchKind, is_flat: bool, extent: Triple
+    problem: ConvProblem, access: Access, patch: PatchKind, is_flat: bool, extent: Quadruple
 ) -> Order:
     out = access.out
     if is_flat and not out.joins_rows:
         return "scattered"
-    if out.order == "by_planes" and (patch == "box" or not are_mappable(extent[2] * 2)):
+    if out.order == "by_planes" and (patch == "box" or not are_mappable(extent[-1] * 2)):
         return "scattered"
     return out.order
 
@@ -188,7 +210,7 @@ def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
     chunks = 2  # one is written while the other is stored
     room = gpu.shared_limit - start - CONSUMERS * chunks * chunk_bytes
 
-    has_halo = not t.is_flat and problem.taps > 1
+    has_halo = t.patch_taps > 1
     patches, weights = min(_MOST_STAGES, (room - t.steps * weight_bytes) // patch_bytes), t.steps
     repeats = t.tiles > t.blocks and t.blocks % t.counts[3] == 0
     weights_stay = repeats and patches >= (2 if has_halo else 3) and weights <= _MOST_STAYING

@@ -14,16 +14,18 @@ struct Params {
   const float* weights;
   uint32 *high, *low;  // [output channel][tap][padded input channel]
   float* scales;
-  int64 out_stride, row_stride, column_stride, in_stride;
+  int64 out_stride, plane_stride, row_stride, column_stride, in_stride;
   int in_channels, depth;
-  Divisor padded_channels, taps_across;
+  Divisor padded_channels, taps_down, taps_across;
 };
 
 __device__ __forceinline__ float weight_at(const Params& params, int k) {
   const int channel = params.padded_channels.peel(k), column = params.taps_across.peel(k);
+  const int row = params.taps_down.peel(k);
   if (channel >= params.in_channels) return 0;
-  return params.weights[blockIdx.x * params.out_stride + k * params.row_stride +
-                        column * params.column_stride + channel * params.in_stride];
+  return params
+      .weights[blockIdx.x * params.out_stride + k * params.plane_stride + row * params.row_stride +
+               column * params.column_stride + channel * params.in_stride];
 }
 
 // Rounded to the nearest, or down where that would overflow. A NaN may become an infinity, but its

@@ -24,27 +24,29 @@ class Params(NamedTuple):
     low: View
     scales: View
     out_stride: np.int64
+    plane_stride: np.int64
     row_stride: np.int64
     column_stride: np.int64
     in_stride: np.int64
     in_channels: int
     depth: int
     padded_channels: Divisor
+    taps_down: Divisor
     taps_across: Divisor
 
 
 def cut_on_gpu(call: Recorder, weights: View) -> tuple[View, View]:
-    """From (output channel, row, column, input channel), the parts and the channels' scales."""
-    out_channels, rows, columns, in_channels = weights.shape
-    padded = padded_channels(in_channels, float32)
-    parts = call.scratch((2, out_channels, rows * columns, padded), float32)
+    """From weights with five axes and their channels last, the parts and the channels' scales."""
+    out_channels, planes, rows, columns, in_channels = weights.shape
+    taps, padded = planes * rows * columns, padded_channels(in_channels, float32)
+    parts = call.scratch((2, out_channels, taps, padded), float32)
     scales = call.scratch((out_channels,), float32)
-    out, row, column, inner = map(np.int64, weights.element_strides)
-    sizes = in_channels, rows * columns * padded, divisor(padded), divisor(columns)
+    out, plane, row, column, inner = map(np.int64, weights.element_strides)
+    sizes = in_channels, taps * padded, divisor(padded), divisor(rows), divisor(columns)
     kernel, low = launch.kernel(__file__, "weight_parts"), parts.advanced(parts.size // 2)
     call.launch(
         Launch(kernel, (out_channels, 1, 1), (256, 1, 1), overlaps=True),
-        Params(weights, parts, low, scales, out, row, column, inner, *sizes),
+        Params(weights, parts, low, scales, out, plane, row, column, inner, *sizes),
     )
     return parts, scales
 

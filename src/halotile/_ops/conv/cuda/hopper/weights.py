@@ -1,5 +1,7 @@
 """A layer's weights as the kernel reads them: rows of (tap, input channel)."""
 
+import math
+
 import numpy as np
 
 from halotile._core.elements import Array, Element, cast, dtype_of, float32
@@ -11,8 +13,6 @@ from halotile._ops.conv.cuda.hopper.params import PackedWeights
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
 
-_CHANNELS_LAST = (0, 2, 3, 1)
-
 
 def packed(call: Recorder, weights: Weights, operand: Element) -> PackedWeights:
     if weights.facts.prepared:
@@ -21,34 +21,39 @@ def packed(call: Recorder, weights: Weights, operand: Element) -> PackedWeights:
     element, source = stored_as(operand), call.strided(weights.plain)
     if operand == float32:
         source = source if source.element == element else call.dense(source, element)
-        parts, scales = weight_parts.cut_on_gpu(call, source.transpose(_CHANNELS_LAST))
+        parts, scales = weight_parts.cut_on_gpu(call, _channels_last(source))
         return PackedWeights(parts, scales, False)
-    source = source.transpose(_CHANNELS_LAST)
+    source = _channels_last(source)
     if (rows := _as_rows(source, element)) is None:
         rows = _as_rows(converted(call, source, element), element)
     assert rows is not None
     return PackedWeights(rows, None, False)
 
 
+def _channels_last(weights: View) -> View:
+    """As (output channel, plane, row, column, input channel)."""
+    if weights.ndim == 4:
+        return weights[None].transpose((1, 0, 3, 4, 2))
+    return weights.transpose((0, 2, 3, 4, 1))
+
+
 def _as_rows(weights: View, element: Element) -> View | None:
     """The same memory, if TMA can read it. `weights` has its channels last."""
-    out_channels, rows, columns, in_channels = weights.shape
-    out, row, column, channel = weights.strides
-    tap = column if columns > 1 else row if rows > 1 else out
-    has_even_taps = rows == 1 or row == columns * tap
+    (out_channels, *taps, in_channels), (out, *strides, channel) = weights.shape, weights.strides
+    tap = next((strides[a] for a in reversed(range(len(taps))) if taps[a] > 1), out)
+    even = [tap * math.prod(taps[a + 1 :]) if taps[a] > 1 else strides[a] for a in range(len(taps))]
     is_typed = weights.element == element and weights.alignment % ALIGNMENT == 0
-    if not (is_typed and has_even_taps and channel == element.size and are_mappable(out, tap)):
+    if not (is_typed and strides == even and channel == element.size and are_mappable(out, tap)):
         return None
-    return weights.viewed((1, out_channels, rows * columns, in_channels), (out, out, tap, channel))
+    return weights.viewed((1, out_channels, math.prod(taps), in_channels), (out, out, tap, channel))
 
 
 def _kept(call: Recorder, plain: Array, operand: Element) -> PackedWeights:
     element = stored_as(operand)
-    out_channels, in_channels, height, width = plain.shape
-    shape = out_channels, height, width, padded_channels(in_channels, element)
+    out_channels, in_channels, *taps = plain.shape
+    shape = out_channels, math.prod(taps), padded_channels(in_channels, element)
     rows = np.zeros(shape, dtype_of(element))
-    rows[..., :in_channels] = cast(plain, element).transpose(_CHANNELS_LAST)
-    rows = rows.reshape(out_channels, height * width, -1)
+    rows[..., :in_channels] = cast(plain, element).reshape(*plain.shape[:2], -1).swapaxes(1, 2)
     if operand != float32:
         return PackedWeights(call.kept(rows[None]), None, True)
     parts, scales = weight_parts.cut_on_host(rows)

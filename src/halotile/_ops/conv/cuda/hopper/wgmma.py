@@ -14,7 +14,15 @@ from halotile._cuda.launch import Launch
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda import layer
 from halotile._ops.conv.cuda.hopper import channels_last, model, search
-from halotile._ops.conv.cuda.hopper.access import ALIGNMENT, Access, access, stored_as, tfloat32
+from halotile._ops.conv.cuda.hopper.access import (
+    ALIGNMENT,
+    Access,
+    access,
+    input_layout,
+    result_layout,
+    stored_as,
+    tfloat32,
+)
 from halotile._ops.conv.cuda.hopper.facts import facts
 from halotile._ops.conv.cuda.hopper.params import params
 from halotile._ops.conv.cuda.hopper.shapes import TileShape, check, widths
@@ -82,8 +90,10 @@ def build(plan: Plan) -> Any:
         rows = packed(call, weights, operand)
         epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
         # The problem's strides differ only along axes of one cell, where TMA takes no odd ones.
-        source = source.viewed(layer.nhwc(problem, source).shape, problem.input_strides)
-        target = target.viewed(layer.nhwc(problem, target).shape, problem.result_strides)
+        source, target = (
+            source.viewed(*input_layout(problem)),
+            target.viewed(*result_layout(problem)),
+        )
         if found.access.converts:
             source = channels_last.converted(call, source, stored_as(operand))
         call.launch(product(problem, found), params(problem, found, source, rows, target, epilogue))
@@ -124,12 +134,11 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
         raise Unsuitable(f"the result must be {kinds}, not {result}")
     if result.size == 2 and problem.weight_type.native != result:
         raise Unsuitable(f"with {result} input, the weights must be {result} too")
-    pixels = problem.batch * problem.y.size * problem.x.size
-    if not pixels:
+    if not problem.input_pixels:
         raise Unsuitable("the image is empty")
+    pieces = ceil_div(problem.groups * problem.inputs * result.size, ALIGNMENT)
     counts = {
-        "16-byte pieces of input": pixels
-        * ceil_div(_in_channels(problem) * result.size, ALIGNMENT),
+        "16-byte pieces of input": problem.input_pixels * pieces,
         "tiles": problem.pixels * problem.groups * ceil_div(problem.outputs, 32),
         "weights": problem.weights,
     }
@@ -137,10 +146,6 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
         if count > _MOST_COUNT:
             raise Unsuitable(f"there may be {count:,} {what}, and its limit is {_MOST_COUNT:,}")
     return tfloat32 if rounds else result
-
-
-def _in_channels(problem: ConvProblem) -> int:
-    return problem.groups * problem.inputs
 
 
 def _shape(tile: Any, swapped: Any, pingpong: Any, reach: Access) -> TileShape:
@@ -169,9 +174,7 @@ def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
     """The bytes that each pass before the product writes."""
     element = stored_as(reach.operand)
     row = channels_last.padded_channels(problem.inputs, element) * element.size
-    sizes = [
-        problem.batch * problem.y.size * problem.x.size * problem.groups * row
-    ] * reach.converts
+    sizes = [problem.input_pixels * problem.groups * row] * reach.converts
     if reach.operand == float32 and not problem.prepared:
         sizes.append(2 * problem.groups * problem.outputs * problem.taps * row)
     return sizes
@@ -180,9 +183,9 @@ def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
 def _launches(problem: ConvProblem, t: GemmTiling) -> tuple[Launch, ...]:
     if not t.access.converts:
         return (product(problem, t),)
-    shape = problem.batch, problem.y.size, problem.x.size, _in_channels(problem)
+    shape, strides = input_layout(problem)
     source, target = problem.input_type, stored_as(t.access.operand)
-    spread = channels_last.spread_of(shape, problem.input_strides, source.size)
+    spread = channels_last.spread_of(shape, strides, source.size)
     return channels_last.conversion(shape, source, target, spread), product(problem, t)
 
 
@@ -197,7 +200,8 @@ def _variants(rounds: bool, problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str
 
 def _method(name: str, rounds: bool) -> Method:
     scheduled, variants = functools.partial(schedule, rounds), functools.partial(_variants, rounds)
-    return Method(name, "cuda", scheduled, build, variants, automatic=not rounds, facts=facts)
+    traits: dict[str, Any] = {"automatic": not rounds, "facts": facts, "volumes": True}
+    return Method(name, "cuda", scheduled, build, variants, **traits)
 
 
 METHODS = [_method("wgmma", rounds=False), _method("tf32", rounds=True)]
