@@ -176,3 +176,30 @@ def test_float32_on_tensor_cores_gives_what_plain_sums_give_for_inf_and_the_larg
     x = np.array([np.inf, np.finfo(np.float32).max, 1], np.float32).reshape(1, 1, 3)
     weight = np.full((1, 1, 1, 1), 0.5, np.float32)
     assert_same(halotile.conv2d(x, weight, algorithm="narrow_mma", device=device), x / 2)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("algorithm", "layout", "size", "channels", "outputs", "groups", "options"),
+    [
+        ("narrow_mma", "NDHWC", (5, 6, 8), 1, 16, 1, {"padding": 1}),
+        ("narrow_mma", "NCDHW", (7, 4, 4), 16, 16, 4, {"padding": 1, "stride": (2, 1, 1)}),
+        ("narrow_mma", "NDHWC", (6, 3, 5), 16, 3, 1, {"padding": 2, "dilation": (2, 1, 1)}),
+        ("depthwise", "NDHWC", (5, 4, 6), 4, 4, 4, {"padding": 1, "stride": (2, 1, 1)}),
+        ("depthwise", "NCDHW", (5, 4, 8), 3, 3, 3, {"padding": 1, "dilation": (2, 1, 1)}),
+        ("narrow_mma", "NCL", (52,), 1, 24, 1, {"stride": 5}),
+        ("narrow_mma", "NLC", (37,), 32, 32, 2, {"padding": 2}),
+        ("depthwise", "NCL", (40,), 3, 3, 3, {"padding": ((2, 0),)}),
+    ],
+)
+def test_volumes_and_rows_give_the_exact_result(
+    device, algorithm, layout, size, channels, outputs, groups, options
+):
+    shape = (*size, channels) if layout.endswith("C") else (channels, *size)
+    x = small_integers((3 if len(size) == 1 else 2, *shape), HALF)
+    x.flat[70] = np.inf
+    weight = small_integers((outputs, channels // groups, *[3] * len(size)), HALF, 1)
+    convolve = halotile.conv1d if len(size) == 1 else halotile.conv3d
+    options = options | {"groups": groups, "layout": layout}
+    expected = convolve(x, weight, **options, algorithm="implicit_gemm", device="cpu")
+    assert_same(convolve(x, weight, **options, algorithm=algorithm, device=device), expected)

@@ -1,4 +1,7 @@
-"""The shape of a block of `narrow_mma`, and of its shared memory. Its .cu defines the terms."""
+"""The shape of a block of `narrow_mma`, and of its shared memory. Its .cu defines the terms.
+
+Problems here have been through `as_volumes`.
+"""
 
 import itertools
 import math
@@ -7,7 +10,7 @@ from typing import NamedTuple
 from halotile._core.integers import ceil_div, odd_multiple, round_up
 from halotile._cuda.gpu import WARP
 from halotile._ops.conv.cuda.narrow import operands
-from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.conv.problem import Axis, ConvProblem
 
 _BANKS_BYTES = 128
 
@@ -37,7 +40,7 @@ class Bundle(NamedTuple):
 class PatchTiling(NamedTuple):
     """The knobs."""
 
-    tile: tuple[int, int, int]  # a block's images, rows and columns
+    tile: tuple[int, int, int]  # a block's planes, rows and columns
     slab: tuple[int, int]  # its bundles, and the parts of each
     fragments: tuple[int, int]  # a warp's, along rows and along channels
     strip_step: int  # the warps of each part
@@ -84,6 +87,19 @@ class Block(NamedTuple):
         return self.slabs * self.tile_step
 
 
+def is_one_row(problem: ConvProblem) -> bool:
+    return problem.kind.rank < 3 and problem.y.size == 1 and problem.y.pointwise
+
+
+def as_volumes(problem: ConvProblem) -> ConvProblem:
+    """A batch of images as one volume, and a batch of rows as one image."""
+    if problem.kind.rank == 3:
+        return problem
+    if is_one_row(problem):
+        return problem._replace(batch=1, y=Axis(problem.batch))
+    return problem._replace(batch=1, z=Axis(problem.batch))
+
+
 def bundle_of(problem: ConvProblem) -> Bundle:
     """Small groups are merged until they fill whole units and fragments."""
     inputs, outputs, size = problem.inputs, problem.outputs, problem.result_type.size
@@ -102,51 +118,53 @@ def bundle_of(problem: ConvProblem) -> Bundle:
     writes_planes = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
     gathers = reads_planes or inputs % whole > 0
     unit = 4 if inputs <= 4 else whole
-    has_runs = reads_planes or (problem.groups == 1 and inputs <= 4 and gathers)
-    load_run = math.gcd(8 // size, problem.x.size) if has_runs else 1
+    load_run = 1
+    if reads_planes or (problem.groups == 1 and inputs <= 4 and gathers):
+        pixel = size if reads_planes else inputs * size
+        load_run = operands.run_along_rows(problem.input_strides, pixel, 8 // size, problem.x.size)
     planar = writes_planes and outputs > 8
     return Bundle(merged, inputs, outputs, unit, size, reads_planes, gathers, load_run, planar)
 
 
 def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block:
-    (images, rows, columns), (bundles, parts), (down, across) = tiling[:3]
-    y, x = problem.y, problem.x
+    (planes, rows, columns), (bundles, parts), (down, across) = tiling[:3]
+    z, y, x = problem.z, problem.y, problem.x
     units = ceil_div(bundle.units, tiling.chunks)
-    steps = ceil_div(x.taps * units * bundle.unit_bytes, 32)
+    steps = ceil_div(z.taps * x.taps * units * bundle.unit_bytes, 32)
     # Neighbouring stacks' windows lie an odd multiple of 16 bytes apart, as far as the banks can
-    # tell, even across the end of a row or an image. So eight of them meet every bank once.
+    # tell, even across the end of a row or a plane. So eight of them meet every bank once.
     cell = bundles * units * bundle.unit_bytes
     step = x.stride * cell if x.stride * cell == 8 else odd_multiple(x.stride * cell, 16)
-    patch = images, y.span(rows), x.span(columns)
+    patch = z.span(planes), y.span(rows), x.span(columns)
     row = _pitch(ceil_div(patch[2], x.stride) * step, down * y.stride, columns * step)
-    image = _pitch(patch[1] * row, 1, rows // down * columns * step)
+    plane = _pitch(patch[1] * row, z.stride, rows // down * columns * step)
 
     row_pitch, weight_rows = 32 * steps * y.taps + 16, bundles * parts * across * 8
     sizes = (
         4 * weight_rows,
         128 * steps // bundle.unit_bytes,
         weight_rows * row_pitch,
-        images * image,
+        patch[0] * plane,
     )
     at_units, at_weights, at_patch, end = itertools.accumulate(round_up(n, 16) for n in sizes)
     buffer = end - at_weights if tiling.chunks > 1 else end - at_patch if tiling.rounds > 1 else 0
-    tiles = ceil_div(problem.batch, images), ceil_div(y.outputs, rows), ceil_div(x.outputs, columns)
+    tiles = ceil_div(z.outputs, planes), ceil_div(y.outputs, rows), ceil_div(x.outputs, columns)
     bundle_slabs = ceil_div(bundle.outputs, parts * across * 8)
     row_runs = ceil_div(patch[2] + bundle.load_run - 1, bundle.load_run)
-    loaded_rows = images * patch[1] if bundle.gathers else patch[1]
+    loaded_rows = patch[0] * patch[1] if bundle.gathers else patch[1]
     return Block(
-        ceil_div(images * rows // down * columns, 16),
+        ceil_div(planes * rows // down * columns, 16),
         units,
         steps,
         patch,
-        pitches=(image, row, cell),
+        pitches=(plane, row, cell),
         gap=step - x.stride * cell,
         row_pitch=row_pitch,
         row_runs=row_runs,
         row_step=max(1, min(loaded_rows, tiling.warps * WARP // (row_runs * bundles * units))),
         shared=SharedLayout(at_units, at_weights, at_patch, end + buffer, buffer),
         tiles=tiles,
-        tile_step=ceil_div(math.prod(tiles), tiling.rounds),
+        tile_step=ceil_div(problem.batch * math.prod(tiles), tiling.rounds),
         bundle_slabs=bundle_slabs,
         slabs=ceil_div(problem.groups // bundle.groups, bundles) * bundle_slabs,
     )
@@ -163,6 +181,6 @@ def _pitch(least: int, stride: int, wanted: int) -> int:
 
 def store_run(problem: ConvProblem, bundle: Bundle) -> int:
     if bundle.planar:
-        return math.gcd(4, problem.x.outputs)
+        return operands.run_along_rows(problem.result_strides, bundle.size, 4, problem.x.outputs)
     planes = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
     return 1 if planes else math.gcd(16 // bundle.size, bundle.outputs)

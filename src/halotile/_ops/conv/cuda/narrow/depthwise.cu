@@ -43,6 +43,11 @@ struct TiledAxis {
   }
 };
 
+struct DepthAxis {
+  int size, taps, stride, dilation, before;
+  Divisor outputs;
+};
+
 struct Params {
   const INPUT* source;
   const float* weights;  // (tap, channel), or if PLANAR (channel, tap)
@@ -50,6 +55,7 @@ struct Params {
   Epilogue epilogue;
   TensorStrides in_strides, out_strides;
   TiledAxis y, x;
+  DepthAxis z;
   Divisor channel_tiles, multiplier;
   int64 weight_pitch;
   int tiles;
@@ -86,15 +92,16 @@ template <int FIRST> struct Row<FIRST, true> {
 
 struct Tile {
   const Params& params;
-  int image, top, left, channel;  // of the first output
+  int volume = 0, plane, top, left, channel;  // of the first output
   float sums[TILE_Y][TILE_X][CHANNELS], slopes[CHANNELS];
 
   __device__ Tile(const Params& params, int index) : params(params) {
     if (!PLANAR) channel = params.channel_tiles.peel(index) * CHANNELS;
     left = params.x.first_output(params.x.tiles.peel(index), TILE_X);
     top = params.y.first_output(params.y.tiles.peel(index), TILE_Y);
+    if (VOLUME) plane = params.z.outputs.peel(index);
     if (PLANAR) channel = params.channel_tiles.peel(index);
-    image = index;
+    (VOLUME ? volume : plane) = index;
   }
 
   __device__ __forceinline__ void start_from_bias() {
@@ -130,24 +137,26 @@ struct Tile {
   }
 
   // Unless BANDED, each row of outputs is stored as soon as its last tap has been added.
-  __device__ __forceinline__ void add_band(int band_y, int band_x) {
+  __device__ __forceinline__ void add_band(int tap_z, int band_y, int band_x) {
     const TiledAxis &y = params.y, &x = params.x;
     const int in_top = top * STRIDE_Y - y.before + band_y * TAPS_Y * y.dilation;
     const int in_left = left * STRIDE_X - x.before + band_x * TAPS_X * x.dilation;
     const int in_channel = BROADCAST ? params.multiplier.quotient(channel) : channel;
-    const INPUT* corner = params.source + image * params.in_strides.image +
-                          in_top * params.in_strides.row + in_left * params.in_strides.pixel +
+    const DepthAxis& z = params.z;
+    const int in_plane = VOLUME ? plane * z.stride - z.before + tap_z * z.dilation : plane;
+    const unsigned height = !VOLUME || unsigned(in_plane) < z.size ? y.size : 0;
+    const INPUT* corner = params.source + params.in_strides.of(volume, in_plane, in_top, in_left) +
                           in_channel * params.in_strides.channel;
     float weights[TAPS_Y * TAPS_X][CHANNELS];
     Row<> rows[SPAN_Y];
     unrolled_for<-AHEAD, SPAN_Y>([&](auto index) {
       constexpr int I = decltype(index)::value, NEXT = I + AHEAD;
       if constexpr (NEXT < SPAN_Y) {
-        const bool exists = unsigned(in_top + NEXT * y.dilation) < y.size;
+        const bool exists = unsigned(in_top + NEXT * y.dilation) < height;
         rows[NEXT].load(x, corner + NEXT * y.in_step, in_left, exists);
       }
       if constexpr (NEXT == 0) {
-        load_weights(weights, band_y * x.bands + band_x);
+        load_weights(weights, (tap_z * y.bands + band_y) * x.bands + band_x);
         if constexpr (!BANDED) start_from_bias();
       }
       unrolled_for<0, TILE_Y>([&](auto row) {
@@ -172,8 +181,8 @@ struct Tile {
 
   __device__ __forceinline__ void store_row(int r) const {
     const TiledAxis &y = params.y, &x = params.x;
-    const int64 first = image * params.out_strides.image + top * params.out_strides.row +
-                        left * params.out_strides.pixel + channel * params.out_strides.channel;
+    const int64 first =
+        params.out_strides.of(volume, plane, top, left) + channel * params.out_strides.channel;
     OUTPUT* row = params.out + first + r * y.out_step;
     const OUTPUT* residuals = params.epilogue.residual + first + r * y.out_step;
     const bool row_exists = top + r * y.dilation < y.outputs;
@@ -200,12 +209,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   if constexpr (BANDED) {
     tile.start_from_bias();
 #pragma unroll 1
-    for (int band_y = 0; band_y < params.y.bands; band_y++)
+    for (int tap_z = 0; tap_z < (VOLUME ? params.z.taps : 1); tap_z++)
 #pragma unroll 1
-      for (int band_x = 0; band_x < params.x.bands; band_x++) tile.add_band(band_y, band_x);
+      for (int band_y = 0; band_y < params.y.bands; band_y++)
+#pragma unroll 1
+        for (int band_x = 0; band_x < params.x.bands; band_x++)
+          tile.add_band(tap_z, band_y, band_x);
 #pragma unroll
     for (int r = 0; r < TILE_Y; r++) tile.store_row(r);
   } else {
-    tile.add_band(0, 0);
+    tile.add_band(0, 0, 0);
   }
 }

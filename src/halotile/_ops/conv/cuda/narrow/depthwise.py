@@ -13,7 +13,7 @@ from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.gpu import Gpu
 from halotile._cuda.launch import Launch
-from halotile._cuda.views import View
+from halotile._cuda.views import View, dense_strides
 from halotile._ops.conv.cuda import layer
 from halotile._ops.conv.cuda.narrow import costs, operands
 from halotile._ops.conv.cuda.narrow import depthwise_tiles as tiles
@@ -39,6 +39,15 @@ class TiledAxis(NamedTuple):
     phases: Divisor
 
 
+class DepthAxis(NamedTuple):
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    outputs: Divisor
+
+
 class Params(NamedTuple):
     source: View
     weights: View
@@ -48,6 +57,7 @@ class Params(NamedTuple):
     out_strides: TensorStrides
     y: TiledAxis
     x: TiledAxis
+    z: DepthAxis
     channel_tiles: Divisor
     multiplier: Divisor
     weight_pitch: np.int64
@@ -92,6 +102,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
 def build(plan: Plan) -> Any:
     problem: ConvProblem = plan.problem
     tiling: DepthwiseTiling = plan.schedule.tiling.details
+    z = problem.z
     loads = Access(
         tiling.planar, tiling.load_run * (tiling.channels if problem.outputs == 1 else 1)
     )
@@ -105,7 +116,7 @@ def build(plan: Plan) -> Any:
         in_strides, out_strides = map(operands.strides_of, (source, target))
         axes = zip((problem.y, problem.x), tiling[:2], tiling.band, strict=True)
         y_axis, x_axis = (
-            _tiled(*each, in_strides[a], out_strides[a]) for a, each in enumerate(axes, 1)
+            _tiled(*each, in_strides[a], out_strides[a]) for a, each in enumerate(axes, 2)
         )
         params = Params(
             source,
@@ -116,6 +127,7 @@ def build(plan: Plan) -> Any:
             out_strides,
             y_axis,
             x_axis,
+            DepthAxis(z.size, z.taps, z.stride, z.dilation, z.before, divisor(z.outputs)),
             channel_tiles=divisor(problem.groups * problem.outputs // tiling.channels),
             multiplier=divisor(problem.outputs),
             weight_pitch=np.int64(pitch),
@@ -149,18 +161,17 @@ def packed(
     (band_y, band_x), channels = taps, problem.groups * problem.outputs
     bands_y, bands_x = problem.y.taps // band_y, problem.x.taps // band_x
     band = round_up(band_y * band_x, 4) if planar else band_y * band_x
-    pitch = bands_y * bands_x * band if planar else channels
+    bands = problem.z.taps, bands_y, bands_x
+    pitch = math.prod(bands) * band if planar else channels
     tap = 1 if planar else pitch
-    strides = (
-        pitch if planar else 1,
-        0,
-        *(tap * n for n in (bands_x * band, band_x, band, 1)),
-    )
+    along_z, along_y, along_x = (tap * band * n for n in dense_strides(bands))
+    strides = pitch if planar else 1, along_z, along_y, tap * band_x, along_x, tap
 
     def pack(weights: Weights) -> View:
-        banded = operands.split(weights.plain, 3, bands_x, band_x)
-        banded = operands.split(banded, 2, bands_y, band_y)
-        room = channels * bands_y * bands_x * band
+        # The axis of the one input channel stands in for z, if there is none.
+        plain = weights.plain if problem.kind.rank < 3 else operands.split(weights.plain, 1)
+        banded = operands.split(operands.split(plain, 3, bands_x, band_x), 2, bands_y, band_y)
+        room = channels * math.prod(bands) * band
         return call.arranged(banded, float32, strides, room, keep=weights.facts.prepared)
 
     return weights.packed(("depthwise", strides), pack), pitch
@@ -203,4 +214,4 @@ def _facts(plan: Plan) -> dict[str, str]:
     return {"threads": f"each takes one tile, and neighbours take neighbouring {along}"}
 
 
-METHOD = Method("depthwise", "cuda", schedule, build, _variants, facts=_facts)
+METHOD = Method("depthwise", "cuda", schedule, build, _variants, facts=_facts, volumes=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from halotile._core.integers import ceil_div, round_up
 from halotile._cuda.gpu import WARP
 from halotile._ops.conv.cuda.narrow import costs, operands
+from halotile._ops.conv.cuda.narrow.operands import run_along_rows
 from halotile._ops.conv.problem import Axis, ConvProblem
 
 THREADS = 128
@@ -39,12 +40,12 @@ def tiles_along(axis: Axis, length: int) -> int:
 
 def tile_count(problem: ConvProblem, tiling: DepthwiseTiling) -> int:
     in_plane = tiles_along(problem.y, tiling.rows) * tiles_along(problem.x, tiling.columns)
-    return problem.batch * in_plane * problem.groups * problem.outputs // tiling.channels
+    return problem.planes * in_plane * problem.groups * problem.outputs // tiling.channels
 
 
 def _band(problem: ConvProblem) -> tuple[int, int]:
     """The whole window if it is small, and else one row of it, or a part of one."""
-    if problem.taps <= MOST_TAPS:
+    if problem.y.taps * problem.x.taps <= MOST_TAPS:
         return problem.y.taps, problem.x.taps
     if problem.x.taps == 1:
         return _factor(problem.y.taps), 1
@@ -59,7 +60,8 @@ def tilings(problem: ConvProblem) -> list[DepthwiseTiling]:
     """A few that fit in a thread's registers, or else a tile of one output."""
     y, x, band = problem.y, problem.x, _band(problem)
     planar = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
-    widest = 16 // max(problem.input_type.size, problem.result_type.size)
+    in_size, out_size = problem.input_type.size, problem.result_type.size
+    widest = 16 // max(in_size, out_size)
     if planar:
         shapes = [(4, 8, 1), (4, 4, 1), (7, 2, 1)]
     else:
@@ -73,10 +75,13 @@ def tilings(problem: ConvProblem) -> list[DepthwiseTiling]:
     found: list[DepthwiseTiling] = []
     has_runs = planar and dilation_of(x) == 1
     for rows, columns, channels in shapes:
-        loads = (
-            math.gcd(widest, x.size, columns * x.stride) if has_runs and band[1] == x.taps else 1
-        )
-        stores = math.gcd(widest, x.outputs, columns) if has_runs else 1
+        loads = stores = 1
+        if has_runs:
+            stores = run_along_rows(problem.result_strides, out_size, widest, x.outputs, columns)
+        if has_runs and band[1] == x.taps:
+            loads = run_along_rows(
+                problem.input_strides, in_size, widest, x.size, columns * x.stride
+            )
         tiling = DepthwiseTiling(rows, columns, channels, band, planar, loads, stores, 1)
         span_y, _ = _spans(problem, tiling)
         tiling = tiling._replace(ahead=max(1, min(span_y, 40 // _row_words(problem, tiling))))

@@ -1,7 +1,7 @@
 // Layers whose matrix products are narrow, on tensor cores: groups, few inputs, or few outputs.
 //
 // A block brings a patch with its halo into shared memory, channels last, while it multiplies the
-// one before. A *unit* is 4 or 8 channels of one cell. Along a row of the window, K counts over
+// one before. A *unit* is 4 or 8 channels of one cell. For each y of the window, K counts over
 // (tap, unit), and a table gives each unit's offset. So one step along K may span several taps, and
 // few channels waste little.
 //

@@ -44,12 +44,15 @@ class Params(NamedTuple):
     epilogue: layer.Epilogue
     in_strides: TensorStrides
     out_strides: TensorStrides
-    image: PatchAxis
+    z: PatchAxis
     y: PatchAxis
     x: PatchAxis
     x_stride: Divisor
-    x_taps: int
+    x_taps: Divisor
+    row_taps: int
     x_dilation: int
+    z_stride: int
+    z_dilation: int
     x_gap: int
     group_inputs: int
     group_outputs: Divisor
@@ -83,7 +86,7 @@ class Params(NamedTuple):
 
 def schedule(problem: ConvProblem, gpu: Gpu, tiling: Any = None) -> Schedule:
     """`tiling` is a `PatchTiling`'s tile, slab, fragments, chunks and rounds, in a row."""
-    offers = _offers(problem, gpu)
+    offers, problem = _offers(problem, gpu), bundles.as_volumes(problem)
     if tiling is None:
         tiling = costs.cheapest(offers)[0]
     seconds, chosen, block = offers[tiling := arguments.one_of(tiling, "tiling", list(offers))]
@@ -115,7 +118,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tiling: Any = None) -> Schedule:
 
 
 def build(plan: Plan) -> Any:
-    problem: ConvProblem = plan.problem
+    problem = bundles.as_volumes(plan.problem)
     tiling: PatchTiling = plan.schedule.tiling.details
     bundle = bundles.bundle_of(problem)
     block = bundles.block_of(problem, bundle, tiling)
@@ -123,10 +126,10 @@ def build(plan: Plan) -> Any:
     if bundle.gathers:
         loads = Access(bundle.reads_planes, bundle.load_run, spans_pixels=not bundle.reads_planes)
     stores = Access(bundle.planar, bundles.store_run(problem, bundle))
-    axes = Axis(problem.batch), problem.y, problem.x
-    image, y, x_axis = map(_patch_axis, axes, block.tiles, tiling.tile, block.patch, block.pitches)
+    axes = problem.z, problem.y, problem.x
+    z, y, x_axis = map(_patch_axis, axes, block.tiles, tiling.tile, block.patch, block.pitches)
     tap_pitch = bundle.units * bundle.unit
-    tap_row_pitch = round_up(problem.x.taps * tap_pitch, 32 // bundle.size)
+    tap_row_pitch = round_up(problem.z.taps * problem.x.taps * tap_pitch, 32 // bundle.size)
 
     def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
         source = operands.source(call, problem, x, loads)
@@ -137,13 +140,16 @@ def build(plan: Plan) -> Any:
             _packed(call, problem, bundle, weights, tap_pitch, tap_row_pitch),
             target,
             layer.epilogue(call, problem, weights, residual),
-            operands.strides_of(source),
-            operands.strides_of(target),
-            image,
+            _strides(plan.problem, source),
+            _strides(plan.problem, target),
+            z,
             y,
             x_axis,
-            x_taps=problem.x.taps,
+            x_taps=divisor(problem.x.taps),
+            row_taps=problem.z.taps * problem.x.taps,
             x_dilation=problem.x.dilation,
+            z_stride=problem.z.stride,
+            z_dilation=problem.z.dilation,
             x_stride=divisor(problem.x.stride),
             x_gap=block.gap,
             group_inputs=problem.inputs,
@@ -160,7 +166,7 @@ def build(plan: Plan) -> Any:
             slab_parts=divisor(math.prod(tiling.slab)),
             slab_bundle_parts=divisor(tiling.slab[1]),
             slab_bundles=tiling.slab[0],
-            tiles=math.prod(block.tiles),
+            tiles=problem.batch * math.prod(block.tiles),
             tile_step=block.tile_step,
             columns=divisor(tiling.tile[2]),
             bands=divisor(tiling.tile[1] // tiling.fragments[0]),
@@ -200,16 +206,22 @@ def _offers(
     problem: ConvProblem, gpu: Gpu
 ) -> dict[tuple[int, ...], tuple[float, PatchTiling, Block]]:
     _check(problem, gpu)
+    problem = bundles.as_volumes(problem)
     bundle, size = bundles.bundle_of(problem), problem.bytes
     offers: dict[tuple[int, ...], tuple[float, PatchTiling, Block]] = {}
     for tiling, block in narrow_mma_tiles.tilings(problem, gpu, bundle):
-        if block.slabs * math.prod(block.tiles) <= operands.MOST_INDEX // 2:
+        if block.slabs * problem.batch * math.prod(block.tiles) <= operands.MOST_INDEX // 2:
             work = narrow_mma_tiles.work(problem, bundle, tiling, block)
             numbers = *tiling.tile, *tiling.slab, *tiling.fragments, tiling.chunks, tiling.rounds
             offers[numbers] = costs.seconds(gpu, _RATES, work, size), tiling, block
     if not offers:
         raise Unsuitable("no patch fits in shared memory")
     return offers
+
+
+def _strides(problem: ConvProblem, view: View) -> TensorStrides:
+    strides = operands.strides_of(view)
+    return strides._replace(row=strides.plane) if bundles.is_one_row(problem) else strides
 
 
 def _patch_axis(axis: Axis, tiles: int, tile: int, patch: int, pitch: int) -> PatchAxis:
@@ -223,7 +235,8 @@ def _packed(
     row = problem.y.taps * tap_row
     sizes = problem.groups // bundle.groups, bundle.groups, problem.outputs
     group = problem.outputs * row + problem.inputs  # down and along the diagonal
-    strides = bundle.outputs * row, group, row, 1, tap_row, tap
+    along_z = [problem.x.taps * tap] * (problem.kind.rank == 3)
+    strides = bundle.outputs * row, group, row, 1, *along_z, tap_row, tap
 
     def pack(weights: Weights) -> View:
         grouped, room = operands.split(weights.plain, 0, *sizes), math.prod(sizes) * row
@@ -241,9 +254,9 @@ def _facts(plan: Plan) -> dict[str, str]:
     down, across = tiling.fragments
     return {
         "warp tile": f"{down} rows of 16 pixels × {8 * across} channels",
-        "groups in a product": str(bundles.bundle_of(plan.problem).groups),
+        "groups in a product": str(bundles.bundle_of(bundles.as_volumes(plan.problem)).groups),
         "patches": f"{tiling.chunks} for each tile, and {tiling.rounds * tiling.chunks} in a block",
     }
 
 
-METHOD = Method("narrow_mma", "cuda", schedule, build, _variants, facts=_facts)
+METHOD = Method("narrow_mma", "cuda", schedule, build, _variants, facts=_facts, volumes=True)

@@ -86,7 +86,7 @@ def _tiles(
     problem: ConvProblem, bundle: Bundle, down: int
 ) -> list[tuple[int, tuple[int, int, int]]]:
     """For each number of strips, the shape that wastes least on its halo and its ragged edges."""
-    y, x = problem.y, problem.x
+    z, y, x = problem.z, problem.y, problem.x
     ragged_row = (
         24 if bundle.reads_planes or bundle.planar else 16 if bundle.gathers else 0
     )  # cells
@@ -98,14 +98,19 @@ def _tiles(
         for columns in (width for width in widths if width <= stacks):
             high = even_part(bands, stacks // columns)
             is_whole = (high, columns) == (bands, x.outputs)
-            images = even_part(problem.batch, stacks // (high * columns)) if is_whole else 1
-            yield images, high * down, columns
+            planes = even_part(z.outputs, stacks // (high * columns)) if is_whole else 1
+            yield planes, high * down, columns
+            for planes in (n for n in (2, 4, 8) if z.taps > 1 and n * columns <= stacks):
+                high = even_part(bands, stacks // (planes * columns))
+                yield even_part(z.outputs, planes), high * down, columns
 
     def waste(tile: tuple[int, int, int], stacks: int) -> float:
-        images, rows, columns = tile
-        count = math.prod(map(ceil_div, (problem.batch, y.outputs, x.outputs), tile))
-        cells = images * y.span(rows) * (x.span(columns) + ragged_row * (columns < x.outputs))
-        return count * (cells / (y.stride * x.stride) + 2 * stacks * down)
+        planes, rows, columns = tile
+        count = math.prod(map(ceil_div, (z.outputs, y.outputs, x.outputs), tile))
+        cells = (
+            z.span(planes) * y.span(rows) * (x.span(columns) + ragged_row * (columns < x.outputs))
+        )
+        return count * (cells / (z.stride * y.stride * x.stride) + 2 * stacks * down)
 
     best = (min(shapes(n), key=lambda tile: waste(tile, n)) for n in (16, 32, 64, 128, 256))
     return [(ceil_div(math.prod(tile) // down, 16), tile) for tile in dict.fromkeys(best)]
@@ -118,14 +123,14 @@ def work(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block
     steps = warp_tiles * tiling.chunks * block.steps
     rows = min(y.span(down), down * y.taps)  # of cells, in a step
     columns = ceil_div(block.row_runs * bundles * block.units * block.row_step, WARP)  # by warps
-    images, height, _ = block.patch
+    planes, height, _ = block.patch
     if bundle.gathers:
-        passes = ceil_div(images * height, block.row_step)
+        passes = ceil_div(planes * height, block.row_step)
         batch = 32 // (bundle.unit * ceil_div(bundle.load_run * bundle.size, 4))
         trips = ceil_div(passes, batch) * ceil_div(columns, tiling.warps)
         loading = passes * (20 + 4 * bundle.unit + bundle.load_run * (4 + bundle.unit / 2))
     else:
-        trips, loading = 1, images * (10 + 9 * ceil_div(height, block.row_step))
+        trips, loading = 1, planes * (10 + 9 * ceil_div(height, block.row_step))
     cells = stages * math.prod(block.patch) * bundles * block.units / WARP
     weights = (stages if tiling.chunks > 1 else 1) * parts * across * block.steps * y.taps / 2
     run = min(store_run(problem, bundle), 2 * across)
@@ -153,7 +158,7 @@ def work(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block
         segments = (
             bundles * block.units * min(bundle.unit, bundle.inputs) if bundle.reads_planes else 2
         )
-        read += stages * images * height * segments * 32 * (block.tiles[2] > 1)
+        read += stages * planes * height * segments * 32 * (block.tiles[2] > 1)
     gathers = stages * trips if bundle.gathers else stages / 3
     return costs.Work(
         blocks=block.in_grid,

@@ -1,5 +1,6 @@
 """A call's arrays in the form that a kernel's loads and stores need, through a copy at worst."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,12 @@ from halotile._ops.gpu.recorder import Recorder
 
 MOST_INDEX = 2**31 - 1  # of a tile in a grid, or of an element in a tile
 
-_PLANES_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
-
 
 class TensorStrides(NamedTuple):
-    """In elements."""
+    """In elements. A batch of images is one volume, with an image in each plane."""
 
-    image: np.int64
+    volume: np.int64
+    plane: np.int64
     row: np.int64
     pixel: np.int64
     channel: np.int64
@@ -31,16 +31,16 @@ class Access(NamedTuple):
     spans_pixels: bool = False  # a run of channels goes on into the next pixel
 
     def suits(self, view: View) -> bool:
-        """`view` has its axes in the order NHWC."""
+        """`view` has its channels last."""
         if self.run == 1:
             return True
-        sizes, strides = view.shape, view.element_strides
+        sizes, strides = list(view.shape), view.element_strides
         if self.spans_pixels:
-            if strides[2] != sizes[3]:
+            if strides[-2] != sizes[-1]:
                 return False
-            sizes = *sizes[:2], 1, sizes[3]
-        along = 2 if self.planar else 3
-        others = (strides[a] for a in range(4) if a != along and sizes[a] > 1)
+            sizes[-2] = 1
+        along = view.ndim - 1 - self.planar
+        others = (strides[a] for a in range(view.ndim) if a != along and sizes[a] > 1)
         return (
             (strides[along] == 1 or sizes[along] == 1)
             and view.alignment % min(self.run * view.itemsize, MOST_ALIGNMENT) == 0
@@ -53,14 +53,21 @@ def has_planes(strides: Strides, channels: int) -> bool:
     return channels == 1 or abs(strides.pixel) < abs(strides.channel)
 
 
+def run_along_rows(strides: Strides, size: int, *counts: int) -> int:
+    """The longest aligned run of pixels, of `size` bytes each, that divides the counts."""
+    if strides.pixel != size:
+        return 1
+    return math.gcd(strides.row // size, *counts)
+
+
 def source(call: Recorder, problem: ConvProblem, x: View, access: Access) -> View:
-    """The input, with its axes in the order NHWC."""
+    """The input, with its channels last."""
     view = layer.nhwc(problem, call.strided(x))
     return view if access.suits(view) else dense(call, view, access.planar)
 
 
 def target(call: Recorder, problem: ConvProblem, out: View, access: Access) -> View:
-    """The result, with its axes in the order NHWC."""
+    """The result, with its channels last."""
     view = layer.nhwc(problem, out)
     if access.run == 1 or (not view.on_host and access.suits(view)):
         return call.result(view, any_strides=True)
@@ -71,13 +78,13 @@ def dense(call: Recorder, view: View, planar: bool) -> View:
     """Aligned, with no gaps, and in NCHW's order in memory if `planar`. The axes stay NHWC."""
     if not planar:
         return call.dense(view, view.element.native, MOST_ALIGNMENT)
-    return dense(call, view.transpose(_PLANES_FIRST), False).transpose(_CHANNELS_LAST)
+    return _channels_last(dense(call, _channels_first(view), False))
 
 
 def dense_result(call: Recorder, view: View, planar: bool) -> View:
     if not planar:
         return call.result(view, alignment=MOST_ALIGNMENT)
-    return dense_result(call, view.transpose(_PLANES_FIRST), False).transpose(_CHANNELS_LAST)
+    return _channels_last(dense_result(call, _channels_first(view), False))
 
 
 def residual_like(
@@ -86,8 +93,16 @@ def residual_like(
     return None if residual is None else call.like(layer.nhwc(problem, residual), result)
 
 
+def _channels_first(view: View) -> View:
+    return view.transpose((0, view.ndim - 1, *range(1, view.ndim - 1)))
+
+
+def _channels_last(view: View) -> View:
+    return view.transpose((0, *range(2, view.ndim), 1))
+
+
 def strides_of(view: View) -> TensorStrides:
-    return TensorStrides(*map(np.int64, view.element_strides))
+    return TensorStrides(*map(np.int64, (0, *view.element_strides)[-5:]))
 
 
 def split(array: Any, axis: int, *sizes: int) -> Any:

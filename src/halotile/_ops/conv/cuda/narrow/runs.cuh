@@ -2,8 +2,17 @@
 #pragma once
 #include "../epilogue.cuh"
 
-struct TensorStrides {  // in elements
-  int64 image, row, pixel, channel;
+#ifndef VOLUME  // -DVOLUME=1 for a 3-D layer
+#define VOLUME 0
+#endif
+
+// In elements. A batch of images is one volume, with an image in each plane.
+struct TensorStrides {
+  int64 volume, plane, row, pixel, channel;
+
+  __device__ int64 of(int n, int z, int y, int x) const {
+    return (VOLUME ? n * volume : 0) + z * plane + y * row + x * pixel;
+  }
 };
 
 // A loop that is always unrolled. The compiler ignores `#pragma unroll` if the body looks large.

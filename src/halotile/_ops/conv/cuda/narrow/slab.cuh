@@ -1,86 +1,6 @@
-// The parameters of narrow_mma.cu, and how a block fills its shared memory. That file has the
-// -D values.
+// How a block of narrow_mma.cu fills its shared memory.
 #pragma once
-#include "../../../../_cuda/divisor.cuh"
-#include "../../../../_cuda/mma.cuh"
-#include "runs.cuh"
-
-constexpr int PART = 8 * MMA_CHANNELS;  // the output channels of a warp's tile
-constexpr int UNIT_BYTES = UNIT * sizeof(INPUT);
-constexpr int STEP_UNITS = 32 / UNIT_BYTES;  // in one step along K
-constexpr unsigned BEYOND = 1 << 30;         // an offset past all of shared memory
-
-struct PatchAxis {
-  int size, outputs, before;
-  int tile, patch;  // a block's outputs, and the cells under them
-  int pitch;        // bytes between those cells
-  Divisor tiles;
-};
-
-// Offsets in shared memory, in bytes. The biases are at 0.
-struct SharedLayout {
-  int units, weights, patch, zeros;
-  int buffer;  // from the first stage's weights or patch to the second's
-};
-
-struct Params {
-  const INPUT *source, *weights;
-  OUTPUT* out;
-  Epilogue epilogue;
-  TensorStrides in_strides, out_strides;
-  PatchAxis image, y, x;
-  Divisor x_stride;
-  int x_taps, x_dilation;
-  int x_gap;  // bytes after each `x_stride` cells, which spread a fragment's rows over the banks
-  int group_inputs;
-  Divisor group_outputs;
-  int bundles, bundle_inputs, bundle_outputs;
-  int tap_pitch, tap_row_pitch, weight_pitch;  // elements of `weights`; the last is an output's
-  int row_pitch;                               // bytes of an output's weights in shared memory
-  Divisor slabs, bundle_slabs;
-  Divisor slab_parts, slab_bundle_parts;  // the parts of a slab: in all, and of each bundle
-  int slab_bundles;
-  int tiles, tile_step;    // in the layer, and from one of a block's to its next
-  Divisor columns, bands;  // of a tile
-  int strips, strip_step;
-  int chunks, steps;                 // of K, and in one row of taps of a chunk
-  Divisor bundle_units, slab_units;  // at one tap of one chunk
-  Divisor row_runs, patch_rows;      // the runs of LOAD_RUN cells in a row of a patch, and its rows
-  int row_step;                      // how many rows the block loads at a time
-  SharedLayout shared;
-};
-
-// How many 8-channel fragments, that of index `n` among them, give a lane one run of channels.
-__device__ constexpr int fragments_in_run(int n) {
-  return n < MMA_CHANNELS / 4 * 4 ? 4 : n < MMA_CHANNELS / 2 * 2 ? 2 : 1;
-}
-
-// The channel whose weights are this row of a part. A lane gets two columns of each fragment, and
-// this order makes those of several fragments neighbours.
-__device__ __forceinline__ int channel_of_row(int row) {
-  if (PLANAR) return row;
-  const int n = row / 8, count = fragments_in_run(n), first = n & -count;
-  return 8 * first + row % 8 / 2 * 2 * count + 2 * (n - first) + row % 2;
-}
-
-template <class T> __device__ __forceinline__ T* shared_at(int offset) {
-  return reinterpret_cast<T*>(shared_memory<char>() + offset);
-}
-
-__device__ __forceinline__ unsigned address_at(int offset) {
-  return shared_address(shared_at<char>(offset));
-}
-
-// Of a tile's first output.
-struct Corner {
-  int image, top, left;
-
-  __device__ Corner(const Params& params, int tile) {
-    left = params.x.tiles.peel(tile) * params.x.tile;
-    top = params.y.tiles.peel(tile) * params.y.tile;
-    image = tile * params.image.tile;
-  }
-};
+#include "narrow_mma.cuh"
 
 struct Part {
   int bundle;    // in the slab
@@ -135,8 +55,10 @@ struct Slab {
     for (int entry = threadIdx.x; entry < params.steps * STEP_UNITS; entry += blockDim.x) {
       int tap = entry;
       const int unit = params.bundle_units.peel(tap);
+      const bool exists = tap < params.row_taps;
+      const int across = column_offset(params.x_taps.peel(tap) * params.x_dilation);
       shared_at<unsigned>(params.shared.units)[entry] =
-          tap < params.x_taps ? column_offset(tap * params.x_dilation) + unit * UNIT_BYTES : BEYOND;
+          exists ? tap * params.z_dilation * params.z.pitch + across + unit * UNIT_BYTES : BEYOND;
     }
     if (threadIdx.x == 0) *shared_at<uint4>(params.shared.zeros) = {};
   }
@@ -168,7 +90,7 @@ struct Slab {
         if constexpr (UNIT_BYTES == 16) {
           int tap = piece;
           const int input = first_input + params.bundle_units.peel(tap) * UNIT;
-          exists &= (tap < params.x_taps) & (input < params.tap_pitch);
+          exists &= (tap < params.row_taps) & (input < params.tap_pitch);
           k = tap * params.tap_pitch + input;
         }
         const INPUT* first = exists ? from + k : params.weights;
@@ -194,13 +116,15 @@ struct Slab {
       if (row >= params.row_step) break;
       const int channel = first + unit * UNIT, in_x = (left & -LOAD_RUN) + run * LOAD_RUN;
       const int top = corner.top * STRIDE_Y - params.y.before;
-      const Column column{params.source + corner.image * strides.image + top * strides.row +
-                              in_x * strides.pixel + channel * strides.channel,
-                          params.shared.patch + buffer + unit * UNIT_BYTES,
-                          in_x - left,
-                          top,
-                          min(params.image.tile, params.image.size - corner.image),
-                          unsigned(in_x) < params.x.size ? end - channel : 0};
+      const int front = VOLUME ? corner.front * params.z_stride - params.z.before : corner.front;
+      const Column column{
+          params.source + strides.of(corner.volume, front, top, in_x) + channel * strides.channel,
+          params.shared.patch + buffer + unit * UNIT_BYTES,
+          in_x - left,
+          front,
+          top,
+          VOLUME ? params.z.patch : corner.planes(params),
+          unsigned(in_x) < params.x.size ? end - channel : 0};
       if constexpr (GATHER) gather_column(column, row);
       else copy_column(column, row);
     }
@@ -209,33 +133,38 @@ struct Slab {
   struct Column {
     const INPUT* from;  // in the patch's first row
     int to, index;      // its unit's offset in the patch's first cell, and its place along a row
-    int top, images;
+    int front, top, planes;
     int channels;  // how many exist, from its first on
   };
+
+  // How many rows of the input a column may read in the patch's plane `n`.
+  __device__ unsigned height_of(Column column, int n) const {
+    const bool exists = !VOLUME || unsigned(column.front + n) < params.z.size;
+    return exists && column.channels > 0 ? params.y.size : 0;
+  }
 
   // Channels are neighbours, and each unit is aligned.
   __device__ void copy_column(Column column, int row) const {
     const PatchAxis& y = params.y;
-    const unsigned height = column.channels > 0 ? y.size : 0;
 #pragma unroll 1
-    for (int n = 0; n < column.images; n++) {
-      const INPUT* from = column.from + n * params.in_strides.image + row * params.in_strides.row;
-      unsigned to = address_at(column.to) + column_offset(column.index) + n * params.image.pitch +
-                    row * y.pitch;
+    for (int n = 0; n < column.planes; n++) {
+      const INPUT* from = column.from + n * params.in_strides.plane + row * params.in_strides.row;
+      unsigned to =
+          address_at(column.to) + column_offset(column.index) + n * params.z.pitch + row * y.pitch;
 #pragma unroll 1
       for (int in_y = column.top + row; in_y < column.top + y.patch; in_y += params.row_step) {
-        copy_async(to, from, in_y < height);
+        copy_async(to, from, in_y < height_of(column, n));
         from += params.row_step * params.in_strides.row, to += params.row_step * y.pitch;
       }
     }
   }
 
-  // Through registers, with many loads in flight. Rows count on from one image into the next.
+  // Through registers, with many loads in flight. Rows count on from one plane into the next.
   __device__ void gather_column(Column column, int row) const {
     using Cells = Run<INPUT, LOAD_RUN>;
     constexpr int RUNS = INTERLEAVED ? INTERLEAVED : UNIT, BATCH = 32 / (UNIT * Cells::WORDS);
     const TensorStrides& strides = params.in_strides;
-    const int rows = column.images * params.y.patch;
+    const int rows = column.planes * params.y.patch;
 #pragma unroll 1
     for (; row < rows; row += BATCH * params.row_step) {
       Cells runs[BATCH][RUNS];
@@ -244,9 +173,9 @@ struct Slab {
       for (int b = 0; b < BATCH && row + b * params.row_step < rows; b++) {
         int n = row + b * params.row_step;
         const int down = params.patch_rows.peel(n);
-        const int channels = unsigned(column.top + down) < params.y.size ? column.channels : 0;
-        const INPUT* from = column.from + n * strides.image + down * strides.row;
-        to[b] = column.to + n * params.image.pitch + down * params.y.pitch;
+        const int channels = column.top + down < height_of(column, n) ? column.channels : 0;
+        const INPUT* from = column.from + n * strides.plane + down * strides.row;
+        to[b] = column.to + n * params.z.pitch + down * params.y.pitch;
 #pragma unroll
         for (int c = 0; c < RUNS; c++, from += INTERLEAVED ? LOAD_RUN : strides.channel)
           runs[b][c] = Cells::load(from, (INTERLEAVED ? 0 : c) < channels);

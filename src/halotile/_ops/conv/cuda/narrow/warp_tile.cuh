@@ -31,36 +31,39 @@ template <class T> __device__ __forceinline__ T shared_value(unsigned address) {
 
 // Its place in a tile.
 struct Stack {
-  int image, row, column;
+  int plane, row, column;
 
   __device__ Stack(const Params& params, int index) {
     column = params.columns.peel(index);
     row = params.bands.peel(index) * MMA_ROWS;
-    image = index;
+    plane = index;
   }
 };
 
 // One output's sum, from its own group alone.
-__device__ __forceinline__ float plain_sum(const Params& params, int image, int row, int column,
+__device__ __forceinline__ float plain_sum(const Params& params, Corner corner, Stack at,
                                            int channel) {
-  const TensorStrides& strides = params.in_strides;
   const int first_input = params.group_outputs.quotient(channel) * params.group_inputs;
-  const INPUT* cells = params.source + image * strides.image + first_input * strides.channel;
   const INPUT* weights =
       params.weights + int64(channel) * params.weight_pitch + first_input % params.bundle_inputs;
   float total = 0;
 #pragma unroll 1
-  for (int tap = 0; tap < TAPS_Y * params.x_taps; tap++) {
-    const int tap_y = tap % TAPS_Y, tap_x = tap / TAPS_Y;
-    const int y = row * STRIDE_Y + tap_y * DILATION_Y - params.y.before;
-    const int x = column * params.x_stride.value + tap_x * params.x_dilation - params.x.before;
-    const bool exists = (unsigned(y) < params.y.size) & (unsigned(x) < params.x.size);
+  for (int tap = 0; tap < TAPS_Y * params.row_taps; tap++) {
+    int tap_z = tap / TAPS_Y;
+    const int tap_y = tap % TAPS_Y, tap_x = params.x_taps.peel(tap_z);
+    const int z =
+        (corner.front + at.plane) * params.z_stride + tap_z * params.z_dilation - params.z.before;
+    const int y = (corner.top + at.row) * STRIDE_Y + tap_y * DILATION_Y - params.y.before;
+    const int x = (corner.left + at.column) * params.x_stride.value + tap_x * params.x_dilation -
+                  params.x.before;
+    const bool exists = (unsigned(z) < params.z.size) & (unsigned(y) < params.y.size) &
+                        (unsigned(x) < params.x.size);
+    const INPUT* cells = params.source + params.in_strides.of(corner.volume, z, y, x);
+    const INPUT* row = weights + tap_y * params.tap_row_pitch + tap / TAPS_Y * params.tap_pitch;
 #pragma unroll 1
-    for (int c = 0; c < params.group_inputs; c++) {
-      const float cell =
-          exists ? widen(cells[y * strides.row + x * strides.pixel + c * strides.channel]) : 0;
-      total += cell * widen(weights[tap_y * params.tap_row_pitch + tap_x * params.tap_pitch + c]);
-    }
+    for (int c = 0; c < params.group_inputs; c++)
+      total += (exists ? widen(cells[(first_input + c) * params.in_strides.channel]) : 0) *
+               widen(row[c]);
   }
   return total;
 }
@@ -99,8 +102,9 @@ struct Warp {
   // The address of the first cell that a stack reads. One that does not exist reads zeros.
   __device__ unsigned window_of(Corner corner, int index, int buffer) const {
     const Stack stack(params, index);
-    if (stack.image >= min(params.image.tile, params.image.size - corner.image)) return BEYOND;
-    return address_at(params.shared.patch + buffer) + stack.image * params.image.pitch +
+    if (stack.plane >= corner.planes(params)) return BEYOND;
+    return address_at(params.shared.patch + buffer) +
+           stack.plane * (VOLUME ? params.z_stride : 1) * params.z.pitch +
            stack.row * STRIDE_Y * params.y.pitch +
            stack.column * (params.x_stride.value * params.x.pitch + params.x_gap) +
            part.bundle * params.bundle_units.value * UNIT_BYTES;
@@ -200,13 +204,11 @@ struct Warp {
 #pragma unroll 1
     for (; spoilt; spoilt &= spoilt - 1) {
       const int which = __ffsll(spoilt) - 1, n = which / 4 % MMA_CHANNELS, e = which % 4;
-      const Stack stack(params, 16 * strip + stack_of(n, e));
-      const int image = corner.image + stack.image, channel = channel_of_row(row_of(n, e));
-      if (image >= params.image.size || channel >= part.channels) continue;
-      const float plain =
-          bias_of(row_of(n, e)) + plain_sum(params, image,
-                                            corner.top + stack.row + which / 4 / MMA_CHANNELS,
-                                            corner.left + stack.column, part.channel + channel);
+      Stack at(params, 16 * strip + stack_of(n, e));
+      at.row += which / 4 / MMA_CHANNELS;
+      const int row = row_of(n, e), channel = channel_of_row(row);
+      if (at.plane >= corner.planes(params) || channel >= part.channels) continue;
+      const float plain = bias_of(row) + plain_sum(params, corner, at, part.channel + channel);
 #pragma unroll
       for (int i = 0; i < SUMS; i++) sum(i) = i == which ? plain : sum(i);
     }
@@ -218,12 +220,11 @@ struct Warp {
                                                                           Sums value) const {
     const Stack stack(params, index);
     const TensorStrides& strides = params.out_strides;
-    const int image = corner.image + stack.image, top = corner.top + stack.row;
-    const int left = corner.left + stack.column;
-    const bool exists = (stack.image < params.image.tile) & (image < params.image.size) &
-                        (left < params.x.outputs) & (channel < part.channels);
+    const int top = corner.top + stack.row, left = corner.left + stack.column;
+    const bool exists = (stack.plane < corner.planes(params)) & (left < params.x.outputs) &
+                        (channel < part.channels);
     const int rows = exists ? params.y.outputs - top : 0;
-    const int64 first = image * strides.image + top * strides.row + left * strides.pixel +
+    const int64 first = strides.of(corner.volume, corner.front + stack.plane, top, left) +
                         (part.channel + channel) * (N > 1 && !PLANAR ? 1 : strides.channel);
     OUTPUT* out = params.out + first;
     const OUTPUT* residuals = params.epilogue.residual + first;
