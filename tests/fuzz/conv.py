@@ -104,6 +104,9 @@ def _draw_layer(dice, family):
     if shape == "3x3" or (shape == "winograd" and dice.chance(0.3)):
         taps, stride = [3] * rank, [1] * rank
         dilation = [*(dice.one(1, 1, 2, 5) for _ in taps[1:]), family.narrow[3]]
+    elif shape == "winograd":  # it needs more taps than the stride, and no dilation with a stride
+        taps[-1] = max(taps[-1], stride[-1] * dice.one(1, 2) + 1) if stride[-1] < 9 else 19
+        dilation = [1 if step > 1 else gap for step, gap in zip(stride, dilation, strict=True)]
     padding = [[dice.one(0, 0, 1, 1, 2, dice.size(12)) for _ in "ab"] for _ in taps]
     options = {"stride": stride, "dilation": dilation, "groups": groups}
     options["layout"] = LAYOUTS[rank][family.layout == "NHWC"]
