@@ -1,0 +1,17 @@
+"""`shared`: a thread for each row, with x staged in shared memory."""
+
+from typing import Any
+
+from halotile._core.plan import Method, Schedule
+from halotile._cuda.gpu import Gpu
+from halotile._ops.matvec.cuda import textbook
+from halotile._ops.matvec.problem import MatvecProblem
+
+
+def schedule(problem: MatvecProblem, gpu: Gpu, block: Any = textbook.BLOCK) -> Schedule:
+    threads = textbook.threads_of(block, multiple=1)
+    shape = textbook.Shape(rows_per_thread=1, lanes=1, tile=threads, shared=threads)
+    return textbook.schedule("shared", problem, gpu, threads, shape)
+
+
+METHOD = Method("shared", "cuda", schedule, textbook.build, textbook.variants)
