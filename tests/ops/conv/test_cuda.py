@@ -176,17 +176,18 @@ def test_tensor_cores_use_nine_tenths_of_the_sectors_they_load(name, layout, dty
 
 
 def test_mma_issues_at_most_four_instructions_for_each_useful_product():
-    """Two of the 64 rows of 64×64×320→320, with the tile that the whole layer gets."""
-    x, weight = np.ones((1, 64, 64, 320), np.float32), np.ones((320, 320, 3, 3), HALF)
+    """A corner of a layer, with the tile that the whole layer gets."""
+    x, weight = np.ones((8, 64, 64, 256), HALF), np.ones((128, 256, 3, 3), HALF)
     algorithm = describe_conv2d(x, weight, algorithm="mma", device="emulator", **NHWC).algorithm
-    _, reports = run(x[:, :2], weight, algorithm=algorithm, device="emulator", **NHWC)
-    assert total(reports, "instructions") <= 4 * (128 * 320 * 2880 / 2048)
+    x = np.ascontiguousarray(x[:1, :16, :16])
+    _, reports = run(x, weight, algorithm=algorithm, device="emulator", **NHWC)
+    assert total(reports, "instructions") <= 4 * (256 * 128 * 2304 / 2048)
     assert total(reports, "shared_bank_conflicts") == 0
 
 
 def test_implicit_kernels_store_under_a_third_of_what_im2col_does_and_tables_spare_divisions():
     x, weight = np.ones((1, 8, 8, 64), np.float32), np.ones((64, 64, 3, 3), HALF)
-    algorithms = "im2col", "mma", "wmma", Algorithm("wmma", tables=False)
+    algorithms = "im2col", Algorithm("mma", splits=1), "wmma", Algorithm("wmma", tables=False)
     im2col, mma, wmma, plain = (
         run(x, weight, algorithm=each, device="emulator", **NHWC)[1] for each in algorithms
     )

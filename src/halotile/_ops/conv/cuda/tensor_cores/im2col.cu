@@ -34,10 +34,7 @@ extern "C" __global__ void im2col_expand(const __grid_constant__ Params params) 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     im2col_multiply(const __grid_constant__ Params params) {
   const Layer& layer = params.layer;
-  const int depth = layer.depth;
-  Tiles& tiles = *shared_memory<Tiles>();
-  const WEIGHT* columns = params.columns + int64(blockIdx.x) * TILE * depth;
-  multiply_tile(layer, tiles, [&](int k) {
-    copy_tile(tiles.in.cells, columns + k, depth, layer.pixels_in(TILE));
-  });
+  const WEIGHT* first = params.columns + int64(blockIdx.x) * TILE * layer.depth;
+  Rows columns = {first, layer.depth, layer.pixels_in(TILE)};
+  multiply_tile(layer, *shared_memory<Tiles>(), columns, BLOCK_K);
 }

@@ -1,0 +1,237 @@
+"""`mma`: implicit GEMM on `mma.sync`, with halo patches and split K, from sm_80 on."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile._core import arguments
+from halotile._core.integers import ceil_div, round_up
+from halotile._core.plan import Method, Plan, Schedule, Unsuitable
+from halotile._cuda import launch
+from halotile._cuda.divisor import Divisor, divisor
+from halotile._cuda.gpu import Gpu
+from halotile._cuda.launch import Launch
+from halotile._cuda.views import View
+from halotile._ops.conv.cuda import layer
+from halotile._ops.conv.cuda.layer import Epilogue, Packing
+from halotile._ops.conv.cuda.tensor_cores import add_splits, mma_tiling, operands
+from halotile._ops.conv.cuda.tensor_cores.mma_tiling import WARP_COLS, MmaTiling
+from halotile._ops.conv.cuda.tensor_cores.operands import CHUNK
+from halotile._ops.conv.cuda.tensor_cores.patches import NO_PATCH, PatchShape
+from halotile._ops.conv.problem import Axis, ConvProblem
+from halotile._ops.conv.weights import Weights
+from halotile._ops.gpu.recorder import Recorder
+
+_BLOCK = (128, 1, 1)
+_STAGES = 3
+_MOST_PIXELS = 2_000_000_000  # the kernel counts them in 32 bits
+_MOST_SPLITS = 1024
+_VARIANTS = 8
+
+
+class AxisParams(NamedTuple):
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    outputs: Divisor
+
+
+class Params(NamedTuple):
+    source: View
+    weights: View
+    out: View
+    parts: View | None
+    epilogue: Epilogue
+    image_stride: np.int64
+    row_stride: np.int64
+    pixel_stride: np.int64
+    channel_stride: np.int64
+    split_stride: np.int64
+    batch: int
+    out_channels: int
+    steps: int
+    split_steps: int
+    in_channels: Divisor
+    taps: Divisor
+    taps_across: Divisor
+    channel_tiles: Divisor
+    y: AxisParams
+    x: AxisParams
+    patch: PatchShape
+
+
+def schedule(
+    problem: ConvProblem,
+    gpu: Gpu,
+    tile: Any = None,
+    stages: Any = None,
+    halo: Any = None,
+    splits: Any = None,
+) -> Schedule:
+    operands.check(problem, gpu)
+    if gpu.capability < 80:
+        raise Unsuitable(f"it needs sm_80 or later, and the GPU is {gpu.arch}: use 'wmma'")
+    padded_rows = problem.y.before + problem.y.size + problem.y.after
+    if problem.batch * padded_rows * max(problem.x.size, problem.x.outputs) > _MOST_PIXELS:
+        raise Unsuitable(f"it takes at most {_MOST_PIXELS:,} pixels: use 'wmma'")
+    if not problem.inputs:
+        raise Unsuitable("there are no input channels: use 'implicit_gemm'")
+    offers = _offers(problem, gpu, tile, stages, halo, splits)
+    if not offers:
+        raise Unsuitable("halo=True needs several taps, a stride of 1 and a patch that fits")
+    tiling = offers[0]
+    conversion = (
+        operands.Conversion() if _is_chunked(problem) else operands.conversion(problem, gpu)
+    )
+    launches = _launches(problem, gpu, tiling)
+    scratch = conversion.scratch_bytes
+    if tiling.splits > 1:
+        launches += add_splits.launches(problem, gpu)
+        scratch += 4 * tiling.splits * mma_tiling.parts_count(problem)
+    if _is_packed(problem.result_type.size, problem.outputs, problem.result_strides, 16):
+        launches = tuple(each._replace(kernel=each.kernel.given(PACKED=True)) for each in launches)
+    return Schedule(
+        _knobs(tiling),
+        conversion.seconds + mma_tiling.seconds(problem, gpu, tiling),
+        scratch,
+        tiling,
+        conversion.launches + launches,
+        operands.narrows(problem),
+    )
+
+
+def build(plan: Plan) -> Any:
+    problem: ConvProblem = plan.problem
+    tiling: MmaTiling = plan.schedule.tiling
+    element, in_channels = problem.weight_type.native, round_up(problem.inputs, CHUNK)
+
+    def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
+        x, launches = layer.nhwc(problem, call.strided(x)), list(plan.schedule.launches)
+        if operands.is_conversion(launches[0]):
+            x = operands.converted(call, problem, launches.pop(0), x)
+        x = call.dense(x, element, alignment=16)
+        if isinstance(weights.plain, View) and in_channels == problem.inputs:
+            taps = call.dense(weights.plain.transpose((0, 2, 3, 1)), element, alignment=16)
+        else:
+            packing = Packing(element, in_channels, problem.taps * in_channels, problem.outputs)
+            taps = layer.packed(call, weights, packing)
+        target = call.result(out, any_strides=True)
+        epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
+        target = layer.nhwc(problem, target)
+        packed = _is_packed(target.itemsize, problem.outputs, target.strides, target.alignment)
+        product, *sums = (
+            each._replace(kernel=each.kernel.given(PACKED=packed)) for each in launches
+        )
+        parts, strides = None, (0, *target.element_strides)
+        if sums:
+            shape = tiling.splits, *target.shape[:3], round_up(problem.outputs, CHUNK)
+            parts = call.scratch(shape, problem.sum_type)
+            strides = parts.element_strides
+        split_stride, image_stride, row_stride, pixel_stride, channel_stride = map(
+            np.int64, strides
+        )
+        params = Params(
+            *(x, taps, target, parts, epilogue),
+            *(image_stride, row_stride, pixel_stride, channel_stride, split_stride),
+            batch=problem.batch,
+            out_channels=problem.outputs,
+            steps=tiling.steps(problem),
+            split_steps=tiling.split_steps(problem),
+            in_channels=divisor(in_channels),
+            taps=divisor(problem.taps),
+            taps_across=divisor(problem.x.taps),
+            channel_tiles=divisor(ceil_div(problem.outputs, tiling.channels)),
+            y=_axis(problem.y),
+            x=_axis(problem.x),
+            patch=tiling.patch or NO_PATCH,
+        )
+        call.launch(product, params)
+        if parts is not None:
+            call.launch(sums[0], add_splits.params(parts, target, epilogue))
+
+    return record
+
+
+def _offers(
+    problem: ConvProblem,
+    gpu: Gpu,
+    tile: Any = None,
+    stages: Any = None,
+    halo: Any = None,
+    splits: Any = None,
+) -> list[MmaTiling]:
+    """The tilings that the knobs allow, the quickest first."""
+    tiles = list(WARP_COLS) if tile is None else [arguments.one_of(tile, "tile", tuple(WARP_COLS))]
+    stages = _STAGES if stages is None else arguments.integer(stages, "stages", 2)
+    halos = (True, False) if halo is None else [arguments.one_of(halo, "halo", (True, False))]
+    asked = None if splits is None else [arguments.integer(splits, "splits", 1, _MOST_SPLITS)]
+    offers = dict.fromkeys(
+        whole.split(problem, count)
+        for each in tiles
+        for whole in mma_tiling.unsplit(problem, gpu, each, stages)
+        if (whole.patch is not None) in halos
+        for count in asked or mma_tiling.splits_worth_trying(problem, gpu, whole)
+    )
+
+    def cost(offer: MmaTiling) -> tuple[bool, float]:
+        return offer.shared_bytes > gpu.shared_limit, mma_tiling.seconds(problem, gpu, offer)
+
+    return sorted(offers, key=cost)
+
+
+def _knobs(tiling: MmaTiling) -> dict[str, Any]:
+    tile, halo = (tiling.pixels, tiling.channels), tiling.patch is not None
+    return {"tile": tile, "stages": tiling.stages, "halo": halo, "splits": tiling.splits}
+
+
+def _launches(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> tuple[Launch, ...]:
+    weight = problem.weight_type.native
+    kernel = layer.kernel(__file__, "mma", "conv_mma", problem, weight, weight).given(
+        TILE_PIXELS=tiling.pixels,
+        TILE_CHANNELS=tiling.channels,
+        WARP_COLS=WARP_COLS[tiling.pixels, tiling.channels],
+        STAGES=tiling.stages,
+        HALO=tiling.patch is not None,
+        PACKED=False,
+    )
+    grid = tiling.tiles(problem), tiling.splits, 1
+    launches = launch.cover(gpu, kernel, grid, _BLOCK, tiling.shared_bytes)
+    return tuple(each._replace(overlaps=gpu.capability >= 90) for each in launches)
+
+
+def _is_chunked(problem: ConvProblem) -> bool:
+    """Whether `cp.async` can read `x` as it is."""
+    pixel = problem.inputs * 2
+    dense = (problem.y.size * problem.x.size * pixel, problem.x.size * pixel, pixel, 2)
+    is_typed = problem.input_type.native == problem.weight_type.native
+    return is_typed and problem.inputs % CHUNK == 0 and problem.input_strides == dense
+
+
+def _is_packed(itemsize: int, channels: int, strides: tuple[int, ...], alignment: int) -> bool:
+    """Whether a result takes stores of 16 bytes. `strides` are in bytes, for the axes NHWC."""
+    *outer, inner = strides
+    is_aligned = not any(number % 16 for number in (*outer, alignment))
+    return is_aligned and inner == itemsize and channels % CHUNK == 0
+
+
+def _axis(axis: Axis) -> AxisParams:
+    sizes = axis.size, axis.taps, axis.stride, axis.dilation, axis.before
+    return AxisParams(*sizes, divisor(axis.outputs))
+
+
+def _variants(problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
+    return map(_knobs, _offers(problem, gpu)[:_VARIANTS])
+
+
+def _facts(plan: Plan) -> dict[str, str]:
+    tiling: MmaTiling = plan.schedule.tiling
+    source = "gathered for each tap"
+    if patch := tiling.patch:
+        source = f"a patch with its halo, for {patch.tile_rows}×{patch.tile_width.value} outputs"
+    return {"input": source} | ({"split K": f"{tiling.splits} ways"} if tiling.splits > 1 else {})
+
+
+METHOD = Method("mma", "cuda", schedule, build, _variants, facts=_facts)

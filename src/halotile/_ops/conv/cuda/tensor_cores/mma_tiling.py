@@ -1,0 +1,149 @@
+"""How `mma` cuts a layer into blocks, and a model of the time that each way takes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from halotile._core.integers import ceil_div, round_up
+from halotile._cuda.gpu import Gpu
+from halotile._ops.conv.cuda.tensor_cores.operands import CHUNK
+from halotile._ops.conv.cuda.tensor_cores.patches import PatchShape, best_patch
+from halotile._ops.conv.problem import ConvProblem
+
+BLOCK_K = 32
+# (pixels, channels): how many of the four warps lie side by side along the channels.
+WARP_COLS = {
+    (128, 128): 2,
+    (128, 64): 2,
+    (64, 128): 2,
+    (64, 64): 2,
+    (256, 64): 1,
+    (128, 80): 1,
+    (128, 96): 2,
+}
+_ROW_BYTES = 2 * BLOCK_K
+_MOST_SHARED = 99 << 10  # all that sm_86 has, and half of what sm_90 has
+_MOST_PARTS = 1 << 28  # sums in the workspace of a split
+
+# By compute capability: the seconds of a cycle, and the cycles of a 16×8×16 product.
+_TENSOR_CORES = {80: (1 / 1.41e9, 8), 90: (1 / 1.755e9, 5), 100: (1 / 1.9e9, 5)}
+_GEFORCE = (1 / 2e9, 32)
+# The rest were fitted to timings on an H200.
+_X_RATE = 0.7
+_M_RATE = 1.3
+_READ_CYCLES = 0.3  # for each row of a K tile that a warp loads
+_COPY_CYCLES = 0.43  # for each row that is copied to shared memory
+_STORE_CYCLES = 0.13  # for each output
+_STALL_CYCLES = 60  # at each K tile
+_START_CYCLES = 3500
+_LAUNCH_SECONDS = 1.5e-6
+_SPLIT_SECONDS = 2.5e-06
+_PART_RATE = 5
+_BLEND = 4  # limits combine as a norm of this order
+
+
+class MmaTiling(NamedTuple):
+    """`Schedule.tiling`. It starts as `layer.Tiling` does."""
+
+    pixels: int
+    channels: int
+    depth: int
+    stages: int
+    patch: PatchShape | None  # None if windows are gathered
+    splits: int = 1
+
+    @property
+    def shared_bytes(self) -> int:
+        tables = round_up(8 * (self.pixels + self.channels), 128)
+        weights = self.stages * round_up(self.channels, 32) * _ROW_BYTES
+        windows = self.pixels * (self.stages * _ROW_BYTES + 16)
+        return tables + weights + (self.patch.shared_bytes if self.patch else windows)
+
+    def tiles(self, problem: ConvProblem) -> int:
+        across = self.patch.tiles(problem) if self.patch else ceil_div(problem.pixels, self.pixels)
+        return across * ceil_div(problem.outputs, self.channels)
+
+    def steps(self, problem: ConvProblem) -> int:
+        """K tiles in all."""
+        if self.patch:
+            return problem.taps * ceil_div(problem.inputs, BLOCK_K)
+        return ceil_div(problem.taps * round_up(problem.inputs, CHUNK), BLOCK_K)
+
+    def split_steps(self, problem: ConvProblem) -> int:
+        """K tiles of one block, which takes all the taps of a patch."""
+        unit = problem.taps if self.patch else 1
+        return unit * ceil_div(self.steps(problem) // unit, self.splits)
+
+    def split(self, problem: ConvProblem, splits: int) -> "MmaTiling":
+        """Into as many of `splits` as have work."""
+        if splits * parts_count(problem) > _MOST_PARTS:
+            return self
+        each = self._replace(splits=splits).split_steps(problem)
+        return self._replace(splits=ceil_div(self.steps(problem), each) if each else 1)
+
+
+def parts_count(problem: ConvProblem) -> int:
+    """The sums that each split writes."""
+    return problem.pixels * round_up(problem.outputs, CHUNK)
+
+
+def unsplit(
+    problem: ConvProblem, gpu: Gpu, tile: tuple[int, int], stages: int
+) -> Iterator[MmaTiling]:
+    """With windows, and if they suit the layer, with patches."""
+    gathered = MmaTiling(*tile, BLOCK_K, stages, None)
+    yield gathered
+    room = min(gpu.shared_limit, _MOST_SHARED) - gathered.shared_bytes
+    room += gathered.pixels * (stages * _ROW_BYTES + 16)
+    if (
+        problem.inputs
+        and problem.taps >= stages - 1
+        and (patch := best_patch(problem, gathered.pixels, room))
+    ):
+        yield gathered._replace(patch=patch)
+
+
+def splits_worth_trying(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> list[int]:
+    """Those that come closest to filling one, two, three or four blocks a multiprocessor."""
+    tiles = max(tiling.tiles(problem), 1)
+    return sorted({1, *(max(n * gpu.processors // tiles, 1) for n in (1, 2, 3, 4))})
+
+
+def seconds(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> float:
+    """For the multiprocessor with the most blocks, which it runs a few at a time."""
+    cycle, product_cycles = _TENSOR_CORES.get(gpu.capability, _GEFORCE)
+    blocks = ceil_div(tiling.tiles(problem) * tiling.splits, gpu.processors)
+    steps, outputs = tiling.split_steps(problem), tiling.pixels * tiling.channels
+    warp_cols = WARP_COLS[tiling.pixels, tiling.channels]
+    read_rows = tiling.pixels * warp_cols + tiling.channels * 4 // warp_cols
+    copied_rows = tiling.channels + (
+        tiling.patch.slots / problem.taps if tiling.patch else tiling.pixels
+    )
+    step = (
+        outputs / 256 * product_cycles * _X_RATE
+        + read_rows * _READ_CYCLES
+        + copied_rows * _COPY_CYCLES
+    )
+    busy = steps * step + outputs * _STORE_CYCLES
+    alone = busy + steps * _STALL_CYCLES + _START_CYCLES
+
+    def together(count: int) -> float:
+        """One block's stalls are filled by the others."""
+        return _soft_max(count * busy, alone) if count > 1 else count * alone
+
+    resident = min(_resident(tiling), max(gpu.processor_shared // (tiling.shared_bytes + 1024), 1))
+    rounds, rest = divmod(blocks, resident)
+    computing = cycle * (rounds * together(resident) + together(rest))
+    total = _LAUNCH_SECONDS + _soft_max(computing, _M_RATE * problem.bytes / gpu.bandwidth)
+    if tiling.splits > 1:
+        total += _SPLIT_SECONDS + _PART_RATE * tiling.splits * parts_count(problem) / gpu.bandwidth
+    return total
+
+
+def _resident(tiling: MmaTiling) -> int:
+    """The blocks whose registers one multiprocessor holds."""
+    outputs = tiling.pixels * tiling.channels
+    return 4 if outputs <= 64 * 64 else 3 if outputs <= 128 * 80 else 2
+
+
+def _soft_max(first: float, second: float) -> float:
+    return float((first**_BLEND + second**_BLEND) ** (1 / _BLEND))

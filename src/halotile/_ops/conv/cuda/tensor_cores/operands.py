@@ -1,0 +1,95 @@
+"""What the tensor cores take, and the launch that turns any other input into it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile._core.elements import bfloat16, float32
+from halotile._core.integers import ceil_div, round_up
+from halotile._core.plan import Unsuitable
+from halotile._cuda import launch
+from halotile._cuda.gpu import SECTOR, WARP, Gpu
+from halotile._cuda.launch import Launch
+from halotile._cuda.views import View
+from halotile._ops.conv.cuda import layer
+from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.gpu.recorder import Recorder
+
+CHUNK = 8  # 16-bit elements in one copy of 16 bytes
+_CONVERSIONS = ("from_planes", "from_pixels")
+
+
+class Params(NamedTuple):
+    """As channels_last.cu has it."""
+
+    source: View
+    out: View
+    pixels: np.int64
+    height: int
+    width: int
+    channels: int
+    padded: int
+    strides: np.ndarray[Any, np.dtype[np.int64]]
+
+
+class Conversion(NamedTuple):
+    """The cost of making the input 16-bit NHWC, with channels in multiples of 8."""
+
+    launches: tuple[Launch, ...] = ()
+    seconds: float = 0
+    scratch_bytes: int = 0
+
+
+def check(problem: ConvProblem, gpu: Gpu) -> None:
+    layer.check(problem)
+    x, weight = problem.input_type.native, problem.weight_type.native
+    if weight.kind != "float" or weight.size != 2:
+        raise Unsuitable(f"tensor cores need float16 or bfloat16 weights, not {weight}")
+    if problem.sum_type != float32 or (x.kind == "float" and x not in (weight, float32)):
+        raise Unsuitable(f"with {weight} weights, x must be {weight} or float32, not {x}")
+    if weight == bfloat16 and gpu.capability < 80:
+        raise Unsuitable(f"tensor cores take bfloat16 from sm_80, and the GPU is {gpu.arch}")
+    if problem.groups > 1:
+        raise Unsuitable(f"it takes one group, not {problem.groups}: use 'implicit_gemm'")
+    if problem.outputs > (most := launch.MAX_GRID[1] * 64):
+        raise Unsuitable(f"it takes at most {most:,} output channels, not {problem.outputs:,}")
+    if not problem.y.size * problem.x.size:
+        raise Unsuitable("the image is empty: use 'implicit_gemm'")
+
+
+def narrows(problem: ConvProblem) -> bool:
+    """Either 16-bit float holds every 8-bit integer."""
+    return problem.input_type.size > 1 and problem.input_type.native != problem.weight_type.native
+
+
+def reads_planes(problem: ConvProblem) -> bool:
+    return abs(problem.input_strides.pixel) < abs(problem.input_strides.channel)
+
+
+def conversion(problem: ConvProblem, gpu: Gpu) -> Conversion:
+    cells, padded = problem.batch * problem.y.size * problem.x.size, round_up(problem.inputs, CHUNK)
+    if reads_planes(problem):
+        name, block, per_block = "from_planes", (WARP, min(padded // CHUNK, 8), 1), WARP
+    else:
+        lanes = min(padded, WARP)
+        name, block, per_block = "from_pixels", (lanes, 256 // lanes, 1), 256 // lanes
+    types = {"INPUT": problem.input_type.native, "WEIGHT": problem.weight_type.native}
+    kernel = launch.kernel(__file__, "channels_last", name, **types)
+    launches = launch.cover(gpu, kernel, (ceil_div(cells, per_block), 1, 1), block)
+    size = cells * padded * 2
+    return Conversion(launches, gpu.seconds(size / 4, 2 * size / SECTOR), size)
+
+
+def is_conversion(planned: Launch) -> bool:
+    return planned.kernel.name in _CONVERSIONS
+
+
+def converted(call: Recorder, problem: ConvProblem, planned: Launch, x: View) -> View:
+    """`x` is on the GPU, with the axes NHWC."""
+    *shape, channels = x.shape
+    padded = round_up(channels, CHUNK)
+    result = call.scratch((*shape, padded), problem.weight_type.native)
+    pixels, strides = np.int64(math.prod(shape)), np.array(x.element_strides, np.int64)
+    call.launch(planned, Params(x, result, pixels, shape[1], shape[2], channels, padded, strides))
+    return result
