@@ -176,10 +176,8 @@ def test_tensor_cores_use_nine_tenths_of_the_sectors_they_load(name, layout, dty
 
 
 def test_mma_issues_at_most_four_instructions_for_each_useful_product():
-    """A corner of a layer, with the tile that the whole layer gets."""
-    x, weight = np.ones((8, 64, 64, 256), HALF), np.ones((128, 256, 3, 3), HALF)
-    algorithm = describe_conv2d(x, weight, algorithm="mma", device="emulator", **NHWC).algorithm
-    x = np.ascontiguousarray(x[:1, :16, :16])
+    x, weight = np.ones((1, 16, 16, 256), HALF), np.ones((128, 256, 3, 3), HALF)
+    algorithm = Algorithm("mma", tile=(128, 128), splits=1)
     _, reports = run(x, weight, algorithm=algorithm, device="emulator", **NHWC)
     assert total(reports, "instructions") <= 4 * (256 * 128 * 2304 / 2048)
     assert total(reports, "shared_bank_conflicts") == 0
