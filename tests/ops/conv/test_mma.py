@@ -109,3 +109,14 @@ def test_a_layer_of_few_pixels_is_split_until_it_fills_the_gpu():
 def test_a_patch_is_refused_for_a_strided_layer():
     with pytest.raises(ValueError, match="a stride of 1"):
         _plan((1, 9, 9, 8), 8, 3, "emulator", stride=2, algorithm=Algorithm("mma", halo=True))
+
+
+@on_each_device
+@pytest.mark.parametrize(("layout", "splits"), [("NDHWC", 1), ("NDHWC", 3), ("NCDHW", 2)])
+def test_a_volume_is_gathered_along_all_three_axes(device, layout, splits):
+    x = small_integers((2, 5, 4, 6, 16) if layout == "NDHWC" else (2, 16, 5, 4, 6), HALF)
+    weight = small_integers((24, 16, 3, 2, 3), HALF, seed=1)
+    options = {"stride": (2, 1, 1), "padding": (2, 0, 1), "dilation": (2, 1, 1), "layout": layout}
+    algorithm = Algorithm("mma", tile=(64, 64), splits=splits)
+    result = halotile.conv3d(x, weight, **options, algorithm=algorithm, device=device)
+    assert np.array_equal(result, halotile.conv3d(x, weight, **options, algorithm="implicit_gemm"))

@@ -16,10 +16,10 @@ struct Params {
   const float4* parts;  // [split][pixel][quad]
   OUTPUT* out;
   Epilogue epilogue;
-  int64 image_stride, row_stride, pixel_stride, channel_stride;
+  int64 image_stride, plane_stride, row_stride, pixel_stride, channel_stride;
   int quad_count;  // of one part
   int splits, out_channels;
-  Divisor quads, width, height;
+  Divisor quads, width, height, depth;
 };
 
 extern "C" __global__ void __launch_bounds__(256, 1)
@@ -27,9 +27,11 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
   int image = index;
   const int channel = 4 * params.quads.peel(image);
-  const int x = params.width.peel(image), y = params.height.peel(image);
-  const int64 target = image * params.image_stride + y * params.row_stride +
-                       x * params.pixel_stride + channel * params.channel_stride;
+  const int x = params.width.peel(image), y = params.height.peel(image),
+            z = params.depth.peel(image);
+  const int64 target = image * params.image_stride + z * params.plane_stride +
+                       y * params.row_stride + x * params.pixel_stride +
+                       channel * params.channel_stride;
   wait_for_earlier_kernels();
   if (index >= params.quad_count || channel >= params.out_channels) return;
 

@@ -23,6 +23,7 @@ class Params(NamedTuple):
     out: View
     epilogue: Epilogue
     image_stride: np.int64
+    plane_stride: np.int64
     row_stride: np.int64
     pixel_stride: np.int64
     channel_stride: np.int64
@@ -32,6 +33,7 @@ class Params(NamedTuple):
     quads: Divisor
     width: Divisor
     height: Divisor
+    depth: Divisor
 
 
 def launches(problem: ConvProblem, gpu: Gpu) -> tuple[Launch, ...]:
@@ -45,15 +47,27 @@ def launches(problem: ConvProblem, gpu: Gpu) -> tuple[Launch, ...]:
 
 
 def params(parts: View, out: View, epilogue: Epilogue) -> Params:
-    """`out` has the axes NHWC, and `parts` one more before them."""
-    splits, _, height, width, channels = parts.shape
-    image_stride, row_stride, pixel_stride, channel_stride = map(np.int64, out.element_strides)
+    """`out` has the axes NDHWC, and `parts` one more before them."""
+    splits, _, depth, height, width, channels = parts.shape
+    image_stride, plane_stride, row_stride, pixel_stride, channel_stride = map(
+        np.int64, out.element_strides
+    )
     return Params(
-        *(parts, out, epilogue, image_stride, row_stride, pixel_stride, channel_stride),
+        *(
+            parts,
+            out,
+            epilogue,
+            image_stride,
+            plane_stride,
+            row_stride,
+            pixel_stride,
+            channel_stride,
+        ),
         quad_count=parts.size // splits // 4,
         splits=splits,
-        out_channels=out.shape[3],
+        out_channels=out.shape[4],
         quads=divisor(channels // 4),
         width=divisor(width),
         height=divisor(height),
+        depth=divisor(depth),
     )

@@ -6,19 +6,27 @@ struct Params {
   const INPUT* source;
   WEIGHT* out;
   int64 pixels;
-  int height, width, channels, padded;
-  Strides strides;
+  int depth, height, width, channels, padded;
+  int64 volume_stride;
+  Strides strides;  // whose `image` is that of a plane
 };
+
+__device__ __forceinline__ int64 source_offset(const Params& params, int64 pixel) {
+  const Pixel p = pixel_at(pixel, params.height, params.width);
+  const int64 volume = uint64(p.image) / unsigned(params.depth),
+              z = p.image - volume * params.depth;
+  return volume * params.volume_stride + offset_of({z, p.y, p.x}, params.strides);
+}
 
 // Lanes run along the pixels, and each gathers eight channels for one 16-byte store.
 //
 //   block   (32, rows, 1)
 //   grid    (ceil(pixels / 32), 1, 1)
 extern "C" __global__ void from_planes(const __grid_constant__ Params params) {
-  auto [in, out, pixels, height, width, channels, padded, strides] = params;
+  auto [in, out, pixels, depth, height, width, channels, padded, volume_stride, strides] = params;
   const int64 pixel = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (pixel >= pixels) return;
-  in += offset_of(pixel_at(pixel, height, width), strides);
+  in += source_offset(params, pixel);
 #pragma unroll 1
   for (int first = threadIdx.y * 8; first < padded; first += blockDim.y * 8) {
     Pack<WEIGHT, 8> pack = {};
@@ -34,10 +42,10 @@ extern "C" __global__ void from_planes(const __grid_constant__ Params params) {
 //   block   (lanes, rows, 1)
 //   grid    (ceil(pixels / rows), 1, 1)
 extern "C" __global__ void from_pixels(const __grid_constant__ Params params) {
-  auto [in, out, pixels, height, width, channels, padded, strides] = params;
+  auto [in, out, pixels, depth, height, width, channels, padded, volume_stride, strides] = params;
   const int64 pixel = int64(blockIdx.x) * blockDim.y + threadIdx.y;
   if (pixel >= pixels) return;
-  in += offset_of(pixel_at(pixel, height, width), strides);
+  in += source_offset(params, pixel);
   out += pixel * padded;
 #pragma unroll 1
   for (int c = threadIdx.x; c < padded; c += blockDim.x)

@@ -126,9 +126,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
 #pragma unroll 1
   for (int m = threadIdx.x; m < TILE_PIXELS; m += THREADS) {
     const Pixel p = tile.pixel(m);
-    const int64 offset =
-        p.image * params.image_stride + p.y * params.row_stride + p.x * params.pixel_stride;
-    tables.targets[m] = p.image < params.batch ? offset : NO_TARGET;
+    int image = p.plane;
+    const int z = params.z.outputs.peel(image);
+    const int64 offset = image * params.image_stride + z * params.plane_stride +
+                         p.y * params.row_stride + p.x * params.pixel_stride;
+    tables.targets[m] = p.plane < params.planes ? offset : NO_TARGET;
   }
 
   // While one half of a K tile is multiplied, the next half is loaded into other registers.

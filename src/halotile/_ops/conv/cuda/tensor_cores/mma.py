@@ -1,5 +1,6 @@
 """`mma`: implicit GEMM on `mma.sync`, with halo patches and split K, from sm_80 on."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -46,18 +47,21 @@ class Params(NamedTuple):
     parts: View | None
     epilogue: Epilogue
     image_stride: np.int64
+    plane_stride: np.int64
     row_stride: np.int64
     pixel_stride: np.int64
     channel_stride: np.int64
     split_stride: np.int64
-    batch: int
+    planes: int
     out_channels: int
     steps: int
     split_steps: int
     in_channels: Divisor
     taps: Divisor
     taps_across: Divisor
+    taps_down: Divisor
     channel_tiles: Divisor
+    z: AxisParams
     y: AxisParams
     x: AxisParams
     patch: PatchShape
@@ -74,14 +78,15 @@ def schedule(
     operands.check(problem, gpu)
     if gpu.capability < 80:
         raise Unsuitable(f"it needs sm_80 or later, and the GPU is {gpu.arch}: use 'wmma'")
-    padded_rows = problem.y.before + problem.y.size + problem.y.after
-    if problem.batch * padded_rows * max(problem.x.size, problem.x.outputs) > _MOST_PIXELS:
-        raise Unsuitable(f"it takes at most {_MOST_PIXELS:,} pixels: use 'wmma'")
+    if problem.batch * math.prod(a.before + a.size + a.after for a in problem.axes) > _MOST_PIXELS:
+        raise Unsuitable(f"it takes at most {_MOST_PIXELS:,} pixels: use 'wmma' or 'implicit_gemm'")
     if not problem.inputs:
         raise Unsuitable("there are no input channels: use 'implicit_gemm'")
     offers = _offers(problem, gpu, tile, stages, halo, splits)
     if not offers:
-        raise Unsuitable("halo=True needs several taps, a stride of 1 and a patch that fits")
+        raise Unsuitable(
+            "halo=True needs a 2-D layer with several taps, a stride of 1 and a patch that fits"
+        )
     tiling = offers[0]
     conversion = (
         operands.Conversion() if _is_chunked(problem) else operands.conversion(problem, gpu)
@@ -91,7 +96,12 @@ def schedule(
     if tiling.splits > 1:
         launches += add_splits.launches(problem, gpu)
         scratch += 4 * tiling.splits * mma_tiling.parts_count(problem)
-    if _is_packed(problem.result_type.size, problem.outputs, problem.result_strides, 16):
+    if _is_packed(
+        problem.result_type.size,
+        problem.outputs,
+        (problem.result_plane, *problem.result_strides),
+        16,
+    ):
         launches = tuple(each._replace(kernel=each.kernel.given(PACKED=True)) for each in launches)
     return Schedule(
         _knobs(tiling),
@@ -114,36 +124,40 @@ def build(plan: Plan) -> Any:
             x = operands.converted(call, problem, launches.pop(0), x)
         x = call.dense(x, element, alignment=16)
         if isinstance(weights.plain, View) and in_channels == problem.inputs:
-            taps = call.dense(weights.plain.transpose((0, 2, 3, 1)), element, alignment=16)
+            taps = call.dense(
+                weights.plain.transpose((0, *range(2, x.ndim), 1)), element, alignment=16
+            )
         else:
             packing = Packing(element, in_channels, problem.taps * in_channels, problem.outputs)
             taps = layer.packed(call, weights, packing)
         target = call.result(out, any_strides=True)
         epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
-        target = layer.nhwc(problem, target)
+        target = operands.as_volume(layer.nhwc(problem, target))
         packed = _is_packed(target.itemsize, problem.outputs, target.strides, target.alignment)
         product, *sums = (
             each._replace(kernel=each.kernel.given(PACKED=packed)) for each in launches
         )
         parts, strides = None, (0, *target.element_strides)
         if sums:
-            shape = tiling.splits, *target.shape[:3], round_up(problem.outputs, CHUNK)
+            shape = tiling.splits, *target.shape[:4], round_up(problem.outputs, CHUNK)
             parts = call.scratch(shape, problem.sum_type)
             strides = parts.element_strides
-        split_stride, image_stride, row_stride, pixel_stride, channel_stride = map(
+        split_stride, image_stride, plane_stride, row_stride, pixel_stride, channel_stride = map(
             np.int64, strides
         )
         params = Params(
             *(x, taps, target, parts, epilogue),
-            *(image_stride, row_stride, pixel_stride, channel_stride, split_stride),
-            batch=problem.batch,
+            *(image_stride, plane_stride, row_stride, pixel_stride, channel_stride, split_stride),
+            planes=problem.planes,
             out_channels=problem.outputs,
             steps=tiling.steps(problem),
             split_steps=tiling.split_steps(problem),
             in_channels=divisor(in_channels),
             taps=divisor(problem.taps),
             taps_across=divisor(problem.x.taps),
+            taps_down=divisor(problem.y.taps),
             channel_tiles=divisor(ceil_div(problem.outputs, tiling.channels)),
+            z=_axis(problem.z),
             y=_axis(problem.y),
             x=_axis(problem.x),
             patch=tiling.patch or NO_PATCH,
@@ -204,14 +218,17 @@ def _launches(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> tuple[Launch
 
 def _is_chunked(problem: ConvProblem) -> bool:
     """Whether `cp.async` can read `x` as it is."""
-    pixel = problem.inputs * 2
-    dense = (problem.y.size * problem.x.size * pixel, problem.x.size * pixel, pixel, 2)
+    dense = problem._replace(layout="NHWC").reading(None)
+    is_dense = (problem.input_strides, problem.input_plane) == (
+        dense.input_strides,
+        dense.input_plane,
+    )
     is_typed = problem.input_type.native == problem.weight_type.native
-    return is_typed and problem.inputs % CHUNK == 0 and problem.input_strides == dense
+    return is_typed and problem.inputs % CHUNK == 0 and is_dense
 
 
 def _is_packed(itemsize: int, channels: int, strides: tuple[int, ...], alignment: int) -> bool:
-    """Whether a result takes stores of 16 bytes. `strides` are in bytes, for the axes NHWC."""
+    """Whether a result takes stores of 16 bytes. `strides` are in bytes, with the channels last."""
     *outer, inner = strides
     is_aligned = not any(number % 16 for number in (*outer, alignment))
     return is_aligned and inner == itemsize and channels % CHUNK == 0
@@ -234,4 +251,4 @@ def _facts(plan: Plan) -> dict[str, str]:
     return {"input": source} | ({"split K": f"{tiling.splits} ways"} if tiling.splits > 1 else {})
 
 
-METHOD = Method("mma", "cuda", schedule, build, _variants, facts=_facts)
+METHOD = Method("mma", "cuda", schedule, build, _variants, facts=_facts, volumes=True)

@@ -78,7 +78,7 @@ struct Windows {
   static constexpr int COPIES = TILE_PIXELS / ROWS_PER_COPY, STAGE_BYTES = TILE_PIXELS * ROW_BYTES;
 
   const Params& params;
-  const int4* corners;  // of each pixel's window: y, x, and its place among the input's pixels
+  const int4* corners;  // of each pixel's window: x, y, z, and its place among the input's pixels
   int pixels[COPIES];   // under the present tap, or negative in the padding
   unsigned to, from[2];
   int channel, tap, steps_left;
@@ -91,8 +91,11 @@ struct Windows {
       const Pixel p = tile.pixel(m);
       const int y = p.y * params.y.stride - params.y.before;
       const int x = p.x * params.x.stride - params.x.before;
-      const unsigned place = (unsigned(p.image) * params.y.size + y) * params.x.size + x;
-      table[m] = {p.image < params.batch ? y : NOWHERE, x, int(place), 0};
+      int image = p.plane;
+      const int z = params.z.outputs.peel(image) * params.z.stride - params.z.before;
+      const unsigned plane = unsigned(image) * params.z.size + z;
+      const unsigned place = (plane * params.y.size + y) * params.x.size + x;
+      table[m] = {x, p.plane < params.planes ? y : NOWHERE, z, int(place)};
     }
     corners = table + t / 4;
     channel = tile.first_step * BLOCK_K + t % 4 * CHUNK, tap = 0, steps_left = tile.steps;
@@ -109,15 +112,17 @@ struct Windows {
   __device__ void find_tap() {
     int taps = channel;
     channel = params.in_channels.peel(taps);
-    int ty = tap += taps;
-    const unsigned dx = params.taps_across.peel(ty) * params.x.dilation;
-    const unsigned dy = ty * params.y.dilation;
+    int tz = tap += taps;
+    const unsigned dx = params.taps_across.peel(tz) * params.x.dilation;
+    const unsigned dy = params.taps_down.peel(tz) * params.y.dilation;
+    const unsigned dz = tz * params.z.dilation;
+    const unsigned step = (dz * params.y.size + dy) * params.x.size + dx;
 #pragma unroll
     for (int i = 0; i < COPIES; i++) {
       const int4 corner = corners[i * ROWS_PER_COPY];
-      const bool inside =
-          (ty < params.y.taps) & (corner.x + dy < params.y.size) & (corner.y + dx < params.x.size);
-      pixels[i] = inside ? corner.z + dy * params.x.size + dx : -1;
+      const bool inside = (tz < params.z.taps) & (corner.x + dx < params.x.size) &
+                          (corner.y + dy < params.y.size) & (corner.z + dz < params.z.size);
+      pixels[i] = inside ? corner.w + step : -1;
     }
   }
 
@@ -168,8 +173,8 @@ struct Patches {
       int images = tile.corner.y + row;
       const unsigned y = patch.image_rows.peel(images) - params.y.before;
       const unsigned x = tile.corner.x + column - params.x.before,
-                     image = tile.corner.image + images;
-      const bool inside = (image < params.batch) & (y < params.y.size) & (x < params.x.size);
+                     image = tile.corner.plane + images;
+      const bool inside = (image < params.planes) & (y < params.y.size) & (x < params.x.size);
       table[slot] = {inside ? int((image * params.y.size + y) * params.x.size + x) : -1,
                      column < patch.width ? place(images, row, column) : -1};
     }

@@ -60,16 +60,16 @@ struct Params {
   OUTPUT* out;
   float* parts;  // if K is split: [split][pixel][channel], and the strides below are its own
   Epilogue epilogue;
-  int64 image_stride, row_stride, pixel_stride, channel_stride, split_stride;
-  int batch, out_channels;
-  int steps, split_steps;  // K tiles in all, and of one block
-  Divisor in_channels, taps, taps_across, channel_tiles;
-  Axis y, x;
+  int64 image_stride, plane_stride, row_stride, pixel_stride, channel_stride, split_stride;
+  int planes, out_channels;  // of the result. Unless there is a z axis, a plane is an image.
+  int steps, split_steps;    // K tiles in all, and of one block
+  Divisor in_channels, taps, taps_across, taps_down, channel_tiles;
+  Axis z, y, x;
   PatchShape patch;
 };
 
 struct Pixel {
-  int image, y, x;
+  int plane, y, x;
 };
 
 struct Tile {
@@ -85,21 +85,21 @@ struct Tile {
     steps = min(params.steps - first_step, params.split_steps);
     if constexpr (HALO) {
       corner.x = params.patch.column_tiles.peel(index) * params.patch.tile_width.value;
-      corner.image = index * params.patch.tile_rows;
-      corner.y = params.y.outputs.peel(corner.image);
+      corner.plane = index * params.patch.tile_rows;
+      corner.y = params.y.outputs.peel(corner.plane);
     } else {
       first_pixel = index * TILE_PIXELS;
     }
   }
 
-  // The output in row `m` of the product. One that does not exist has an image past the last.
+  // The output in row `m` of the product. One that does not exist has a plane past the last.
   __device__ Pixel pixel(int m) const {
     if constexpr (HALO) {
       const int x = corner.x + params.patch.tile_width.peel(m);
-      if (m >= params.patch.tile_rows || x >= params.x.outputs.value) return {params.batch, 0, 0};
+      if (m >= params.patch.tile_rows || x >= params.x.outputs.value) return {params.planes, 0, 0};
       m += corner.y;
       const int y = params.y.outputs.peel(m);
-      return {corner.image + m, y, x};
+      return {corner.plane + m, y, x};
     } else {
       m += first_pixel;
       const int x = params.x.outputs.peel(m), y = params.y.outputs.peel(m);

@@ -1,6 +1,5 @@
 """What the tensor cores take, and the launch that turns any other input into it."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +25,12 @@ class Params(NamedTuple):
     source: View
     out: View
     pixels: np.int64
+    depth: int
     height: int
     width: int
     channels: int
     padded: int
+    volume_stride: np.int64
     strides: np.ndarray[Any, np.dtype[np.int64]]
 
 
@@ -54,7 +55,7 @@ def check(problem: ConvProblem, gpu: Gpu) -> None:
         raise Unsuitable(f"it takes one group, not {problem.groups}: use 'implicit_gemm'")
     if problem.outputs > (most := launch.MAX_GRID[1] * 64):
         raise Unsuitable(f"it takes at most {most:,} output channels, not {problem.outputs:,}")
-    if not problem.y.size * problem.x.size:
+    if not problem.z.size * problem.y.size * problem.x.size:
         raise Unsuitable("the image is empty: use 'implicit_gemm'")
 
 
@@ -68,7 +69,7 @@ def reads_planes(problem: ConvProblem) -> bool:
 
 
 def conversion(problem: ConvProblem, gpu: Gpu) -> Conversion:
-    cells, padded = problem.batch * problem.y.size * problem.x.size, round_up(problem.inputs, CHUNK)
+    cells, padded = problem.input_pixels, round_up(problem.inputs, CHUNK)
     if reads_planes(problem):
         name, block, per_block = "from_planes", (WARP, min(padded // CHUNK, 8), 1), WARP
     else:
@@ -86,10 +87,22 @@ def is_conversion(planned: Launch) -> bool:
 
 
 def converted(call: Recorder, problem: ConvProblem, planned: Launch, x: View) -> View:
-    """`x` is on the GPU, with the axes NHWC."""
+    """`x` is on the GPU, with its channels last."""
     *shape, channels = x.shape
     padded = round_up(channels, CHUNK)
     result = call.scratch((*shape, padded), problem.weight_type.native)
-    pixels, strides = np.int64(math.prod(shape)), np.array(x.element_strides, np.int64)
-    call.launch(planned, Params(x, result, pixels, shape[1], shape[2], channels, padded, strides))
+    volume_stride, *strides = as_volume(x).element_strides
+    sizes = problem.z.size, problem.y.size, problem.x.size, channels, padded
+    pixels = np.int64(problem.input_pixels)
+    call.launch(
+        planned,
+        Params(x, result, pixels, *sizes, np.int64(volume_stride), np.array(strides, np.int64)),
+    )
     return result
+
+
+def as_volume(view: View) -> View:
+    """With the axes NDHWC, from those or from NHWC."""
+    if view.ndim == 5:
+        return view
+    return view.viewed((len(view), 1, *view.shape[1:]), (view.strides[0], 0, *view.strides[1:]))

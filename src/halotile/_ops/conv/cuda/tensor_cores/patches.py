@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from halotile._core.integers import ceil_div, even_part, round_up
 from halotile._cuda.divisor import Divisor, divisor
-from halotile._ops.conv.problem import ConvProblem
+from halotile._ops.conv.problem import Axis, ConvProblem
 
 _PIXEL_BYTES = 80  # as in mma_operands.cuh
 _BANK_BYTES = 128
@@ -41,7 +41,8 @@ NO_PATCH = PatchShape(0, divisor(1), divisor(1), divisor(1), divisor(1), 0, 0, 0
 
 def best_patch(problem: ConvProblem, pixels: int, room: int) -> PatchShape | None:
     """For tiles of `pixels`: the one that makes the least work and fits in `room` bytes, if any."""
-    if problem.y.stride > 1 or problem.x.stride > 1 or problem.taps == 1 or not problem.pixels:
+    is_strided = problem.y.stride > 1 or problem.x.stride > 1
+    if is_strided or problem.taps == 1 or problem.z != Axis(1) or not problem.pixels:
         return None
     widths = {even_part(problem.x.outputs, most) for most in _WIDTHS if most <= pixels}
     widths |= {width for width in (8, 16, 32) if width < problem.x.outputs}
