@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from halotile._planning import calls
 FORMAT_1 = Path(__file__).with_name("tuning_format_1.json").read_text()
 STENCIL = halotile.correlate, ints((28, 28)), ints((3, 3))
 STORED = Algorithm("input_tile", block=(32, 8))
-NEW = tuning.Entry("another machine", "matvec", {"rows": 1}, "by_rows", {})
+NEW = tuning.Entry("another machine", "a later operation", {"rows": 1}, "by_rows", {})
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -138,6 +139,45 @@ def test_saving_keeps_other_machines_and_all_that_it_does_not_understand(file):
     assert json.loads(file.read_text()) == document
 
 
+def test_it_applies_after_the_last_entrys_line_is_deleted(file):
+    lines = FORMAT_1.splitlines()
+    file.write_text("\n".join(lines[:-2] + lines[-1:]))
+    assert explained().algorithm == STORED
+    assert len(tuning_file.read(file)) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [str.upper, str.title, lambda text: re.sub(r"(?<=[ \[])\d+(?=[,\]])", r"\g<0>.0", text)],
+)
+def test_it_applies_with_floats_for_integers_and_names_in_any_case(file, change):
+    record = json.loads(FORMAT_1)["entries"][2]
+    changed = {
+        name: json.loads(
+            re.sub(
+                "(?i)true|false",
+                lambda m: m[0].lower(),
+                change(json.dumps(value, ensure_ascii=False)),
+            )
+        )
+        for name, value in record.items()
+    }
+    assert json.dumps(changed) != json.dumps(record)
+    file.write_text(edited(**changed))
+    assert explained().algorithm == STORED
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"shape": ["28", "28"]}, "'28' in quotes"), ({"axes": None}, "lacks axes")],
+)
+def test_an_entry_that_can_match_nothing_is_named(file, change, words):
+    problem = json.loads(FORMAT_1)["entries"][2]["problem"] | change
+    file.write_text(edited(problem={k: v for k, v in problem.items() if v is not None}))
+    with pytest.warns(RuntimeWarning, match=f"cannot apply entry 3 .* {words}"):
+        assert "tuned" not in explained().reason
+
+
 def test_a_linked_file_stays_linked(file, tmp_path):
     (shared := tmp_path / "shared.json").write_text(FORMAT_1)
     file.symlink_to(shared)
@@ -159,7 +199,7 @@ def test_writers_at_once_lose_no_entry(file):
         def write(thread):
             for number in range(15):
                 name = f"{os.getpid()} {thread} {number}"
-                tuning_file.save(tuning.path(), tuning.Entry(name, "matvec", {}, "by_rows", {}))
+                tuning_file.save(tuning.path(), tuning.Entry(name, "later", {}, "by_rows", {}))
                 tuning_file.read(tuning.path())
 
         (tuning.path().parent / f"ready{os.getpid()}").touch()

@@ -11,8 +11,8 @@ from halotile._ops.matvec import algorithms as matvec
 
 
 def _forget():
-    for module in (conv, filters, matvec):
-        module.OPERATION.forget()
+    for operation in (*conv.OPERATIONS.values(), filters.OPERATION, matvec.OPERATION):
+        operation.forget()
 
 
 @contextlib.contextmanager

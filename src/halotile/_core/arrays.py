@@ -17,6 +17,7 @@ from halotile._core.elements import (
     element_of,
 )
 from halotile._core.libraries import TORCH, has_storage, is_instance, library_of
+from halotile._core.overlap import may_overlap
 from halotile._core.resident import DeviceArray
 
 CACHE_LINE = 64
@@ -33,7 +34,8 @@ def as_array(value: Any, name: str) -> Array:
         element_of(array.dtype)
     except KeyError:
         if array.dtype.type is np.longdouble:
-            return array.astype(np.float64)
+            with np.errstate(all="ignore"):
+                return array.astype(np.float64)
         advice = (
             "pass its real and imaginary parts separately"
             if array.dtype.kind == "c"
@@ -118,7 +120,7 @@ def can_fill(out: Array, *inputs: Array | None) -> bool:
     """Whether a CPU kernel may write to `out` while it reads `inputs`."""
     if not (out.dtype.isnative and out.flags.aligned):
         return False
-    return not any(each is not None and np.may_share_memory(out, each) for each in inputs)
+    return not any(each is not None and may_overlap(out, each) for each in inputs)
 
 
 def deliver(result: Any, out: Any, like: Any) -> Any:
@@ -157,11 +159,17 @@ def _overlaps_itself(array: Array | DeviceArray) -> bool:
 def _view(value: Any, name: str) -> Array:
     if is_tensor(value):
         return _view_tensor(value, name)
-    if is_instance(value, "numpy.ma", "MaskedArray"):
+    try:
+        is_masked = _has_mask(value)
+    except RecursionError:
+        raise ValueError(f"{name} must be a rectangular array, but is nested too deeply") from None
+    if is_masked:
         raise TypeError(
-            f"{name} is a masked array, whose mask would be lost: "
-            f"fill it with NaN ({name}.filled(np.nan)) and filter with nan_policy='omit'"
+            f"{name} is or holds a masked array, whose mask would be lost: put NaN in the masked "
+            "cells, as .filled(np.nan) does, and filter with nan_policy='omit'"
         )
+    if hasattr(type(value), "todense"):
+        raise TypeError(f"{name} is sparse, and halotile takes dense arrays: pass {name}.todense()")
     if is_instance(value, "dask.array", "Array"):
         raise TypeError(f"{name} is a Dask array: use halotile.dask, or call {name}.compute()")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -173,6 +181,17 @@ def _view(value: Any, name: str) -> Array:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def _has_mask(value: Any) -> bool:
+    """As `numpy.ma`'s arrays have, and Astropy's."""
+    if isinstance(value, list | tuple):
+        is_flat = set(map(type, value)) <= {int, float, bool}
+        return not is_flat and any(map(_has_mask, value))
+    if is_instance(value, "numpy.ma", "MaskedArray"):
+        return True
+    mask = getattr(value, "mask", None)
+    return isinstance(mask, np.ndarray | np.bool_ | bool) and bool(np.any(mask))
 
 
 def _plain_tensor(tensor: Any, name: str) -> Any:

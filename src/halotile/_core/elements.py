@@ -79,7 +79,7 @@ def cast(array: Array, element: Element) -> Array:
     if source.name == "bfloat16":
         bits = array.view(np.dtype(np.uint16).newbyteorder("S" if source.swapped else "="))
         array = np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         if element == bfloat16:
             return _round_to_bfloat16(array).view(dtype_of(bfloat16))
         return array.astype(element.name, copy=False)

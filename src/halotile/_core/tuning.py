@@ -5,6 +5,7 @@ change when another program tunes.
 """
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,6 +42,16 @@ class Entry(NamedTuple):
     @property
     def key(self) -> Key:
         return _key(self.machine, self.operation, self.problem)
+
+    @property
+    def fault(self) -> str:
+        """Why it matches no problem. An operation that is unknown may be a later release's."""
+        fields = _IDENTITY.get(_folded(self.operation), "").split()
+        if missing := set(fields).difference(map(_folded, self.problem)):
+            return f"its problem lacks {', '.join(sorted(missing))}"
+        if quoted := re.search(r"'\s*[\d.]+\s*'", repr(self.problem)):
+            return f"its problem has the number {quoted[0]} in quotes"
+        return ""
 
 
 # By the setting that names the cache folder, which is far quicker to find than the folder.
@@ -88,7 +99,17 @@ def _entries() -> dict[Key, Entry]:
 
 
 def _key(machine: str, operation: str, problem: dict[str, Any]) -> Key:
-    return machine, operation, repr(sorted(problem.items()))
+    """Letter case does not count, nor do spaces at the ends of a name."""
+    fields = sorted(_folded([name, value]) for name, value in problem.items())
+    return _folded(machine), _folded(operation), repr(fields)
+
+
+def _folded(value: Any) -> Any:
+    if isinstance(value, list):
+        return repr([_folded(each) for each in value])
+    if isinstance(value, str):
+        return value.strip().casefold()
+    return int(value) if isinstance(value, bool) else value
 
 
 def _plain(value: Any) -> Any:

@@ -5,6 +5,7 @@ does not understand, and no file is ever deleted. Trouble with the file is a war
 """
 
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,9 @@ def read(file: Path) -> list[Entry]:
             f"from number {entries.index(None) + 1}: each needs the strings machine, operation "
             "and algorithm, and the objects problem and knobs"
         )
+    for number, entry in enumerate(entries, 1):
+        if entry and (fault := entry.fault):
+            _warn(f"halotile cannot apply entry {number} of {file}: {fault}")
     return [entry for entry in entries if entry]
 
 
@@ -70,7 +74,7 @@ def _parse(file: Path) -> dict[str, Any]:
     except FileNotFoundError:
         return {"format": FORMAT, "entries": []}
     try:
-        document = json.loads(data)
+        document = json.loads(_without_last_commas(data), parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise _Damaged(f"it is not JSON: {error}") from None
     version = document.get("format") if isinstance(document, dict) else None
@@ -84,6 +88,18 @@ def _parse(file: Path) -> dict[str, Any]:
     if not isinstance(document.get("entries"), list):
         raise _Damaged('it has no list of "entries"')
     return dict(document)
+
+
+def _without_last_commas(data: bytes) -> str:
+    """To delete the last entry's line leaves a comma before the bracket, which JSON forbids."""
+    text = data.decode(json.detect_encoding(data))
+    return re.sub(r'("(?:[^"\\]|\\.)*+")|,(?=\s*+[\]}])', lambda found: found[1] or "", text)
+
+
+def _number(text: str) -> int | float:
+    """Some tools write 30 as 30.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _parse_or_set_aside(file: Path) -> dict[str, Any]:
@@ -108,7 +124,9 @@ def _entry(record: Any) -> Entry | None:
     for name in Entry._fields:
         if not isinstance(values.get(name), dict if name in ("problem", "knobs") else str):
             return None
-    return Entry(*(values[name] for name in Entry._fields))
+    entry = Entry(*(values[name] for name in Entry._fields))
+    knobs = {name.lower(): value for name, value in entry.knobs.items()}
+    return entry._replace(algorithm=entry.algorithm.lower(), knobs=knobs)
 
 
 def _text(document: dict[str, Any]) -> str:

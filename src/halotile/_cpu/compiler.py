@@ -24,15 +24,16 @@ Writer: TypeAlias = Callable[..., None]
 _addresses: dict[tuple[Writer, Hashable, Target], int] = {}
 _lock = threading.RLock()
 
-# A child must not inherit LLVM halfway through another thread's compilation, nor through the one
-# question that is put to it without this lock.
-host_isa()
+# A child must not inherit LLVM halfway through another thread's work: a compilation here, or any
+# call of another library, such as Numba, which holds llvmlite's own lock.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire,
-        after_in_parent=_lock.release,
-        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+    # Handlers run before a fork in reverse, so the locks are taken in the order that `_load` has.
+    for _each in filter(None, (getattr(llvm.ffi.lib._lock, "_lock", None), _lock)):
+        os.register_at_fork(
+            before=_each.acquire,
+            after_in_parent=_each.release,
+            after_in_child=_each._at_fork_reinit,
+        )
 
 
 def compiled(writer: Writer, spec: Hashable, target: Target) -> int:
@@ -99,6 +100,14 @@ _backend = functools.cache(_new_backend)
 
 @functools.cache
 def _engine() -> Any:
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise RuntimeError(
+            "halotile generates machine code, and this process may not make memory executable: "
+            "lift the policy that forbids it, such as systemd's MemoryDenyWriteExecute or "
+            "SELinux's deny_execmem"
+        ) from error
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_backend(host_isa()))
     engine.close = lambda: None  # workers may still be in its code while Python shuts down
     return engine

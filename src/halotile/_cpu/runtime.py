@@ -7,6 +7,7 @@ When that run is used up it takes from the others', so a late or absent worker c
 
 from halotile._core.elements import int64
 from halotile._core.threads import MAX_THREADS
+from halotile._cpu import float_mode
 from halotile._cpu.language import HEADER_WORDS, Int, Kernel, Pointer, Value
 
 # The words of a call's header.
@@ -16,6 +17,7 @@ KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH, SCRATCH_STRIDE = range(HEADER_WORD
 _APART = 16
 OPEN_CALL, CALLS_POSTED, YIELD_FUNCTION = 0, 1, 2
 START_TEAM, JOIN_FUNCTION, THREAD_NUMBER, TEAM_SIZE = 3, 4, 5, 6  # for an OpenMP team
+FLOAT_MODE = 7  # the caller's, so that a result's bits do not depend on who ran a task
 TAKEN = _APART  # whether a caller is using the board
 INSIDE = 2 * _APART  # how many workers may be looking at the open call
 NEXT_TASK = 3 * _APART  # one per seat
@@ -62,7 +64,7 @@ def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
             address = (board + OPEN_CALL).atomic_load()
             call = k.pointer(address, int64)
             with k.when(address.differs(0)), k.when(seat < call[SEATS]):
-                _work(k, board, call, seat)
+                _help(k, board, call, seat)
                 idle.set(0)
                 helped.set(1)
             (board + INSIDE).atomic("add", -1)
@@ -94,14 +96,23 @@ def join_team(k: Kernel, _: None, board_address: Value) -> None:
     board = k.pointer(board_address, int64)
     call, seat = k.pointer(board[OPEN_CALL], int64), k.ask(board[THREAD_NUMBER])
     with k.when(seat < call[SEATS]):
-        _work(k, board, call, seat)
+        _help(k, board, call, seat)
 
 
 def _run_start(call: Pointer, seat: Int) -> Value:
     return call[FIRST_TASK] + (call[END_TASK] - call[FIRST_TASK]) * seat // call[SEATS]
 
 
+def _help(k: Kernel, board: Pointer, call: Pointer, seat: Value) -> None:
+    """Work on another thread's call."""
+    own = float_mode.current(k)
+    float_mode.adopt(k, board[FLOAT_MODE])
+    _work(k, board, call, seat)
+    float_mode.adopt(k, own)
+
+
 def _deal(k: Kernel, board: Pointer, call: Pointer) -> None:
+    board[FLOAT_MODE] = float_mode.current(k)
     with k.loop(call[SEATS]) as seat:
         board[NEXT_TASK + seat * _APART] = _run_start(call, seat)
 

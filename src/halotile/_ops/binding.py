@@ -56,12 +56,17 @@ class Binder:
             bound = self._calls.get(key)
         except TypeError:  # an option is a list or an array
             bound = None
-        return (bound or self._bound(planner, key, inputs, out))(inputs, out)
+        if bound is not None:
+            return bound(inputs, out)
+        # Planning and packing then ignore `np.seterr`, as the kernels do.
+        with np.errstate(all="ignore"):
+            return self._bound(planner, key, inputs, out)(inputs, out)
 
     def plan(self, planner: Planner, options: Options, inputs: Inputs, out: Any) -> PlannedCall:
         """What `run` would bind."""
         converted = operands.converted(self._operation, options, self._names, inputs, out)
-        return _planned(planner, options, inputs, *converted)
+        with np.errstate(all="ignore"):
+            return _planned(planner, options, inputs, *converted)
 
     def _bound(self, planner: Planner, key: tuple[Any, ...], inputs: Inputs, out: Any) -> BoundCall:
         """For a first call, and for one that the forms of its arguments do not determine."""

@@ -4,6 +4,7 @@ from halotile._core.plan import Plan
 from halotile._ops.conv.cpu import folds, winograd
 from halotile._ops.conv.cpu.tiles import Tiling
 from halotile._ops.conv.cuda.hopper.tiling import GemmTiling
+from halotile._ops.conv.cuda.narrow.tiling import BoxTiling
 from halotile._ops.conv.options import LAYOUTS
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._planning.views import Fact, Line, Product, View, Windows, counted, crossed, in_bytes
@@ -50,7 +51,7 @@ def _direct(plan: Plan) -> View:
         run = tiling.columns if p.pointwise and tiling.rows == 1 else 0
         images = [tiling.images] * (tiling.images > 1)
         text = f"{crossed([*images, *([run] if run else box)])} pixels"
-    elif isinstance(tiling, GemmTiling) and not tiling.is_flat:
+    elif isinstance(tiling, BoxTiling) or (isinstance(tiling, GemmTiling) and not tiling.is_flat):
         pixels, channels, step, box = tiling.pixels, tiling.channels, tiling.depth, tiling.tile[1:]
         text = f"{crossed(tiling.tile[tiling.tile[0] == 1 :])} pixels"
     else:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from halotile._core.elements import Array
+from halotile._core.overlap import may_overlap
 from halotile._scipy.arguments import axes_of, boundary_of, each, output_for
 from halotile._scipy.dispatch import also_on_gpu
 from halotile._scipy.engine import Line
@@ -115,7 +116,7 @@ def _summed(
         out[...] = x
         return out
     modes, part = each(mode, len(axes)), np.empty(out.shape, out.dtype)
-    total = np.empty(out.shape, out.dtype) if np.may_share_memory(x, out) else out
+    total = np.empty(out.shape, out.dtype) if may_overlap(x, out) else out
     term(axes[0], modes[0], total)
     for axis, edge in zip(axes[1:], modes[1:], strict=True):
         term(axis, edge, part)

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from halotile._core import elements
 from halotile._core.elements import Array, Element, float64, int64
 from halotile._core.machine import Cpu, this_cpu
+from halotile._core.overlap import may_overlap
 from halotile._core.plan import Algorithm, Plan
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION, Runner
@@ -70,7 +71,7 @@ def by_components(
     """A complex filter, from `real(x, kernel, out, cval)`."""
     if x.dtype.kind != "c" and np.iscomplexobj(cval):
         raise ValueError("Cannot provide a complex-valued cval when the input is real.")
-    x, fill = x.copy() if np.may_share_memory(x, out) else x, complex(cval)
+    x, fill = x.copy() if may_overlap(x, out) else x, complex(cval)
     real(x.real, kernel.real, out.real, fill.real)
     if kernel.dtype.kind != "c":
         real(x.imag, kernel, out.imag, fill.imag)
@@ -88,7 +89,7 @@ def _run(steps: Sequence[Step], x: Array, out: Array) -> None:
     if not out.size:
         return
     result = out
-    if not out.dtype.isnative or np.may_share_memory(x, out):
+    if not out.dtype.isnative or may_overlap(x, out):
         result = np.empty(out.shape, out.dtype.newbyteorder("="))
     spare = np.empty(out.shape, result.dtype) if len(steps) > 1 else result
     for done, (runner, weights) in enumerate(steps):  # to and fro, so as to end in `result`
@@ -212,7 +213,7 @@ def _filter_many_axes(
     padded = {axis: spans[axis] for axis in leading}
     taps, first = [span.taps for span in padded.values()], leading[0]
     rest = [1 if axis in padded else span.taps for axis, span in enumerate(spans)]
-    x, kernel = x.copy() if np.may_share_memory(x, out) else x, kernel.reshape(-1, *rest)
+    x, kernel = x.copy() if may_overlap(x, out) else x, kernel.reshape(-1, *rest)
     for index in range(out.shape[first] if out.size else 0):
         window = [slice(None)] * x.ndim
         window[first] = slice(index, index + taps[0])

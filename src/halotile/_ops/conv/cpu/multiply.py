@@ -12,7 +12,7 @@ from halotile._core import arguments
 from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Element, int64
 from halotile._core.integers import ceil_div, round_up
-from halotile._core.machine import Target
+from halotile._core.machine import TARGETS, Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._cpu.records import call_with, received
@@ -52,7 +52,10 @@ class Panels(NamedTuple):
 def panels_for(p: ConvProblem, vectors: int, target: Target) -> Panels:
     """`vectors` is the knob: a panel's width, or 0 for the usual one."""
     lanes = target.lanes(p.sum_type)
-    if not arguments.integer(vectors, "the knob vectors", 0, vector_choices(p, target)[-1]):
+    # A layer that was pickled on another CPU may ask for a wider panel than this one can hold.
+    widest = max(each.registers for each in TARGETS.values()) // 8 + 1
+    vectors = arguments.integer(vectors, "the knob vectors", 0, widest)
+    if not (vectors := min(vectors, vector_choices(p, target)[-1])):
         # 6×2 sums fill 16 registers and 6×4 fill 32, with the fewest loads. But shun a last panel
         # of one vector, which would load an input for every product.
         needed, best = ceil_div(p.outputs, lanes), target.registers // 8

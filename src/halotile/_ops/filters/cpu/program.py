@@ -86,7 +86,7 @@ class Program:
             pieces[1] = (count := math.prod(problem.taps), reciprocal_of(count))
         for taps, divisor, symmetry in self._pack(weights):
             pieces += [(symmetry, divisor), taps]
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return np.concatenate([np.asarray(piece, problem.sums.name) for piece in pieces])
 
 
