@@ -120,3 +120,13 @@ def test_bad_input_gets_one_clear_message(check, words, message):
     status, error = check(words)
     assert status == 2
     assert message in error
+
+
+def test_warnings_are_shown_and_leave_the_status_clean(check):
+    Path("w.cu").write_text("""__global__ void k(torch::PackedTensorAccessor32<float, 2> x) {
+        x[0][threadIdx.x] = __shfl_down_sync(~0u, x[1][threadIdx.x], 1);
+    }""")
+    status, text = check("w.cu --grid 1 --block 20 --args 2x20")
+    assert (status, "warning: uninitialized at w.cu:2" in text) == (0, True)
+    (warning,) = json.loads(check("w.cu --grid 1 --block 20 --args 2x20 --json")[1])["warnings"]
+    assert (warning["kind"], warning["line"], warning["thread"]) == ("uninitialized", 2, [19, 0, 0])

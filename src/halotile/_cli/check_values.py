@@ -34,6 +34,8 @@ def argument(text: str, parameter: Parameter, random: np.random.Generator) -> An
         return _load(Path(text))
     if text.lower() in ("null", "nullptr", "none"):
         return None
+    if parameter.accessor:
+        return _array(text, f"`{parameter}`", parameter.accessor[0], 1, random)
     number = _number(text)
     if parameter.is_pointer is False or (parameter.is_pointer is None and number is not None):
         if number is None:
