@@ -18,22 +18,23 @@ _MOST_TERMS = 1024  # that one float32 sum takes in a row, which then errs by un
 _TINY_BYTES = 2 << 20  # the host takes longer to launch such a product than the GPU to run it
 _CACHE_LINE = 128
 
-_START_SECONDS = 2.7e-6
-_LOAD_SECONDS = 0.45e-6
-_SECOND_LAUNCH_SECONDS = 1.1e-6
+_START_SECONDS = 2.2e-6
+_LOAD_SECONDS = 4e-7
+_SECOND_LAUNCH_SECONDS = 1.3e-6
 _HOST_SECONDS = 8e-6  # for a second launch and its scratch memory
-_CLUSTER_SECONDS = 0.8e-6
-_PART_SECONDS = 0.37e-12  # for each byte of scratch memory
-_ISSUE_SECONDS = 0.22e-9  # for which an instruction holds its multiprocessor
-_INSTRUCTION_SECONDS = 1.5e-9  # for which it holds its warp
-_FINISH_INSTRUCTIONS = 80
-_SUM_INSTRUCTIONS = 6
-_SPACED_INSTRUCTIONS = 2.8  # for each element that is loaded alone
-_SHIFT_INSTRUCTIONS = 50  # for each piece that is shifted into line
-_PRODUCT_INSTRUCTIONS = 19  # for each piece that goes to the tensor cores
-_STRADDLE_BYTES = 12  # wasted by a run of loads that starts in the middle of a cache line
-_REQUEST_BYTES = 7  # what one request for a line costs, beside its bytes
-_BLEND = 2.5  # limits combine as a norm of this order, which is a soft maximum
+_CLUSTER_SECONDS = 6.2e-7
+_PART_SECONDS = 5e-13  # for each byte of scratch memory
+_ISSUE_SECONDS = 2e-10  # for which an instruction holds its multiprocessor
+_INSTRUCTION_SECONDS = 1e-9  # for which it holds its warp
+_FINISH_INSTRUCTIONS = 140
+_SUM_INSTRUCTIONS = 6.4
+_SPACED_INSTRUCTIONS = 2.6  # for each element that is loaded alone
+_SHIFT_INSTRUCTIONS = 49  # for each piece that is shifted into line
+_PRODUCT_INSTRUCTIONS = 16  # for each piece that goes to the tensor cores
+_STRADDLE_BYTES = 18  # wasted by a run of loads that starts in the middle of a cache line
+_REQUEST_BYTES = 10  # what one request for a line costs, beside its bytes
+_CLUSTER_WASTE = 0.067  # of a step, for each other block that a block waits for
+_BLEND = 2.2  # limits combine as a norm of this order, which is a soft maximum
 
 
 class Effort(NamedTuple):
@@ -92,7 +93,7 @@ def scalar_effort(problem: MatvecProblem, pieces: int, x_pieces: int, sums: int)
     products = pieces * size * min(power_above(problem.batch), 16)
     loaded = pieces * (8 if is_narrow and not is_whole(problem) else 4)
     return Effort(
-        min(40 + loaded + 2 * sums, 128),
+        min(32 + loaded + 2 * sums, 128),
         products + (pieces + x_pieces) * size * per_element,
         16 if is_whole(problem) else 2 * problem.matrix.size,
     )
@@ -102,7 +103,7 @@ def tensor_effort(problem: MatvecProblem, pieces: int, x_pieces: int) -> Effort:
     """Likewise, on tensor cores."""
     shifts = 0 if is_whole(problem) else (pieces + x_pieces) * _SHIFT_INSTRUCTIONS
     is_light = is_whole(problem) and problem.batch <= 8
-    registers = (96 if problem.row_major else 80) if is_light else 128
+    registers = 96 if is_light else 128
     return Effort(registers, pieces * _PRODUCT_INSTRUCTIONS + shifts)
 
 
@@ -146,8 +147,9 @@ def seconds(problem: MatvecProblem, gpu: Gpu, sharing: Sharing) -> float:
     finish = _FINISH_INSTRUCTIONS + _SUM_INSTRUCTIONS * shape.sums
     instructions = math.ceil(steps) * shape.effort.instructions + finish
     memory = _fetched_bytes(problem, shape, groups) / gpu.bandwidth / blocks
+    memory *= 1 + _CLUSTER_WASTE * (sharing.cluster - 1) / max(steps, 1)
     issue = warps * instructions * _ISSUE_SECONDS
-    latency = steps * _LOAD_SECONDS + instructions * _INSTRUCTION_SECONDS
+    latency = math.ceil(steps) * _LOAD_SECONDS + instructions * _INSTRUCTION_SECONDS
 
     def wave(count: int) -> float:
         limits = count * memory, ceil_div(count, processors) * issue, latency

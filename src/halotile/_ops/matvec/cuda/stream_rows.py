@@ -13,7 +13,8 @@ def _shapes(problem: MatvecProblem) -> Iterator[BlockShape]:
     piece, vectors = streaming.piece(problem.matrix), streaming.vectors_together(problem)
     pieces = ceil_div(problem.cols, piece)
     # Eight vectors load so much of x that it pays to spread each load over more rows.
-    rows = 8 if vectors == 8 and problem.matrix.size == problem.sums.size == 4 else 4
+    is_float32 = problem.matrix.size == problem.sums.size == 4
+    rows = 8 if vectors == 8 and is_float32 and sharing.is_whole(problem) else 4
     for lanes in (8, 32) if pieces > 16 else (min(power_above(pieces), 8),):
         for _, groups, slices in streaming.row_blocks(lanes, pieces // lanes):
             yield BlockShape(

@@ -25,20 +25,19 @@ _MOST_SHARED = 99 << 10  # all that sm_86 has, and half of what sm_90 has
 _MOST_PARTS = 1 << 28  # sums in the workspace of a split
 
 # By compute capability: the seconds of a cycle, and the cycles of a 16×8×16 product.
-_TENSOR_CORES = {80: (1 / 1.41e9, 8), 90: (1 / 1.755e9, 5), 100: (1 / 1.9e9, 5)}
+_TENSOR_CORES = {80: (1 / 1.41e9, 8), 90: (1 / 1.755e9, 4), 100: (1 / 1.9e9, 4)}
 _GEFORCE = (1 / 2e9, 32)
 # The rest were fitted to timings on an H200.
-_X_RATE = 0.7
-_M_RATE = 1.3
-_READ_CYCLES = 0.3  # for each row of a K tile that a warp loads
-_COPY_CYCLES = 0.43  # for each row that is copied to shared memory
-_STORE_CYCLES = 0.13  # for each output
-_STALL_CYCLES = 60  # at each K tile
-_START_CYCLES = 3500
-_LAUNCH_SECONDS = 1.5e-6
-_SPLIT_SECONDS = 2.5e-06
-_PART_RATE = 5
-_BLEND = 4  # limits combine as a norm of this order
+_READ_CYCLES = 0.44  # for each row of a K tile that a warp loads
+_COPY_CYCLES = 0.56  # for each row that is copied to shared memory
+_SLOT_CYCLES = 0.95  # likewise, for a patch
+_STORE_CYCLES = 0.1  # for each output
+_STALL_CYCLES = 110  # at each K tile
+_START_CYCLES = 3250
+_LAUNCH_SECONDS = 8e-7
+_SPLIT_SECONDS = 1.1e-6
+_PART_BYTES = 11  # that each sum of a split costs, in the time of the memory
+_BLEND = 2.2  # limits combine as a norm of this order
 
 
 class MmaTiling(NamedTuple):
@@ -104,6 +103,8 @@ def unsplit(
 
 def splits_worth_trying(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> list[int]:
     """Those that come closest to filling one, two, three or four blocks a multiprocessor."""
+    if tiling.pixels > 128:  # a smaller tile is then the quicker way to more blocks
+        return [1]
     tiles = max(tiling.tiles(problem), 1)
     return sorted({1, *(max(n * gpu.processors // tiles, 1) for n in (1, 2, 3, 4))})
 
@@ -115,14 +116,12 @@ def seconds(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> float:
     steps, outputs = tiling.split_steps(problem), tiling.pixels * tiling.channels
     warp_cols = WARP_COLS[tiling.pixels, tiling.channels]
     read_rows = tiling.pixels * warp_cols + tiling.channels * 4 // warp_cols
-    copied_rows = tiling.channels + (
-        tiling.patch.slots / problem.taps if tiling.patch else tiling.pixels
-    )
-    step = (
-        outputs / 256 * product_cycles * _X_RATE
-        + read_rows * _READ_CYCLES
-        + copied_rows * _COPY_CYCLES
-    )
+    moving = read_rows * _READ_CYCLES + tiling.channels * _COPY_CYCLES
+    if tiling.patch:
+        moving += tiling.patch.slots / problem.taps * _SLOT_CYCLES
+    else:
+        moving += tiling.pixels * _COPY_CYCLES
+    step = _soft_max(outputs / 256 * product_cycles, moving)
     busy = steps * step + outputs * _STORE_CYCLES
     alone = busy + steps * _STALL_CYCLES + _START_CYCLES
 
@@ -133,9 +132,9 @@ def seconds(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> float:
     resident = min(_resident(tiling), max(gpu.processor_shared // (tiling.shared_bytes + 1024), 1))
     rounds, rest = divmod(blocks, resident)
     computing = cycle * (rounds * together(resident) + together(rest))
-    total = _LAUNCH_SECONDS + _soft_max(computing, _M_RATE * problem.bytes / gpu.bandwidth)
+    total = _LAUNCH_SECONDS + _soft_max(computing, problem.bytes / gpu.bandwidth)
     if tiling.splits > 1:
-        total += _SPLIT_SECONDS + _PART_RATE * tiling.splits * parts_count(problem) / gpu.bandwidth
+        total += _SPLIT_SECONDS + _PART_BYTES * tiling.splits * parts_count(problem) / gpu.bandwidth
     return total
 
 
