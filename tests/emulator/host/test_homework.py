@@ -7,6 +7,7 @@ from emulator.host.homework import ARCH, FOLDER, PROGRAMS, RECORD
 
 RECORDED = json.loads(RECORD.read_text("utf-8"))["programs"]
 WARNINGS = {
+    "clusters": {"refused"},
     "error_codes": {"refused"},
     "forgetful": {"lost-output"},
     "julia": {"leak"},

@@ -43,10 +43,15 @@ class DeviceCode:
     def __init__(self, units: Sequence[Unit], options: Options, scratch: Path) -> None:
         self.managed_names: Sequence[Set[str]] = []  # of each unit
         self._modules = _modules([each for each in units if each.has_device_code], options, scratch)
-        heap = DeviceHeap()
-        for number, module in self._modules.items():
-            module._storage = Storage(FIRST_VARIABLE + number * _VARIABLES_OF_A_UNIT, heap)
+        self.reset()
+
+    def reset(self) -> None:
+        """Give variables their first values, and forget what was set and allocated."""
+        self.heap = DeviceHeap()
         self._entries: dict[Symbol, Entry | None] = {}
+        for number, module in self._modules.items():
+            module._storage = Storage(FIRST_VARIABLE + number * _VARIABLES_OF_A_UNIT, self.heap)
+            module._kernels.clear()
 
     def entry(self, symbol: Symbol) -> Entry | None:
         """The kernel that a host function stands for. A template's is compiled on its first use."""

@@ -47,7 +47,8 @@ def run_program(
     """The program has this process's standard streams, unless `output` is to take its stdout."""
     gpu, units = _gpu(options.arch), read_units(paths, options.include_dirs)
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="halotile-run-")))
+        folder = tempfile.TemporaryDirectory(prefix="halotile-run-", ignore_cleanup_errors=True)
+        scratch = Path(stack.enter_context(folder))
         tools = Toolchain(scratch)
         stack.callback(tools.stop)
         executable, code = build(units, options, tools, scratch)

@@ -11,7 +11,8 @@ from halotile.emulator._host.context import Context
 from halotile.emulator._host.findings import Refusal
 
 _UNKNOWN_ERROR = b"unrecognized error code"
-_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20}  # the stack, printf's buffer and malloc's heap
+_HEAP_LIMIT = 2  # cudaLimitMallocHeapSize
+_LIMITS = {0: 1024, 1: 1 << 20, _HEAP_LIMIT: 8 << 20}  # after the stack's and printf's
 # The threads and the blocks that a multiprocessor holds at once.
 _RESIDENTS = {
     75: (1024, 16),
@@ -147,6 +148,8 @@ def cudaDeviceGetLimit(context: Context, to: int, which: int) -> None:
 @call
 def cudaDeviceSetLimit(context: Context, which: int, value: int) -> None:
     context.limits[which] = value
+    if which == _HEAP_LIMIT:
+        context.code.heap.size = value
 
 
 @call

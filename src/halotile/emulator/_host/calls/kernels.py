@@ -10,7 +10,7 @@ import numpy as np
 
 from halotile._core.integers import ceil_div, round_up
 from halotile._cuda.gpu import USUAL_SHARED, WARP
-from halotile.emulator import _limits, _packed
+from halotile.emulator import _config, _limits, _packed
 from halotile.emulator._host.calls.device import cuda, residents
 from halotile.emulator._host.calls.registry import call
 from halotile.emulator._host.calls.streams import check_stream
@@ -62,6 +62,7 @@ def cudaLaunchKernel(
     grid, block, cluster = (Dim3(*sizes[at : at + 3]) for at in (0, 3, 6))
     check_stream(context, stream)
     _check(context, entry, grid, block, shared_bytes % 2**64, bool(is_cooperative))
+    _check_cluster(entry, grid, block, cluster)
     parameters = _parameters(context, entry, arguments)
     with _printing(context), _managed_variables(context):
         report = _packed.launch(
@@ -160,6 +161,14 @@ def _check(
                 "cudaErrorCooperativeLaunchTooLarge",
                 f"it has {grid.size:,} blocks, and {at_once:,} run at once",
             )
+
+
+def _check_cluster(entry: Entry, grid: Dim3, block: Dim3, cluster: Dim3) -> None:
+    config = _config.Config(grid, block, 0, None, cluster)
+    try:
+        _config._cluster(config, entry.kernel.signature.name, entry.kernel._layout)
+    except ValueError as error:
+        raise Refusal("cudaErrorInvalidClusterSize", str(error)) from None
 
 
 def _registers(entry: Entry) -> int:

@@ -66,6 +66,9 @@ def cudaDeviceReset(context: Context) -> None:
         _release(context, allocation)
     context.streams.clear()
     context.events.clear()
+    context.limits.clear()
+    context.code.reset()
+    context.managed_variables = list(context.code.managed(context.executable.symbols))
 
 
 @call
