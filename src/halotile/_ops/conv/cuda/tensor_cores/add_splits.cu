@@ -5,6 +5,7 @@
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/overlap.cuh"
 #include "../epilogue.cuh"
+#include "result_strides.cuh"
 
 #ifndef PACKED
 #define PACKED 1
@@ -16,7 +17,7 @@ struct Params {
   const float4* parts;  // [split][pixel][quad]
   OUTPUT* out;
   Epilogue epilogue;
-  int64 image_stride, plane_stride, row_stride, pixel_stride, channel_stride;
+  ResultStrides strides;
   int quad_count;  // of one part
   int splits, out_channels;
   Divisor quads, width, height, depth;
@@ -29,9 +30,7 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   const int channel = 4 * params.quads.peel(image);
   const int x = params.width.peel(image), y = params.height.peel(image),
             z = params.depth.peel(image);
-  const int64 target = image * params.image_stride + z * params.plane_stride +
-                       y * params.row_stride + x * params.pixel_stride +
-                       channel * params.channel_stride;
+  const int64 target = params.strides.offset(image, z, y, x) + channel * params.strides.channel;
   wait_for_earlier_kernels();
   if (index >= params.quad_count || channel >= params.out_channels) return;
 
@@ -62,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   } else {
 #pragma unroll
     for (int e = 0; e < 4; e++)
-      if (const int64 offset = target + e * params.channel_stride;
+      if (const int64 offset = target + e * params.strides.channel;
           channel + e < params.out_channels)
         params.out[offset] = epilogues[e](sums[e], params.epilogue.residual_at(offset));
   }

@@ -1,5 +1,6 @@
 """The launch that finishes a layer whose K was split among blocks."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +19,21 @@ from halotile._ops.conv.problem import ConvProblem
 _THREADS = 256
 
 
+class ResultStrides(NamedTuple):
+    """As result_strides.cuh has it."""
+
+    image: np.int64
+    plane: np.int64
+    row: np.int64
+    pixel: np.int64
+    channel: np.int64
+
+
 class Params(NamedTuple):
     parts: View
     out: View
     epilogue: Epilogue
-    image_stride: np.int64
-    plane_stride: np.int64
-    row_stride: np.int64
-    pixel_stride: np.int64
-    channel_stride: np.int64
+    strides: ResultStrides
     quad_count: int
     splits: int
     out_channels: int
@@ -36,11 +43,13 @@ class Params(NamedTuple):
     depth: Divisor
 
 
+def result_strides(element_strides: Sequence[int]) -> ResultStrides:
+    return ResultStrides(*map(np.int64, element_strides))
+
+
 def launches(problem: ConvProblem, gpu: Gpu) -> tuple[Launch, ...]:
     weight = problem.weight_type.native
-    kernel = layer.kernel(
-        __file__, "add_splits", "add_splits", problem, weight, weight, PACKED=False
-    )
+    kernel = layer.kernel(__file__, "add_splits", "add_splits", problem, weight, weight)
     grid = ceil_div(parts_count(problem), 4 * _THREADS), 1, 1
     covering = launch.cover(gpu, kernel, grid, (_THREADS, 1, 1))
     return tuple(each._replace(overlaps=gpu.capability >= 90) for each in covering)
@@ -49,20 +58,9 @@ def launches(problem: ConvProblem, gpu: Gpu) -> tuple[Launch, ...]:
 def params(parts: View, out: View, epilogue: Epilogue) -> Params:
     """`out` has the axes NDHWC, and `parts` one more before them."""
     splits, _, depth, height, width, channels = parts.shape
-    image_stride, plane_stride, row_stride, pixel_stride, channel_stride = map(
-        np.int64, out.element_strides
-    )
     return Params(
-        *(
-            parts,
-            out,
-            epilogue,
-            image_stride,
-            plane_stride,
-            row_stride,
-            pixel_stride,
-            channel_stride,
-        ),
+        *(parts, out, epilogue),
+        strides=result_strides(out.element_strides),
         quad_count=parts.size // splits // 4,
         splits=splits,
         out_channels=out.shape[4],

@@ -58,15 +58,13 @@ __device__ __forceinline__ void store_sums(const Tile& tile, const Tables& table
     const int channel = tile.first_channel + left + 8 * j + lane % 4 * 2 * RUN;
     if (channel >= params.out_channels) break;
     auto sum = [&](int i, int e) { return sums[i / 2][j + e / 2][i % 2 * 2 + e % 2]; };
-    if (params.parts) {
+    if constexpr (SPLIT) {
       float* part = params.parts + blockIdx.y * params.split_stride + channel;
 #pragma unroll
       for (int i = 0; i < 2 * MMA_ROWS; i++)
-#pragma unroll
-        for (int e = 0; e < 2 * RUN; e += 4)
-          if (targets[i] != NO_TARGET)
-            reinterpret_cast<float4&>(part[targets[i] + e]) = {sum(i, e), sum(i, e + 1),
-                                                               sum(i, e + 2), sum(i, e + 3)};
+        if (targets[i] != NO_TARGET)
+          reinterpret_cast<float4&>(part[targets[i]]) = {sum(i, 0), sum(i, 1), sum(i, 2),
+                                                         sum(i, 3)};
       continue;
     }
 
@@ -93,7 +91,7 @@ __device__ __forceinline__ void store_sums(const Tile& tile, const Tables& table
 #pragma unroll
         for (int i = 0; i < 2 * MMA_ROWS; i++)
           if (targets[i] != NO_TARGET && channel + e < params.out_channels) {
-            const int64 offset = targets[i] + (channel + e) * params.channel_stride;
+            const int64 offset = targets[i] + (channel + e) * params.strides.channel;
             params.out[offset] = epilogues[e](sum(i, e), params.epilogue.residual_at(offset));
           }
     }
@@ -120,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
 
   // The epilogue's tables are made while the first copies are on their way.
 #pragma unroll 1
-  for (int n = threadIdx.x; n < TILE_CHANNELS; n += THREADS)
+  for (int n = threadIdx.x; n < TILE_CHANNELS && !SPLIT; n += THREADS)
     tables.epilogues[n] =
         params.epilogue.of(min(tile.first_channel + channel_of(n), params.out_channels - 1));
 #pragma unroll 1
@@ -128,8 +126,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     const Pixel p = tile.pixel(m);
     int image = p.plane;
     const int z = params.z.outputs.peel(image);
-    const int64 offset = image * params.image_stride + z * params.plane_stride +
-                         p.y * params.row_stride + p.x * params.pixel_stride;
+    const int64 offset = params.strides.offset(image, z, p.y, p.x);
     tables.targets[m] = p.plane < params.planes ? offset : NO_TARGET;
   }
 

@@ -1,7 +1,7 @@
 """`mma`: implicit GEMM on `mma.sync`, with halo patches and split K, from sm_80 on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from halotile._cuda.views import View
 from halotile._ops.conv.cuda import layer
 from halotile._ops.conv.cuda.layer import Epilogue, Packing
 from halotile._ops.conv.cuda.tensor_cores import add_splits, mma_tiling, operands
+from halotile._ops.conv.cuda.tensor_cores.add_splits import ResultStrides
 from halotile._ops.conv.cuda.tensor_cores.mma_tiling import WARP_COLS, MmaTiling
 from halotile._ops.conv.cuda.tensor_cores.operands import CHUNK
 from halotile._ops.conv.cuda.tensor_cores.patches import NO_PATCH, PatchShape
@@ -46,11 +47,7 @@ class Params(NamedTuple):
     out: View
     parts: View | None
     epilogue: Epilogue
-    image_stride: np.int64
-    plane_stride: np.int64
-    row_stride: np.int64
-    pixel_stride: np.int64
-    channel_stride: np.int64
+    strides: ResultStrides
     split_stride: np.int64
     planes: int
     out_channels: int
@@ -96,13 +93,8 @@ def schedule(
     if tiling.splits > 1:
         launches += add_splits.launches(problem, gpu)
         scratch += 4 * tiling.splits * mma_tiling.parts_count(problem)
-    if _is_packed(
-        problem.result_type.size,
-        problem.outputs,
-        (problem.result_plane, *problem.result_strides),
-        16,
-    ):
-        launches = tuple(each._replace(kernel=each.kernel.given(PACKED=True)) for each in launches)
+    strides = problem.result_plane, *problem.result_strides
+    launches = _storing(launches, _is_packed(problem, strides, alignment=16))
     return Schedule(
         _knobs(tiling),
         conversion.seconds + mma_tiling.seconds(problem, gpu, tiling),
@@ -124,30 +116,24 @@ def build(plan: Plan) -> Any:
             x = operands.converted(call, problem, launches.pop(0), x)
         x = call.dense(x, element, alignment=16)
         if isinstance(weights.plain, View) and in_channels == problem.inputs:
-            taps = call.dense(
-                weights.plain.transpose((0, *range(2, x.ndim), 1)), element, alignment=16
-            )
+            channels_last = weights.plain.transpose((0, *range(2, x.ndim), 1))
+            taps = call.dense(channels_last, element, alignment=16)  # in place, if it can be
         else:
             packing = Packing(element, in_channels, problem.taps * in_channels, problem.outputs)
             taps = layer.packed(call, weights, packing)
         target = call.result(out, any_strides=True)
         epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
         target = operands.as_volume(layer.nhwc(problem, target))
-        packed = _is_packed(target.itemsize, problem.outputs, target.strides, target.alignment)
-        product, *sums = (
-            each._replace(kernel=each.kernel.given(PACKED=packed)) for each in launches
-        )
+        product, *sums = _storing(launches, _is_packed(problem, target.strides, target.alignment))
         parts, strides = None, (0, *target.element_strides)
         if sums:
             shape = tiling.splits, *target.shape[:4], round_up(problem.outputs, CHUNK)
             parts = call.scratch(shape, problem.sum_type)
             strides = parts.element_strides
-        split_stride, image_stride, plane_stride, row_stride, pixel_stride, channel_stride = map(
-            np.int64, strides
-        )
         params = Params(
             *(x, taps, target, parts, epilogue),
-            *(image_stride, plane_stride, row_stride, pixel_stride, channel_stride, split_stride),
+            strides=add_splits.result_strides(strides[1:]),
+            split_stride=np.int64(strides[0]),
             planes=problem.planes,
             out_channels=problem.outputs,
             steps=tiling.steps(problem),
@@ -209,7 +195,7 @@ def _launches(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> tuple[Launch
         WARP_COLS=WARP_COLS[tiling.pixels, tiling.channels],
         STAGES=tiling.stages,
         HALO=tiling.patch is not None,
-        PACKED=False,
+        SPLIT=tiling.splits > 1,
     )
     grid = tiling.tiles(problem), tiling.splits, 1
     launches = launch.cover(gpu, kernel, grid, _BLOCK, tiling.shared_bytes)
@@ -227,11 +213,15 @@ def _is_chunked(problem: ConvProblem) -> bool:
     return is_typed and problem.inputs % CHUNK == 0 and is_dense
 
 
-def _is_packed(itemsize: int, channels: int, strides: tuple[int, ...], alignment: int) -> bool:
+def _storing(launches: Sequence[Launch], packed: bool) -> tuple[Launch, ...]:
+    return tuple(each._replace(kernel=each.kernel.given(PACKED=packed)) for each in launches)
+
+
+def _is_packed(problem: ConvProblem, strides: tuple[int, ...], alignment: int) -> bool:
     """Whether a result takes stores of 16 bytes. `strides` are in bytes, with the channels last."""
     *outer, inner = strides
     is_aligned = not any(number % 16 for number in (*outer, alignment))
-    return is_aligned and inner == itemsize and channels % CHUNK == 0
+    return is_aligned and inner == problem.result_type.size and problem.outputs % CHUNK == 0
 
 
 def _axis(axis: Axis) -> AxisParams:

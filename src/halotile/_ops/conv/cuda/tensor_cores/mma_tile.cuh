@@ -6,10 +6,12 @@
 //   -DSTAGES                         K tiles in shared memory, at least 2
 //   -DHALO                           1 to load patches of the input, or 0 to gather its windows
 //   -DPACKED                         1 if eight channels of the result are aligned and contiguous
+//   -DSPLIT                          1 to write float32 parts, which add_splits.cu finishes
 #pragma once
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/mma.cuh"
 #include "../epilogue.cuh"
+#include "result_strides.cuh"
 
 #ifndef WEIGHT
 #define WEIGHT float16
@@ -28,6 +30,9 @@
 #endif
 #ifndef HALO
 #define HALO 1
+#endif
+#ifndef SPLIT
+#define SPLIT 0
 #endif
 #ifndef PACKED
 #define PACKED 1
@@ -58,9 +63,10 @@ struct Params {
   const WEIGHT* source;   // NHWC, with channels in multiples of 8
   const WEIGHT* weights;  // [out channel][tap][in channel]
   OUTPUT* out;
-  float* parts;  // if K is split: [split][pixel][channel], and the strides below are its own
+  float* parts;  // with SPLIT: [split][pixel][channel], and the strides below are its own
   Epilogue epilogue;
-  int64 image_stride, plane_stride, row_stride, pixel_stride, channel_stride, split_stride;
+  ResultStrides strides;
+  int64 split_stride;
   int planes, out_channels;  // of the result. Unless there is a z axis, a plane is an image.
   int steps, split_steps;    // K tiles in all, and of one block
   Divisor in_channels, taps, taps_across, taps_down, channel_tiles;
@@ -110,7 +116,7 @@ struct Tile {
 
 // A lane holds two neighbouring columns of each product. The channels are dealt to the columns so
 // that its pairs in RUN neighbouring products are neighbours in the result, for one wide store.
-constexpr int RUN = MMA_COLS % 4 == 0 && sizeof(OUTPUT) == 2 ? 4 : 2;
+constexpr int RUN = MMA_COLS % 4 == 0 && sizeof(OUTPUT) == 2 && !SPLIT ? 4 : 2;
 
 __device__ __forceinline__ int channel_of(unsigned column) {
   const unsigned product = column / 8 % RUN, lane = column % 8 / 2;

@@ -36,7 +36,7 @@ _STALL_CYCLES = 110  # at each K tile
 _START_CYCLES = 3250
 _LAUNCH_SECONDS = 8e-7
 _SPLIT_SECONDS = 1.1e-6
-_PART_BYTES = 11  # that each sum of a split costs, in the time of the memory
+_PART_BYTES = 9  # that each sum of a split costs, in the time of the memory
 _BLEND = 2.2  # limits combine as a norm of this order
 
 

@@ -17,7 +17,7 @@ from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
 
 _LEAST_PLANES = 16  # channels; fewer are read where they lie
-_CYCLES = {True: 600, False: 1500}  # of a K tile, by whether its cells are loaded in runs
+_CYCLES = {True: 550, False: 1500}  # of a K tile, by whether its cells are loaded in runs
 
 
 def schedule(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
