@@ -28,6 +28,9 @@ __all__ = [
     "gaussian_blur",
     "get_num_threads",
     "matvec",
+    "maximum_filter",
+    "median_filter",
+    "minimum_filter",
     "patch_scipy",
     "set_num_threads",
     "tune",
@@ -54,6 +57,7 @@ if TYPE_CHECKING:
     )
     from halotile._ops.filters.api import box_blur, convolve, correlate, gaussian_blur
     from halotile._ops.matvec.api import matvec
+    from halotile._ops.rank.api import maximum_filter, median_filter, minimum_filter
     from halotile._planning.explanation import explain
     from halotile._planning.tuner import tune
     from halotile._scipy.patch import patch_scipy
@@ -79,6 +83,9 @@ else:
         "gaussian_blur": "_ops.filters.api",
         "get_num_threads": "_core.threads",
         "matvec": "_ops.matvec.api",
+        "maximum_filter": "_ops.rank.api",
+        "median_filter": "_ops.rank.api",
+        "minimum_filter": "_ops.rank.api",
         "patch_scipy": "_scipy.patch",
         "set_num_threads": "_core.threads",
         "tune": "_planning.tuner",

@@ -33,9 +33,9 @@ def test_the_arguments_are_those_of_the_function_in_memory_but_for_out(name):
     assert list(ours.values()) == [each for each in theirs.values() if each.name != "out"]
 
 
-def test_six_names_are_public():
+def test_ten_names_are_public():
     assert [name for name in dir(hd) if name[0] != "_"] == hd.__all__
-    assert len(hd.__all__) == 6
+    assert len(hd.__all__) == 10
 
 
 @pytest.mark.parametrize(

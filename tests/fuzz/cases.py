@@ -13,15 +13,22 @@ from fuzz.trial import Refused
 
 # By (module, device): how many cases in 1000.
 SHARES = {
-    ("conv", "cpu"): 280,
-    ("filters", "cpu"): 320,
-    ("matvec", "cpu"): 244,
+    ("conv", "cpu"): 250,
+    ("filters", "cpu"): 270,
+    ("matvec", "cpu"): 222,
+    ("rank", "cpu"): 100,
     ("conv", "emulator"): 2,
     ("filters", "emulator"): 2,
     ("matvec", "emulator"): 2,
+    ("rank", "emulator"): 2,
     ("ptx", "parser"): 150,
 }
-GPU_SHARES = {("conv", "cuda"): 500, ("filters", "cuda"): 300, ("matvec", "cuda"): 200}
+GPU_SHARES = {
+    ("conv", "cuda"): 450,
+    ("filters", "cuda"): 270,
+    ("matvec", "cuda"): 180,
+    ("rank", "cuda"): 100,
+}
 _DRAWS = 8  # of a case, until the algorithm takes one. Many on a GPU take few.
 _GROWTH = 0.45  # a subject's 30,000 cases have 100 families, and its first 30 have 5
 

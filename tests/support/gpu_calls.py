@@ -12,6 +12,7 @@ import halotile
 from halotile._ops.conv.algorithms import OPERATION as CONV
 from halotile._ops.filters.algorithms import OPERATION as FILTERS
 from halotile._ops.matvec.algorithms import OPERATION as MATVEC
+from halotile._ops.rank.algorithms import OPERATION as RANK
 
 NHWC = {"padding": 1, "layout": "NHWC"}
 MASK = np.array([[1, 2, 0], [-1, 1, 1], [2, 0, -2]], np.float32)
@@ -75,11 +76,17 @@ def _filters():
     yield Call(halotile.correlate, small_integers((6, 10, 12)), (), {"kernel": MASK[:2, :2, None]})
 
 
+def _ranks():
+    for function in (halotile.maximum_filter, halotile.median_filter):
+        yield Call(function, small_integers((20, 44)), (), {"size": 3})
+
+
 _KINDS = {
     "Conv2d": (CONV, lambda: _layers(halotile.Conv2d)),
     "conv2d": (CONV, lambda: _layers(halotile.conv2d)),
     "matvec": (MATVEC, _products),
     "filter": (FILTERS, _filters),
+    "rank": (RANK, _ranks),
 }
 NAMES = [
     f"{kind} {method.name}"

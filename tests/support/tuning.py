@@ -8,10 +8,12 @@ from unittest import mock
 from halotile._ops.conv import algorithms as conv
 from halotile._ops.filters import algorithms as filters
 from halotile._ops.matvec import algorithms as matvec
+from halotile._ops.rank import algorithms as rank
 
 
 def _forget():
-    for operation in (*conv.OPERATIONS.values(), filters.OPERATION, matvec.OPERATION):
+    others = filters.OPERATION, matvec.OPERATION, rank.OPERATION
+    for operation in (*conv.OPERATIONS.values(), *others):
         operation.forget()
 
 

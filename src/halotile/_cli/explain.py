@@ -22,6 +22,9 @@ _OPERATIONS = {
     "convolve": ("the kernel's shape", "1000x1000 5x5"),
     "box_blur": ("the box's size", "2048x2048 9"),
     "gaussian_blur": ("sigma", "2048x2048 2.5"),
+    "median_filter": ("the window's size", "2000x1500 5"),
+    "minimum_filter": ("the window's size", "2000x1500 9"),
+    "maximum_filter": ("the window's size", "2000x1500 9"),
     "conv2d": ("the weight's shape", "1x64x56x56 128x64x3x3 --padding 1"),
     "conv1d": ("the weight's shape", "1x64x4000 128x64x7"),
     "conv3d": ("the weight's shape", "1x32x48x48x48 32x32x3x3x3 --padding 1"),
@@ -125,7 +128,7 @@ def _operands(args: argparse.Namespace) -> tuple[Array, Any]:
     if args.second is None:
         raise ValueError(f"{name} needs {what} too, as in: halotile explain {name} {example}")
     x = _hollow(shape, args.dtype, args.order)
-    if name.endswith("_blur"):
+    if name.endswith(("_blur", "_filter")):
         return x, _value(args.second)
     second = _shape(args.second, what)
     if name not in _LAYERS:  # a kernel of zeros has no factors, and one of ones has

@@ -24,6 +24,7 @@ _IDENTITY = {
     "conv_transpose3d": f"z {_LAYER}",
     "filter": "shape axes spans form x out omit_nan",
     "matvec": "rows cols batch row_major matrix vector result",
+    "rank": "shape axes spans x statistic rank pattern omit_nan",
 }
 
 Key: TypeAlias = tuple[str, str, str]

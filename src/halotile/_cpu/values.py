@@ -233,6 +233,10 @@ class Value:
         bits = self.k.builder.bitcast(self.node, ir.IntType(self.lanes))
         return Value(self.k, self.k.builder.icmp_unsigned("!=", bits, bits.type(0)), bool_)
 
+    def bits(self) -> Value:
+        """This condition's 64 lanes as one int64, with lane 0 as its lowest bit."""
+        return Value(self.k, self.k.builder.bitcast(self.node, llvm_type(int64)), int64)
+
 
 class Variable(Value):
     """A value that can change across the iterations of a loop. It lives in a register."""

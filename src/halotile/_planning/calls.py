@@ -14,6 +14,8 @@ from halotile._ops.filters import algorithms as filter_algorithms
 from halotile._ops.filters import api as filters
 from halotile._ops.matvec import algorithms as matvec_algorithms
 from halotile._ops.matvec import api as matvec
+from halotile._ops.rank import algorithms as rank_algorithms
+from halotile._ops.rank import api as rank
 
 _FUNCTIONS: list[tuple[Callable[..., Any], Callable[..., PlannedCall], Operation]] = [
     *(
@@ -25,6 +27,9 @@ _FUNCTIONS: list[tuple[Callable[..., Any], Callable[..., PlannedCall], Operation
     (filters.convolve, filters.plan_convolve, filter_algorithms.OPERATION),
     (filters.box_blur, filters.plan_box_blur, filter_algorithms.OPERATION),
     (filters.gaussian_blur, filters.plan_gaussian_blur, filter_algorithms.OPERATION),
+    (rank.median_filter, rank.plan_median_filter, rank_algorithms.OPERATION),
+    (rank.minimum_filter, rank.plan_minimum_filter, rank_algorithms.OPERATION),
+    (rank.maximum_filter, rank.plan_maximum_filter, rank_algorithms.OPERATION),
 ]
 
 

@@ -4,10 +4,11 @@ from halotile._core.plan import Algorithm, Plan
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.filters.problem import Problem
 from halotile._ops.matvec.problem import MatvecProblem
-from halotile._planning import conv, filters, matvec, views
+from halotile._ops.rank.problem import RankProblem
+from halotile._planning import conv, filters, matvec, rank, views
 from halotile._planning.views import Fact, View, counted, in_bytes
 
-_MODULES = {ConvProblem: conv, Problem: filters, MatvecProblem: matvec}
+_MODULES = {ConvProblem: conv, Problem: filters, MatvecProblem: matvec, RankProblem: rank}
 _LAUNCH_LINES = 6
 
 

@@ -14,5 +14,17 @@ except ModuleNotFoundError as error:
 from halotile.dask._conv import conv2d, conv3d
 from halotile.dask._filters import box_blur, convolve, correlate, gaussian_blur
 from halotile.dask._matvec import matvec
+from halotile.dask._rank import maximum_filter, median_filter, minimum_filter
 
-__all__ = ["box_blur", "conv2d", "conv3d", "convolve", "correlate", "gaussian_blur", "matvec"]
+__all__ = [
+    "box_blur",
+    "conv2d",
+    "conv3d",
+    "convolve",
+    "correlate",
+    "gaussian_blur",
+    "matvec",
+    "maximum_filter",
+    "median_filter",
+    "minimum_filter",
+]

@@ -1,0 +1,1 @@
+"""Rank filters on the CPU."""
