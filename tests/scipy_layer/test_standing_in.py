@@ -82,3 +82,34 @@ def test_the_patch_is_undone_everywhere_but_where_ours_was_asked_for(monkeypatch
         assert scipy.signal.convolve2d is signal.convolve2d
     assert early.sobel is late.sobel is scipy.ndimage.sobel is theirs
     assert chosen.sobel is ndimage.sobel is not theirs
+
+
+def test_aliases_are_patched_only_when_asked_for_even_under_another_patch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "user", user := types.ModuleType("user"))
+    theirs = user.smooth = scipy.ndimage.median_filter
+    user.chosen = ndimage.median_filter
+    with halotile.patch_scipy():
+        assert user.smooth is theirs
+        with halotile.patch_scipy(aliases=True):
+            user.late = scipy.ndimage.median_filter
+            assert user.smooth is ndimage.median_filter
+        assert user.smooth is user.late is theirs
+        assert scipy.ndimage.median_filter is ndimage.median_filter
+    assert scipy.ndimage.median_filter is theirs
+    assert user.chosen is ndimage.median_filter
+
+
+def test_the_deprecated_modules_are_patched_and_left_as_they_were():
+    modules = scipy.ndimage.filters, scipy.ndimage.morphology, scipy.signal.signaltools
+    before = [set(vars(module)) for module in modules]
+    with halotile.patch_scipy():
+        assert scipy.ndimage.filters.gaussian_filter is ndimage.gaussian_filter
+        assert scipy.ndimage.morphology.binary_erosion is ndimage.binary_erosion
+        assert scipy.signal.signaltools.fftconvolve is signal.fftconvolve
+    assert [set(vars(module)) for module in modules] == before
+
+
+def test_a_call_that_is_handed_over_reaches_scipy_under_the_patch():
+    with halotile.patch_scipy(aliases=True):
+        assert scipy.signal.convolve([1j, 2], [1j]).tolist() == [-1, 2j]
+        assert scipy.ndimage.grey_dilation([1, 2], structure=[5]).tolist() == [6, 7]
