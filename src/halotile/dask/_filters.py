@@ -16,7 +16,7 @@ from halotile._ops.devices import machine_for
 from halotile._ops.filters import call
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.call import Call, Options
-from halotile._ops.filters.problem import Problem, filtered_axes, on_gpu
+from halotile._ops.filters.problem import Problem, filtered_axes, on_gpu, refuse_huge
 from halotile._ops.filters.weights import Weights
 from halotile.dask import _cuts
 from halotile.dask._cuts import Reach
@@ -144,6 +144,7 @@ class _Filter:
 
 def _with_kernel(label: str, x: Any, kernel: Any, options: Options, flip: bool) -> Lazy:
     require_in_memory(kernel=kernel)
+    refuse_huge(kernel)
     kernel = operands.on_host(kernel, "kernel")
     return _filtered(
         label, x, options, lambda a, o: call.with_kernel(a, kernel, o, flip), by_taps=True

@@ -19,12 +19,15 @@ from halotile._ops.devices import machine_for
 from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.problem import (
+    FAINT_WEIGHT,
+    LONG_LINE,
     check_kernel,
     check_options,
     check_radius,
     filtered_axes,
     on_gpu,
     problem_for,
+    refuse_huge,
 )
 from halotile._ops.filters.weights import Weights
 
@@ -100,6 +103,7 @@ def _known(
     if prepare is with_box or prepare is with_gaussian:
         return (type(window), window), None
     if type(window) is not np.ndarray:
+        refuse_huge(window)
         # Skipping needs the kernel's signs and its sum, which only the host can check.
         skips = "omit" in str(options.nan_policy) or "renormalize" in str(options.boundary)
         if not skips and operands.share_a_gpu(x, window):
@@ -121,6 +125,7 @@ def _plan(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
 
 def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Call:
     """A kernel that is on a GPU stays there."""
+    refuse_huge(kernel)
     array, taps = arrays.as_operand(x, "x"), arrays.as_operand(kernel, "kernel")
     axes, out = filtered_axes(options.axes, array.ndim), _out_type(options)
     if type(taps) is DeviceArray:
@@ -173,6 +178,12 @@ def _planned(
     except TypeError:  # one of them cannot be hashed
         check_options(*choices)
         raise
+    if blur and max(problem.taps) > LONG_LINE:
+        weights = kernels.folded(weights, [span.size for span in problem.spans], options.boundary)
+        shorter = problem_for(*shapes[:-1], weights.shape, weights.form, flipped, *choices)
+        problem = shorter._replace(unfolded=problem.taps)
+    if problem.skips and weights.faintest < FAINT_WEIGHT:
+        problem = problem._replace(sums=elements.float64)
     if not blur and machine.kind != "cpu":
         problem = on_gpu(problem)
     if problem.skips and weights.has_both_signs:

@@ -15,6 +15,8 @@ MAX_RADIUS = 100_000  # cells on either side of the centre, along one axis
 MAX_DENSE_TAPS = 1 << 26  # in a kernel that is held tap by tap
 # Taps, along an axis and in all, past which a sum in float32 would err by more than 1e-5.
 LONG_LINE, LONG_KERNEL = 4096, 1 << 14
+# Skipping may leave a window only its least weight. Below this, products underflow in float32.
+FAINT_WEIGHT = 2.0**-80
 
 # "separable" kernels are the outer product of one factor per axis. A "box" is one with equal taps.
 Form: TypeAlias = Literal["dense", "separable", "box"]
@@ -43,6 +45,7 @@ class Problem(NamedTuple):
     omit_nan: bool = False
     rules: Rules = Rules()
     rank_one: bool = False  # a "dense" kernel on a GPU also has factors, which an algorithm may use
+    unfolded: tuple[int, ...] = ()  # the taps of a blur that has been wrapped up to fewer
 
     @property
     def is_separable(self) -> bool:
@@ -125,7 +128,19 @@ def check_kernel(shape: tuple[int, ...]) -> None:
     check_radius(max(shape, default=0) // 2, f"a kernel of shape {shape}")
 
 
+def refuse_huge(kernel: Any) -> None:
+    """An array of any kind, before it is converted or fetched."""
+    shape = getattr(kernel, "shape", None)
+    if isinstance(shape, tuple) and math.prod(shape) > MAX_RADIUS:
+        check_kernel(tuple(shape))
+
+
 def check_options(mode: Any, boundary: Any, nan_policy: Any) -> None:
+    if isinstance(mode, str) and mode in BOUNDARIES:  # as scipy.ndimage would take it
+        raise ValueError(
+            f"mode must be one of {', '.join(map(repr, MODES))}, not {mode!r}: "
+            f"for what lies outside x, pass boundary={mode!r}"
+        )
     arguments.one_of(mode, "mode", MODES)
     arguments.one_of(boundary, "boundary", BOUNDARIES)
     arguments.one_of(nan_policy, "nan_policy", ("propagate", "omit"))

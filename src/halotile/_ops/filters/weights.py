@@ -11,7 +11,7 @@ from halotile._core.elements import Array, Element
 from halotile._core.lazy import lazy
 from halotile._core.plan import Unsuitable
 from halotile._cuda.views import View
-from halotile._ops.filters.problem import MAX_DENSE_TAPS, Form
+from halotile._ops.filters.problem import LONG_LINE, MAX_DENSE_TAPS, Form, Problem
 
 _WHOLE_BITS = 12  # a factor of whole numbers this small leaves room for exact sums in float32
 
@@ -53,6 +53,12 @@ class Weights:
         return 1.0 if self.form == "box" else math.prod(float(f.sum()) for f in self.factors)
 
     @lazy
+    def faintest(self) -> float:
+        """The least weight that is not zero, in magnitude; or 1, if that is less."""
+        parts = self.factors if self._dense is None else (self._dense,)
+        return math.prod(float(np.abs(part).min(initial=1, where=part != 0)) for part in parts)
+
+    @lazy
     def has_both_signs(self) -> bool:
         parts = self.factors if self._dense is None else (self._dense,)
         return any((part > 0).any() and (part < 0).any() for part in parts)
@@ -72,8 +78,9 @@ class Unread(Weights):
         return Weights("dense", self.cval, dense=taps.flipped() if self._flip else taps)
 
 
-def require_dense(taps: Sequence[int]) -> None:
-    """For an algorithm that needs `Weights.dense`."""
+def require_dense(problem: Problem) -> None:
+    """For an algorithm that needs `Weights.dense`. The limit is on the kernel as asked for."""
+    taps = problem.unfolded or problem.taps
     if math.prod(taps) > MAX_DENSE_TAPS:
         raise Unsuitable(
             f"it holds the kernel tap by tap, and {math.prod(taps):,} taps are more than "
@@ -92,6 +99,29 @@ def bell(sigma: float, radius: int) -> Array:
     with np.errstate(over="ignore", under="ignore"):
         taps: Array = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     return taps / float(taps.sum())
+
+
+def folded(blur: Weights, sizes: Sequence[int], boundary: str) -> Weights:
+    """The same blur, with a window that is far longer than its axis wrapped up to about its length.
+
+    Taps that read the same cell at every output become one, so time and memory follow the array.
+    """
+    is_long = [
+        len(f) > max(LONG_LINE, 4 * n) and n > 0 for f, n in zip(blur.factors, sizes, strict=True)
+    ]
+    if not any(is_long):
+        return blur
+    lines = zip(blur.factors, sizes, is_long, strict=True)
+    factors = [_folded_line(taps, size, boundary) if long else taps for taps, size, long in lines]
+    return Weights("separable", blur.cval, factors)
+
+
+def _folded_line(taps: Array, size: int, boundary: str) -> Array:
+    offsets = np.arange(len(taps)) - len(taps) // 2
+    periods = {"wrap": size, "reflect": 2 * size, "mirror": max(2 * size - 2, 1)}
+    if period := periods.get(boundary):
+        return np.bincount((offsets + period // 2) % period, taps)
+    return np.bincount(offsets.clip(-size, size) + size, taps)
 
 
 def from_kernel(kernel: Array, cval: float, sums: Element) -> Weights:

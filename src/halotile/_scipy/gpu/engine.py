@@ -24,7 +24,7 @@ from halotile._ops.devices import machine_for
 from halotile._ops.filters.algorithms import OPERATION
 from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.cuda.tuned.layout import layout_of
-from halotile._ops.filters.problem import MAX_AXES, Problem, Rules
+from halotile._ops.filters.problem import MAX_AXES, Problem, Rules, refuse_huge
 from halotile._ops.filters.weights import Unread, Weights
 from halotile._ops.gpu.recorder import Recorder
 from halotile._scipy.dispatch import cupyx_ndimage, is_cupy
@@ -101,7 +101,7 @@ def run(
     out, dtype = (output, None) if output is None or is_cupy(output) else (None, np.dtype(output))
     kernel, known = weights, None
     if weights is not None and not is_cupy(weights):
-        taps = np.asarray(weights)
+        refuse_huge(taps := np.asarray(weights))
         kernel, known = None, (taps.dtype, taps.shape, taps.tobytes())
     if x.dtype.kind != "c" and not (_is_complex(out) or _is_complex(kernel)):
         try:

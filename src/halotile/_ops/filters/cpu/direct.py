@@ -24,7 +24,7 @@ def schedule(
     vectors: int | None = None,
     width: int | None = None,
 ) -> Schedule:
-    require_dense(problem.taps)
+    require_dense(problem)
     rows, vectors = costs.register_tile(cpu.target, not problem.rules.exact, rows, vectors)
     problem = byte_sums.in_16_bits(problem)
     part = part_of(problem, rows, vectors)

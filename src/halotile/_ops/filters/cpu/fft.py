@@ -20,7 +20,7 @@ _LENGTHS = (32, 64, 128, 256, 512)  # longer columns leave the caches
 
 def schedule(problem: Problem, cpu: Cpu, length: int | None = None) -> Schedule:
     """`length` is that of a transform down the columns, or 0 to transform every axis."""
-    require_dense(problem.taps)
+    require_dense(problem)
     if length is None:
         return min(_offers(problem, cpu), key=lambda offer: offer.seconds)
     if arguments.one_of(length, "the knob length", (0, *_LENGTHS)) == 0:

@@ -19,6 +19,7 @@ SHORT_ROW = 12  # elements: a row with fewer leaves most lanes idle
 _LONG_ROW = 256  # elements: so many channels make a row of their own
 _LEAST_ROW = 128
 _DEEP_BYTES = 3 << 20  # what a ring may take when a large halo keeps it out of the cache
+_HALO_BYTES = 1 << 20  # of one row; a wider halo takes fewer channels at a time
 _TASKS_PER_THREAD = 12  # so that a thread waits for at most a twelfth of its share at the end
 _TASK_SECONDS = (4e-6, 0.01)  # enough to repay a task's setup, and little enough for Ctrl-C
 
@@ -83,13 +84,14 @@ def cut(
     """The largest tile that the caches suit. `width` asks for that many elements in a row."""
     z, y, x, c = spans_of(problem, roles)
     cell = problem.sums.size * (1 + problem.skips)
-    ring = min(step, y.outputs) + y.taps - 1
+    ring = min(step, max(y.outputs, 1)) + y.taps - 1
     if width is None:
         # Long rows let the prefetchers run, and the ring should keep to a part of the cache.
         least = max(min(_LONG_ROW, _DEEP_BYTES // (cell * ring)), 64)
         width = min(max(cpu.l2 // 4 // (cell * ring * z.taps), least), 16384 // problem.sums.size)
     columns = max(4 * (x.taps - 1), 1)  # so that the halo adds at most a quarter
     channels = _evenly(c.size, max(width // min(columns, max(x.outputs, 1)), 64), 16)
+    channels = min(channels, max(_HALO_BYTES // (cell * x.taps), 1))
     columns = _evenly(x.outputs, max(width // channels, columns), 64 // math.gcd(channels, 64))
     row = pitch_of((columns + x.taps - 1) * channels, problem) * (1 + problem.skips)
     # Every tile loads its halo of planes again, so a deep halo is worth leaving the cache for.

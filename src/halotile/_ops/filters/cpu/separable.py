@@ -16,6 +16,7 @@ from halotile._ops.filters.weights import Weights
 
 _FUSED_SCRATCH = 8 << 20  # bytes up to which passes are always fused
 _MOST_SCRATCH = 64 << 20  # and beyond which they never are
+_MOST_TILES = 8  # register tiles down a step, which Ctrl-C cannot interrupt
 
 
 def schedule(
@@ -35,7 +36,7 @@ def schedule(
     if problem.form == "box" and height >= boxes.LEAST_TAPS:
         step = boxes.group_of(height)  # so that every band groups its rows alike
     else:
-        step = rows * (1 + height // 32)
+        step = rows * min(1 + height // 32, _MOST_TILES)
     knobs = {"rows": rows, "vectors": vectors, "width": width, "fused": True}
     together = costs.schedule_of(narrow, cpu, parts, step, knobs)
     must_fuse = len(problem.axes) == 1 or problem.rules.exact
@@ -48,7 +49,8 @@ def schedule(
     between = (
         math.prod(problem.out_shape) * problem.sums.size * (len(passes) - 1 + 3 * problem.skips)
     )
-    return Schedule({"fused": False}, seconds, between, passes[-1].tiling)
+    scratch = between + max(one.scratch_bytes for one in passes)
+    return Schedule({"fused": False}, seconds, scratch, passes[-1].tiling)
 
 
 def build(plan: Plan) -> Runner:

@@ -28,7 +28,7 @@ class Params(NamedTuple):
 
 
 def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = None) -> Schedule:
-    require_dense(problem.taps)
+    require_dense(problem)
     layout = layout_of(problem)
     if (
         max(layout.taps) > _WIDEST

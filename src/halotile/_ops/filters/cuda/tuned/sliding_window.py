@@ -36,7 +36,7 @@ class Params(NamedTuple):
 
 
 def schedule(problem: Problem, gpu: Gpu, tile: Any = None) -> Schedule:
-    require_dense(problem.taps)
+    require_dense(problem)
     problem = problem.tap_by_tap if len(wide_axes(problem)) > 1 else problem
     plan = functools.partial(_plan, problem, gpu)
     return tiles.schedule_of(tiles.cheapest(plan, layout_of(problem), _BLOCKS, tile))
