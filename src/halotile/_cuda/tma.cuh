@@ -18,33 +18,39 @@ struct Coordinates {
 
 #define COORDINATES(c) "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(c.at[4])
 
-// `barrier` counts the bytes of the whole box, zeros included.
-__device__ __forceinline__ void load_box(uint32 to, const TensorMap& map, Coordinates corner,
-                                         Mbarrier barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), COORDINATES(corner)
-      : "memory");
+// clang-format off
+#define LOAD(AXES, MODE, PLACE, MULTICAST, OFFSETS) \
+  asm volatile("cp.async.bulk.tensor." AXES ".shared::cluster.global" MODE \
+               ".mbarrier::complete_tx::bytes" MULTICAST " [%0], [%1, " PLACE "], [%2]" OFFSETS ";" \
+               :: "r"(to.address), "l"(&map), "r"(to.barrier.address), COORDINATES(corner), \
+                  "h"(uint16(offset.x)), "h"(uint16(offset.y)), "h"(uint16(offset.z)), "h"(to.ranks) \
+               : "memory")
+#define LOAD_TO_RANKS(AXES, MODE, PLACE, OFFSETS) \
+  if (to.ranks) LOAD(AXES, MODE, PLACE, ".multicast::cluster", OFFSETS ", %11"); \
+  else LOAD(AXES, MODE, PLACE, "", OFFSETS)
+// clang-format on
+
+// Where a load goes. `barrier` counts the bytes of the whole box, zeros included.
+struct Destination {
+  uint32 address;
+  Mbarrier barrier;
+  uint16 ranks = 0;  // unless 0, a bit for each block of the cluster that gets both
+};
+
+__device__ __forceinline__ void load_box(Destination to, const TensorMap& map, Coordinates corner) {
+  const int3 offset = {};
+  LOAD_TO_RANKS("5d", "", "{%3, %4, %5, %6, %7}", "");
 }
 
 // The cell at `offset` in each of a run of windows. The first has its corner at (channel, x, y,
 // image), or in a map of volumes at (channel, x, y, z, volume).
-__device__ __forceinline__ void load_im2col(uint32 to, const TensorMap& map, bool has_volumes,
-                                            Coordinates corner, int3 offset, Mbarrier barrier) {
-  const uint16 dx = offset.x, dy = offset.y, dz = offset.z;
-  if (has_volumes)
-    asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
-        "l"(&map), "r"(barrier.address), COORDINATES(corner), "h"(dx), "h"(dy), "h"(dz)
-        : "memory");
-  else
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%8, %9};" ::"r"(to),
-        "l"(&map), "r"(barrier.address), COORDINATES(corner), "h"(dx), "h"(dy)
-        : "memory");
+__device__ __forceinline__ void load_im2col(Destination to, const TensorMap& map, bool has_volumes,
+                                            Coordinates corner, int3 offset) {
+  if (has_volumes) {
+    LOAD_TO_RANKS("5d", ".im2col", "{%3, %4, %5, %6, %7}", ", {%8, %9, %10}");
+  } else {
+    LOAD_TO_RANKS("4d", ".im2col", "{%3, %4, %5, %6}", ", {%8, %9}");
+  }
 }
 
 __device__ __forceinline__ void store_box(uint32 from, const TensorMap& map, Coordinates corner) {
@@ -56,6 +62,8 @@ __device__ __forceinline__ void store_box(uint32 from, const TensorMap& map, Coo
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
+#undef LOAD
+#undef LOAD_TO_RANKS
 #undef COORDINATES
 
 // Until all but this thread's last PENDING stores have read their shared memory.

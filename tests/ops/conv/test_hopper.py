@@ -70,6 +70,15 @@ def test_clusters_split_the_steps_even_within_a_slab(patch, split, device):
 
 
 @on_each_hopper
+@pytest.mark.parametrize("patch", ["box", "gathered"])
+@pytest.mark.parametrize("pair", ["patches", "weights"])
+def test_a_pair_of_blocks_shares_its_loads(pair, patch, device):
+    """Five tiles of pixels leave one block of the last pair without a tile of its own."""
+    algorithm = tiled(SMALL, patch, pair=pair, blocks=4)
+    check((1, 17, 37, 128), (120, 128, 2, 3), algorithm, device, **NHWC)
+
+
+@on_each_hopper
 def test_a_pointwise_layer_loads_its_weights_once(device):
     algorithm, shapes = tiled(SMALL, "run", split=1, blocks=2), ((3, 14, 15, 128), (128, 128, 1, 1))
     plan = describe_conv2d(*map(integers, shapes), algorithm=algorithm, device=device, **NHWC)

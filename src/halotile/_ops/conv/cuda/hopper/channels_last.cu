@@ -1,7 +1,9 @@
 // Any images, as the dense NHWC that TMA can read, with zeros that fill each pixel to 16 bytes.
 //
 // A thread moves 16 bytes of channels for each of a run of neighbouring pixels, and transposes them
-// in its registers. Some lanes lie along the pixels, so that reads of planes use whole sectors.
+// in its registers. Neighbouring lanes take a few neighbouring groups of channels, and then
+// neighbouring runs. So even a quarter of a warp, which is what a 16-byte access serves at once,
+// reads and writes whole sectors.
 //
 //   -DFROM, -DTO   element types
 //
@@ -22,8 +24,9 @@ struct Params {
   Pack<TO, GROUP>* target;
   int64 volume_stride, image_stride, row_stride, pixel_stride, channel_stride;
   int pixels, channels;
-  int run;  // pixels that one load brings, which must be contiguous and aligned
-  Divisor lanes, depth, height, width, groups;
+  int run;     // pixels that one load brings, which must be contiguous and aligned
+  int groups;  // of channels, in a pixel
+  Divisor group_lanes, run_lanes, group_blocks, depth, height, width;
 };
 
 template <int RUN> __device__ __forceinline__ void move_run(const Params& params, const FROM* in,
@@ -38,15 +41,16 @@ template <int RUN> __device__ __forceinline__ void move_run(const Params& params
     Pack<TO, GROUP> cells;
 #pragma unroll
     for (int c = 0; c < GROUP; c++) cells.at[c] = convert<TO>(runs[c].at[i]);
-    params.target[int64(pixel + i) * params.groups.value + group] = cells;
+    params.target[int64(pixel + i) * params.groups + group] = cells;
   }
 }
 
 extern "C" __global__ void channels_last(const __grid_constant__ Params params) {
   let_next_kernel_start();
   int index = blockIdx.x * blockDim.x + threadIdx.x;
-  const int lane = params.lanes.peel(index), group = params.groups.peel(index);
-  const int pixel = (index * params.lanes.value + lane) * params.run;
+  const int group_lane = params.group_lanes.peel(index), run_lane = params.run_lanes.peel(index);
+  const int group = params.group_blocks.peel(index) * params.group_lanes.value + group_lane;
+  const int pixel = (index * params.run_lanes.value + run_lane) * params.run;
   int volume = pixel;
   const int x = params.width.peel(volume), y = params.height.peel(volume),
             image = params.depth.peel(volume);
@@ -54,7 +58,7 @@ extern "C" __global__ void channels_last(const __grid_constant__ Params params) 
                    y * params.row_stride + x * params.pixel_stride +
                    group * GROUP * params.channel_stride;
   wait_for_earlier_kernels();
-  if (pixel >= params.pixels) return;
+  if (pixel >= params.pixels || group >= params.groups) return;
   if (params.run == 1) move_run<1>(params, in, pixel, group);
   else if (params.run == 2) move_run<2>(params, in, pixel, group);
   else if (params.run == 4) move_run<4>(params, in, pixel, group);

@@ -28,18 +28,21 @@ class Params(NamedTuple):
     pixels: int
     channels: int
     run: int
-    lanes: Divisor
+    groups: int
+    group_lanes: Divisor
+    run_lanes: Divisor
+    group_blocks: Divisor
     depth: Divisor
     height: Divisor
     width: Divisor
-    groups: Divisor
 
 
 class Spread(NamedTuple):
     """How threads share the pixels."""
 
     run: int  # for each thread
-    lanes: int  # that take neighbouring runs
+    group_lanes: int  # that take neighbouring groups of channels
+    run_lanes: int
 
 
 def padded_channels(channels: int, element: Element) -> int:
@@ -48,7 +51,9 @@ def padded_channels(channels: int, element: Element) -> int:
 
 def conversion(shape: tuple[int, ...], source: Element, target: Element, spread: Spread) -> Launch:
     groups = ceil_div(shape[-1] * target.size, ALIGNMENT)
-    threads = round_up(math.prod(shape[:-1]) // spread.run, spread.lanes) * groups
+    threads = round_up(math.prod(shape[:-1]) // spread.run, spread.run_lanes) * round_up(
+        groups, spread.group_lanes
+    )
     kernel = launch.kernel(__file__, "channels_last", FROM=source.native, TO=target)
     return Launch(kernel, (ceil_div(threads, _THREADS), 1, 1), (_THREADS, 1, 1), overlaps=True)
 
@@ -59,14 +64,14 @@ def spread_of(
     """`strides` are in bytes."""
     (_, _, height, width, _), (volume, image, row, pixel, channel) = shape, strides
     if abs(pixel) >= abs(channel):
-        return Spread(1, 1)
+        return Spread(1, 1, 1)
     lengths = (height * row,) if row == width * pixel else (width * pixel, row)
     run = (
         math.gcd(alignment, volume, image, channel, *lengths, 8 * size) // size
         if pixel == size
         else 1
     )
-    return Spread(run, 8 if run * size >= 8 else 16)
+    return Spread(run, 4, 8) if run * size >= 4 else Spread(run, 2, 16)
 
 
 def converted(call: Recorder, source: View, element: Element) -> View:
@@ -76,11 +81,12 @@ def converted(call: Recorder, source: View, element: Element) -> View:
     target = call.scratch((*sides, padded), element)
     spread = spread_of(source.shape, source.strides, source.itemsize, source.alignment)
     volume, image, row, pixel, channel = map(np.int64, source.element_strides)
-    sizes = math.prod(sides), channels, spread.run, divisor(spread.lanes)
-    depth, height, width = map(divisor, sides[1:])
-    axes = depth, height, width, divisor(padded * element.size // ALIGNMENT)
+    groups = padded * element.size // ALIGNMENT
+    sizes = math.prod(sides), channels, spread.run, groups
+    radices = *spread[1:], ceil_div(groups, spread.group_lanes), *sides[1:]
+    strides = volume, image, row, pixel, channel
     call.launch(
         conversion(source.shape, source.element, element, spread),
-        Params(source, target, volume, image, row, pixel, channel, *sizes, *axes),
+        Params(source, target, *strides, *sizes, *map(divisor, radices)),
     )
     return target

@@ -24,23 +24,31 @@ struct Step {
   }
 };
 
+// Waits for a slot. A pair that shares the ring loads alternate slots, for both of its blocks.
+template <class Load>
+__device__ __forceinline__ void fill_slot(Ring& ring, int bytes, bool is_shared, Load load) {
+  ring.wait_until_empty();
+  ring.full().arrive_expecting(bytes);
+  if (!is_shared || (ring.pair / Ring::PAIR_BYTES ^ blockIdx.x) % 2)
+    load(Destination{ring.buffer(), ring.full(), uint16(is_shared ? 0b11 : 0)});
+  ring.advance();
+}
+
 // `corner` is that of the tile's first window.
 __device__ __forceinline__ void load_patch(const Params& params, Pixel corner, int channel,
-                                           Step step, const Ring& ring) {
+                                           Step step, Destination to) {
   const Walk& walk = params.walk;
   const auto [volume, image, y, x] = corner;
   const int dz = step.tap_z * walk.z.dilation;
   if (READS_PLANES) {
 #pragma unroll 1
-    for (int pixel = 0; pixel < params.tiles.pixels; pixel += 64)
-      load_box(ring.buffer() + pixel * SLAB_BYTES, params.x_map,
-               {x + pixel, channel, image, y, volume}, ring.full());
+    for (int pixel = 0; pixel < params.tiles.pixels; pixel += 64, to.address += 64 * SLAB_BYTES)
+      load_box(to, params.x_map, {x + pixel, channel, image, y, volume});
   } else if (walk.gathers) {
     const int3 offset = {step.tap_x * walk.x.dilation, step.tap_y * walk.y.dilation, dz};
-    load_im2col(ring.buffer(), params.x_map, walk.has_volumes, {channel, x, y, image, volume},
-                offset, ring.full());
+    load_im2col(to, params.x_map, walk.has_volumes, {channel, x, y, image, volume}, offset);
   } else {
-    load_box(ring.buffer(), params.x_map, {channel, x, image + dz, y, volume}, ring.full());
+    load_box(to, params.x_map, {channel, x, image + dz, y, volume});
   }
 }
 
@@ -55,12 +63,10 @@ __device__ __forceinline__ void load_patches(const Params& params, Share share, 
     Step step(walk, share.first_step);
     wait_for_earlier_kernels();
 #pragma unroll 1
-    for (int k = share.first_step; k < share.end_step; k += step.advance(walk)) {
-      ring.wait_until_empty();
-      ring.full().arrive_expecting(walk.patch.bytes);
-      load_patch(params, corner, group_start + step.slab * SLAB, step, ring);
-      ring.advance();
-    }
+    for (int k = share.first_step; k < share.end_step; k += step.advance(walk))
+      fill_slot(ring, walk.patch.bytes, params.tiles.shares_patches, [&](Destination to) {
+        load_patch(params, corner, group_start + step.slab * SLAB, step, to);
+      });
   }
 }
 
@@ -72,11 +78,10 @@ __device__ __forceinline__ void load_weights(const Params& params, Share share, 
     int slab = share.first_step, tap = walk.taps.peel(slab);
 #pragma unroll 1
     for (int k = share.first_step; k < share.end_step; k++) {
-      ring.wait_until_empty();
-      ring.full().arrive_expecting(ring.slot_bytes);
-      load_box(ring.buffer(), params.weight_map, {slab * SLAB, tap, channel, 0}, ring.full());
+      fill_slot(ring, ring.slot_bytes, params.tiles.shares_weights, [&](Destination to) {
+        load_box(to, params.weight_map, {slab * SLAB, tap, channel});
+      });
       if (++tap == walk.taps.value) tap = 0, slab++;
-      ring.advance();
     }
     if (walk.weights_stay) break;
   }

@@ -27,10 +27,27 @@ struct TapCursor {
   }
 };
 
+// How a warp frees a slot of a ring: in its own block, and if the ring is shared, in the other too.
+struct Releaser {
+  bool arrives;
+  uint32 offset;  // from this block's barrier to the one on which this lane arrives
+
+  __device__ Releaser(const Ring& ring, bool is_shared, bool stays = false) {
+    const uint32 lane = threadIdx.x % WARP;
+    arrives = !stays && lane <= is_shared;
+    offset = is_shared ? in_rank(ring.first_pair, lane % 2) - ring.first_pair : 0;
+  }
+
+  __device__ void operator()(Mbarrier empty, bool is_due = true) const {
+    if (arrives && is_due) arrive_in_cluster({empty.address + offset});
+  }
+};
+
 // A warpgroup's way through both rings for one tile.
 struct MainLoop {
   const Walk& walk;
   Ring &patches, &weights;
+  Releaser release_patch, release_weights;
   TapCursor tap;
   Descriptor first_patch, first_weights;
   uint32 a_block_bytes;  // from one product's rows to the next's
@@ -38,10 +55,12 @@ struct MainLoop {
   Mbarrier used_patch = {}, used_weights = {};
   bool is_under_way = false, patch_is_used_up = false;
 
-  __device__ MainLoop(const Walk& walk, Share share, int consumer, Ring& patches, Ring& weights)
-      : walk(walk),
+  __device__ MainLoop(const Params& params, Share share, int consumer, Ring& patches, Ring& weights)
+      : walk(params.walk),
         patches(patches),
         weights(weights),
+        release_patch(patches, params.tiles.shares_patches),
+        release_weights(weights, params.tiles.shares_weights, walk.weights_stay),
         tap(walk, share.first_step),
         first_patch(Descriptor::of(patches.buffers, walk.patch.group_bytes)),
         first_weights(Descriptor::of(weights.buffers)),
@@ -84,39 +103,33 @@ struct MainLoop {
   }
 
   __device__ void release(bool the_weights, bool the_patch) const {
-    const bool is_first_lane = threadIdx.x % WARP == 0;
-    if (is_first_lane && the_weights && !walk.weights_stay) used_weights.arrive();
-    if (is_first_lane && the_patch) used_patch.arrive();
+    release_weights(used_weights, the_weights);
+    release_patch(used_patch, the_patch);
   }
 };
 
-// Runs the loop that was compiled for this `n`, which lies from LEAST to MOST. It calls
-// `all_issued` once the last product is under way.
-template <int LEAST, int MOST, class Callback>
+// Runs the loop that was compiled for this `n`. It calls `all_issued` once the last product is
+// under way.
+template <int N, int... WIDER, class Callback>
 __device__ __forceinline__ void run_loop(MainLoop& loop, Share share, int n, Sums& sums,
                                          Callback all_issued) {
-  if constexpr (LEAST < MOST) {
-    constexpr int MIDDLE = (LEAST + MOST) / 2 / N_STEP * N_STEP;
-    if (n <= MIDDLE) run_loop<LEAST, MIDDLE>(loop, share, n, sums, all_issued);
-    else run_loop<MIDDLE + N_STEP, MOST>(loop, share, n, sums, all_issued);
-  } else {
-    const int last_slab_step = loop.walk.steps - loop.walk.taps.value;
-    int step = share.first_step;
+  if constexpr (sizeof...(WIDER) > 0)
+    if (n != N) return run_loop<WIDER...>(loop, share, n, sums, all_issued);
+  const int last_slab_step = loop.walk.steps - loop.walk.taps.value;
+  int step = share.first_step;
 #pragma unroll 1
-    do {
-      loop.step<MOST>(sums, step >= last_slab_step);
-    } while (++step < share.end_step);
-    all_issued();
-    wgmma_wait<0>();
-  }
+  do loop.step<N>(sums, step >= last_slab_step);
+  while (++step < share.end_step);
+  all_issued();
+  wgmma_wait<0>();
 }
 
 template <class Callback>
-__device__ __forceinline__ void multiply_tile(const Walk& walk, Share share, int consumer, int n,
+__device__ __forceinline__ void multiply_tile(const Params& params, Share share, int consumer,
                                               Ring& patches, Ring& weights, Sums& sums,
                                               Callback all_issued) {
-  MainLoop loop(walk, share, consumer, patches, weights);
-  run_loop<LEAST_N, MOST_N>(loop, share, n, sums, all_issued);
+  MainLoop loop(params, share, consumer, patches, weights);
+  run_loop<WIDTHS>(loop, share, params.tiles.n(), sums, all_issued);
 #pragma unroll
   for (int m = 0; m < MMA_ROWS; m++) pin(sums[m]);
   loop.release(true, true);

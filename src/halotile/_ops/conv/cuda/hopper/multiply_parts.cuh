@@ -56,9 +56,12 @@ __device__ __forceinline__ void multiply_step_in_parts(float (&totals)[MOST_N / 
 
 // Pixels are the rows of the sums, and a consumer has 64 of them. A kernel has only one n.
 template <class Callback>
-__device__ __forceinline__ void multiply_parts(const Walk& walk, Share share, int consumer,
+__device__ __forceinline__ void multiply_parts(const Params& params, Share share, int consumer,
                                                Ring& patches, Ring& weights, Sums& sums,
                                                Callback all_issued) {
+  const Walk& walk = params.walk;
+  const Releaser release_patch(patches, params.tiles.shares_patches);
+  const Releaser release_weights(weights, params.tiles.shares_weights, walk.weights_stay);
   const int pixel = first_row(consumer) + threadIdx.x / WARP % 4 * 16 + threadIdx.x % 16;
   const uint32 pixel_offset = pixel / 8 * walk.patch.group_bytes + pixel % 8 * SLAB_BYTES;
   const int last_slab_step = walk.steps - walk.taps.value;
@@ -74,8 +77,8 @@ __device__ __forceinline__ void multiply_parts(const Walk& walk, Share share, in
     else multiply_step_in_parts<4>(sums[0], row, weights, walk.weights_stay);
     const bool patch_is_used_up = tap.advance(walk.patch);
     __syncwarp();
-    if (threadIdx.x % WARP == 0 && !walk.weights_stay) weights.empty().arrive();
-    if (threadIdx.x % WARP == 0 && patch_is_used_up) patches.empty().arrive();
+    release_weights(weights.empty());
+    release_patch(patches.empty(), patch_is_used_up);
     patches.advance(patch_is_used_up);
     weights.advance();
   }

@@ -35,6 +35,8 @@ class TileGrid(NamedTuple):
     row_tiles: Divisor
     image_tiles: Divisor
     is_run: int
+    shares_patches: int
+    shares_weights: int
     image_shift: int
 
 
@@ -162,7 +164,12 @@ def params(
 
 def _tile_grid(t: GemmTiling) -> TileGrid:
     images, rows, columns, channels = map(divisor, t.counts)
-    kind = int(t.patch != "box"), t.tile[0].bit_length() - 1
+    kind = (
+        int(t.patch != "box"),
+        int(t.pair == "patches"),
+        int(t.pair == "weights"),
+        t.tile[0].bit_length() - 1,
+    )
     return TileGrid(t.tiles, t.pixels, t.channels, channels, columns, rows, images, *kind)
 
 

@@ -9,7 +9,7 @@ from halotile._core.integers import ceil_div
 from halotile._core.plan import Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.conv.cuda.hopper import model
-from halotile._ops.conv.cuda.hopper.access import Access, result_layout
+from halotile._ops.conv.cuda.hopper.access import Access, can_gather, result_layout
 from halotile._ops.conv.cuda.hopper.shapes import TileShape, menu
 from halotile._ops.conv.cuda.hopper.tiling import MOST_SPLIT, GemmTiling, PatchKind, tiling
 from halotile._ops.conv.problem import ConvProblem
@@ -37,7 +37,7 @@ def ranked(
     """The best tiling for each shape and split. Those with a poor bound wait until they are due."""
     bounds = sorted(
         (model.least_seconds(problem, gpu, access.operand, shape, ranks), shape, ranks)
-        for shape in shapes or menu(access)
+        for shape in shapes or menu(problem, access)
         for ranks in ([split] if split else _splits(problem, gpu, shape))
     )
     found: list[tuple[float, int, GemmTiling]] = []
@@ -70,6 +70,10 @@ def _tilings(
         if not (problem.pointwise and access.out.joins_rows):
             depth = result_layout(problem).shape[1]
             patches += [("box", images) for images in (1, 2, 4, 8) if images < 2 * depth]
+    writes_planes = access.out.order == "by_planes"
     for patch, images in patches:
         with contextlib.suppress(Unsuitable):
-            yield tiling(problem, gpu, access, shape, patch, images, split)
+            found = tiling(problem, gpu, access, shape, patch, images, split)
+            # Scattering planes that TMA could write seldom pays, and would double the kernels.
+            if found.store != "scattered" or not (writes_planes and can_gather(problem)):
+                yield found

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from halotile._core.elements import Element, float32
 from halotile._core.plan import Unsuitable
-from halotile._ops.conv.cuda.hopper.access import Access
+from halotile._ops.conv.cuda.hopper.access import Access, tfloat32
+from halotile._ops.conv.problem import ConvProblem
 
 CONSUMERS = 2
 MMA_M = 64
@@ -33,17 +34,12 @@ class TileShape(NamedTuple):
 
 
 class Family(NamedTuple):
-    """The shapes that one kernel takes. Each costs a tenth of a second to compile."""
+    """The shapes that one kernel takes. Each adds a fifth of a second to its compilation."""
 
     m: int
-    least_n: int
-    most_n: int
-    swapped: bool
-    pingpong: bool
-
-    @property
-    def widths(self) -> range:
-        return range(self.least_n, self.most_n + 1, _N_STEP)
+    widths: tuple[int, ...]
+    swapped: bool = False
+    pingpong: bool = True
 
     @property
     def shapes(self) -> list[TileShape]:
@@ -51,38 +47,48 @@ class Family(NamedTuple):
         return [TileShape(*each, self.swapped, self.pingpong) for each in sizes]
 
 
-FAMILIES = (
-    Family(64, 48, 144, True, True),
-    Family(64, 160, 256, True, True),
-    Family(128, 64, 144, True, False),
-    Family(128, 160, 256, True, False),
-    Family(128, 96, 192, True, True),
-    Family(64, 32, 128, False, True),
-    Family(64, 160, 256, False, True),
-    Family(128, 64, 160, False, True),
-    Family(128, 96, 144, False, False),
-    Family(128, 160, 256, False, False),
-    Family(256, 80, 160, False, False),
-)
+_SMALL = Family(64, (32, 64, 96, 128))
+_MEDIUM = Family(128, (80, 128, 160))
+_LARGE = Family(128, (160, 192, 256), pingpong=False)
+# A layer's image sizes share the kernels of one list, or with planes, of two.
+_FAMILIES = {
+    "by_pixels": (
+        _SMALL,
+        _MEDIUM,
+        _LARGE,
+        Family(64, (48, 80, 112, 128), swapped=True),
+        Family(64, (96, 144, 160, 176), swapped=True),
+        Family(64, (192, 224, 256), swapped=True),
+        Family(128, (96, 112, 176), swapped=True),
+        Family(128, (96, 144, 192, 208), swapped=True, pingpong=False),
+    ),
+    "by_planes": (
+        _SMALL,
+        _MEDIUM,
+        _LARGE,
+        Family(64, (128, 192, 256), swapped=True),
+        Family(128, (96, 128, 192), swapped=True, pingpong=False),
+    ),
+    "scattered": (_SMALL, Family(128, (64, 80, 128))),
+}
+_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, Family(64, (80, 160, 192)), Family(128, (64, 96, 112)))
+_FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80, 96, 128, 160))
 
 
-_IN_PARTS = [TileShape(128, channels) for channels in (32, 64, 80, 96, 128, 160)]
+def menu(problem: ConvProblem, access: Access) -> list[TileShape]:
+    shapes = [shape for family in _families(access) for shape in family.shapes]
+    if problem.groups > 1:  # a tile stays inside a group
+        channels = max(n for n in range(_N_STEP, 129, _N_STEP) if problem.outputs % n == 0)
+        shapes.append(TileShape(128, channels, pingpong=access.operand != float32))
+    return list(dict.fromkeys(shapes))
 
 
-def menu(access: Access) -> list[TileShape]:
-    if access.operand == float32:
-        return _IN_PARTS
-    can_swap = access.operand.size == 2 and access.out.order != "scattered"
-    return [shape for each in FAMILIES if can_swap or not each.swapped for shape in each.shapes]
-
-
-def widths(shape: TileShape, operand: Element) -> range:
+def widths(shape: TileShape, access: Access) -> tuple[int, ...]:
     """Each n of the kernel that runs `shape`."""
-    for each in FAMILIES if operand != float32 else ():
-        is_alike = (each.m, each.swapped, each.pingpong) == (shape.m, *shape[2:])
-        if is_alike and shape.n in each.widths:
+    for each in _families(access):
+        if (each.m, *each[2:]) == (shape.m, *shape[2:]) and shape.n in each.widths:
             return each.widths
-    return range(shape.n, shape.n + 1)
+    return (shape.n,)
 
 
 def check(shape: TileShape, operand: Element) -> None:
@@ -92,3 +98,11 @@ def check(shape: TileShape, operand: Element) -> None:
         raise Unsuitable(f"two warpgroups cannot hold {shape}")
     if in_parts and (shape.swapped or shape.warpgroup_m != MMA_M):
         raise Unsuitable("in float32 a warpgroup takes 64 pixels, as its rows")
+
+
+def _families(access: Access) -> tuple[Family, ...]:
+    if access.operand == float32:
+        return _FLOAT32_FAMILIES
+    if access.operand == tfloat32 and access.out.order == "by_pixels":
+        return _TF32_FAMILIES
+    return _FAMILIES[access.out.order]

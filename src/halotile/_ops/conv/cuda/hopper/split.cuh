@@ -4,7 +4,6 @@
 // sends every other block that block's share, and adds those that it receives in the order of their
 // ranks. So the result is repeatable, and needs no global scratch.
 #pragma once
-#include "../../../../_cuda/cluster.cuh"
 #include "store.cuh"
 
 constexpr int MOST_SPLIT = 8;
@@ -27,7 +26,7 @@ __device__ __forceinline__ void write_partials(const Params& params, Sums& sums,
   }
 #pragma unroll
   for (int i = 0; i < MOST_N / 2; i += 2) {
-    if (i % 8 == 0 && 2 * i >= tiles.n()) break;
+    if (i % 8 == 0 && tiles.lacks(2 * i)) break;
 #pragma unroll
     for (int m = 0; m < MMA_ROWS; m++) {
       const int row = first_row(consumer) + place_of_sum(m, i).x, column = place_of_sum(m, i).y;
@@ -114,7 +113,7 @@ __device__ __forceinline__ void finish_portion(const Params& params, Share share
       Store::STORE != Store::by_pixels && params.result.channel_stride != 1;
   const Divisor fastest = lanes_take_pixels ? walk.portion : walk.quads;
   cluster_arrive();
-#pragma unroll 2
+#pragma unroll 1
   for (int item = threadIdx.x; item < walk.portion.value * walk.quads.value;
        item += CONSUMER_THREADS) {
     int slow = item;

@@ -63,8 +63,8 @@ __device__ __forceinline__ void store_chunks(const Params& params, Share share, 
     if (offered.is_done()) return;
     if (RESIDUAL) {
       offers.empty().arrive_expecting(MMA_M * offered.columns() * sizeof(OUTPUT));
-      load_box(offers.buffer(), params.residual_maps[offered.map()], offered.coordinates(consumer),
-               offers.empty());
+      load_box({offers.buffer(), offers.empty()}, params.residual_maps[offered.map()],
+               offered.coordinates(consumer));
     } else {
       offers.empty().arrive();
     }
@@ -129,18 +129,18 @@ template <> __device__ __forceinline__ void stage_columns<float32>(Sums& sums, i
   }
 }
 
-__device__ __forceinline__ void stage_tile(int n, Sums& sums, int consumer, Terms& terms,
-                                           Ring& ring) {
+__device__ __forceinline__ void stage_tile(const TileGrid& tiles, Sums& sums, int consumer,
+                                           Terms& terms, Ring& ring) {
 #pragma unroll
   for (int m = 0; m < MMA_ROWS; m++)
 #pragma unroll
     for (int first = 0; first < MOST_N; first += CHUNK_N) {
-      if (first >= n) break;
+      if (tiles.lacks(first)) break;
       ring.empty().wait(ring.phase);
 #pragma unroll
       for (int column = first; column < first + CHUNK_N && column < MOST_N; column += 16) {
         // Branches expose latencies, so 16 spare columns are finished too, unless they would load.
-        if ((RESIDUAL || column % 32 == 0) && column >= n) break;
+        if ((RESIDUAL || column % 32 == 0) && tiles.lacks(column)) break;
         stage_columns<OUTPUT>(sums, m, column, first_row(consumer), terms, ring.buffer());
       }
       fence_async_proxy();
@@ -165,7 +165,7 @@ __device__ __forceinline__ void scatter_tile(const Params& params, const Tile& t
         result.offset(pixel) + (tile.channel + first_channel) * result.channel_stride;
 #pragma unroll
     for (int first = 0; first < MOST_N / 4; first += BATCH) {
-      if (first * 4 >= params.tiles.n()) break;
+      if (params.tiles.lacks(first * 4)) break;
       OUTPUT residuals[BATCH] = {};
 #pragma unroll
       for (int j = first; j < first + BATCH && j < MOST_N / 4; j++)

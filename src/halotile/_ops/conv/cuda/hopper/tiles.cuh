@@ -1,7 +1,7 @@
 // The shape of a tile, the kernel's parameters, and where each tile lies in the result.
 //
 // A tile is a product of BLOCK_M rows and n columns, one of which are pixels and the other
-// channels. One kernel takes every n, in steps of 16, so that tiles can fill whole waves on any
+// channels. One kernel takes a few values of n, so that tiles can fill whole waves on any
 // image.
 //
 // A tile's pixels are a run along one row, or a box 8 columns wide. A box counts its pixels over
@@ -12,13 +12,14 @@
 //
 //   -DOPERAND          float16, bfloat16, tfloat32, or float32 to keep its accuracy
 //   -DBLOCK_M
-//   -DLEAST_N, -DMOST_N
+//   -DWIDTHS           each n, such as 80,112,128: rising multiples of 16
 //   -DSWAPPED          1 if channels are the rows and pixels the columns, and 0 for the reverse
 //   -DPINGPONG         1 if the two warpgroups take alternate tiles, and 0 if they halve the rows
 //   -DLAST_SLAB_MMAS   how many of a slab's four products the last slab has channels for
 //   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
 //   -DSTORE            by_pixels or by_planes, which TMA does, or scattered, for any strides
 #pragma once
+#include "../../../../_cuda/cluster.cuh"
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/overlap.cuh"
 #include "../../../../_cuda/tma.cuh"
@@ -28,8 +29,7 @@
 #define OPERAND float16
 #define OUTPUT float16
 #define BLOCK_M 128
-#define LEAST_N 128
-#define MOST_N 128
+#define WIDTHS 128
 #define SWAPPED 0
 #define PINGPONG 0
 #define LAST_SLAB_MMAS 4
@@ -43,7 +43,8 @@ enum class Store { by_pixels, by_planes, scattered };
 constexpr int CONSUMERS = 2;     // warpgroups that multiply
 constexpr int SLAB_BYTES = 128;  // of a pixel's channels, in one step along K
 constexpr int SLAB = SLAB_BYTES / sizeof(OPERAND);
-constexpr int N_STEP = 16;
+constexpr int EACH_N[] = {WIDTHS};
+constexpr int LEAST_N = EACH_N[0], MOST_N = EACH_N[sizeof(EACH_N) / sizeof(int) - 1];
 constexpr int MOST_CHANNELS = SWAPPED ? BLOCK_M : MOST_N;
 constexpr int WARPGROUP_M = PINGPONG ? BLOCK_M : BLOCK_M / CONSUMERS;
 constexpr int MMA_ROWS = WARPGROUP_M / MMA_M;  // products that a warpgroup stacks along M
@@ -67,14 +68,19 @@ struct TileGrid {
   int total;
   int pixels, channels;  // of each
   Divisor channel_tiles, column_tiles, row_tiles, image_tiles;
-  int is_run;       // and not a box
-  int image_shift;  // a box has 2 to this power images
+  int is_run;                          // and not a box
+  int shares_patches, shares_weights;  // each even tile with the next, in a cluster of two
+  int image_shift;                     // a box has 2 to this power images
 
+  __device__ bool is_paired() const { return shares_patches | shares_weights; }
   __device__ int n() const { return LEAST_N == MOST_N ? MOST_N : SWAPPED ? pixels : channels; }
+  __device__ bool lacks(int column) const { return column >= LEAST_N && column >= n(); }
 
   // Channels count fastest, so that tiles that read the same pixels run at the same time.
   __device__ Tile at(int index) const {
-    const int channel = channel_tiles.peel(index) * channels;
+    const int odd = index & shares_weights;
+    const int channel = channel_tiles.peel(index >>= shares_weights) * channels;
+    index = index << shares_weights | odd;
     const int x = column_tiles.peel(index) * (is_run ? pixels : 8);
     const int y = row_tiles.peel(index) * (is_run ? 1 : pixels / 8 >> image_shift);
     const int image = image_tiles.peel(index) << image_shift;

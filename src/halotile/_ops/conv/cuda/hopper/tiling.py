@@ -35,6 +35,8 @@ _MOST_CHUNK_SLOTS = 6
 
 PatchKind: TypeAlias = Literal["box", "run", "gathered"]
 PATCH_KINDS: tuple[PatchKind, ...] = ("box", "run", "gathered")
+Pair: TypeAlias = Literal["patches", "weights", None]  # what two blocks load together
+PAIRS: tuple[Pair, ...] = (None, "patches", "weights")
 Triple: TypeAlias = tuple[int, int, int]  # images, rows, columns
 Quadruple: TypeAlias = tuple[int, int, int, int]  # volumes, and those
 
@@ -59,6 +61,8 @@ class GemmTiling(NamedTuple):
     shape: TileShape
     patch: PatchKind
     split: int
+    pair: Pair
+    widths: tuple[int, ...]  # each n that the kernel takes
     access: Access
     store: Order
     extent: Quadruple  # of the result, as tiles see it
@@ -103,6 +107,7 @@ def tiling(
     patch: PatchKind,
     images: int = 1,
     split: int = 1,
+    pair: Pair = None,
     most_blocks: int | None = None,
 ) -> GemmTiling:
     """Raises Unsuitable if these do not go together."""
@@ -120,15 +125,23 @@ def tiling(
     steps = ceil_div(problem.inputs * access.operand.size, SLAB_BYTES) * problem.taps
     if split > steps or (split - 1) * ceil_div(shape.pixels, split) >= shape.pixels:
         raise Unsuitable(f"{split} blocks cannot share {steps} steps")
-    blocks = (
-        tiles * split if split > 1 else _blocks(tiles, counts[3], most_blocks or gpu.processors)
-    )
+    if pair and (split > 1 or (pair == "patches" and (along_channels % 2 or problem.groups > 1))):
+        raise Unsuitable(f"these tiles cannot share their {pair}")
+    if pair == "weights":  # the last pair may have a tile past the end
+        tiles = round_up(tiles, 2 * along_channels)
+    blocks = tiles * split
+    if split == 1:
+        size = 2 if pair else 1
+        clusters = min(ceil_div(most_blocks or gpu.processors, size), gpu.clusters(size))
+        blocks = _blocks(tiles, math.lcm(along_channels, size), clusters * size)
     patch_taps = 1 if is_flat else problem.y.taps * problem.x.taps
     sizes = counts, tiles, steps, blocks
     found = GemmTiling(
         shape,
         patch,
         split,
+        pair,
+        widths(shape, access),
         access,
         store,
         extent,
@@ -201,7 +214,7 @@ def _blocks(tiles: int, channel_tiles: int, processors: int) -> int:
 def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
     shape, in_parts = t.shape, t.access.operand == float32
     term_rows = 1 + (problem.activation == "leaky_relu") + in_parts
-    most_channels = shape.m if shape.swapped else widths(shape, t.access.operand)[-1]
+    most_channels = shape.m if shape.swapped else t.widths[-1]
     start = round_up(BARRIER_BYTES + CONSUMERS * term_rows * most_channels * 4, _SWIZZLE_PERIOD)
     patch_bytes = round_up(t.patch_pixels * SLAB_BYTES, _SWIZZLE_PERIOD)
     weight_bytes = shape.channels * SLAB_BYTES * (1 + in_parts)
@@ -212,7 +225,7 @@ def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
 
     has_halo = t.patch_taps > 1
     patches, weights = min(_MOST_STAGES, (room - t.steps * weight_bytes) // patch_bytes), t.steps
-    repeats = t.tiles > t.blocks and t.blocks % t.counts[3] == 0
+    repeats = t.tiles > t.blocks and t.blocks % t.counts[3] == 0 and t.pair != "weights"
     weights_stay = repeats and patches >= (2 if has_halo else 3) and weights <= _MOST_STAYING
     if has_halo and weights_stay:
         patches = min(patches, 3)

@@ -7,7 +7,7 @@ from typing import Any
 
 from halotile._core import arguments
 from halotile._core.elements import Element, float32
-from halotile._core.integers import ceil_div
+from halotile._core.integers import ceil_div, round_up
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._cuda.launch import Launch
@@ -25,10 +25,11 @@ from halotile._ops.conv.cuda.hopper.access import (
 )
 from halotile._ops.conv.cuda.hopper.facts import facts
 from halotile._ops.conv.cuda.hopper.params import params
-from halotile._ops.conv.cuda.hopper.shapes import TileShape, check, widths
+from halotile._ops.conv.cuda.hopper.shapes import TileShape, check
 from halotile._ops.conv.cuda.hopper.tiling import (
     MMA_K_BYTES,
     MOST_SPLIT,
+    PAIRS,
     PATCH_KINDS,
     SLAB_BYTES,
     GemmTiling,
@@ -41,6 +42,7 @@ from halotile._ops.gpu.recorder import Recorder
 
 _BLOCK = (384, 1, 1)
 _MOST_COUNT = 2_000_000_000  # kernels hold these in 32 bits, with room for a tile past the end
+_THIN_INPUT_COST = 4  # TMA is so much slower, as measured, on pixels of only a few channels
 _TUNED = 6  # tilings that `tune` times
 
 
@@ -54,6 +56,7 @@ def schedule(
     patch: Any = None,
     images: Any = 1,
     split: Any = None,
+    pair: Any = None,
     blocks: Any = None,
 ) -> Schedule:
     """If it `rounds`, float32 operands become TF32."""
@@ -66,12 +69,16 @@ def schedule(
     if shapes and patch is not None:
         patch = arguments.one_of(patch, "patch", PATCH_KINDS)
         images = arguments.one_of(images, "images", (1, 2, 4, 8))
+        pair = arguments.one_of(pair, "pair", PAIRS)
         blocks = blocks if blocks is None else arguments.integer(blocks, "blocks", 1)
-        chosen = tiling(usual, gpu, usual_access, shapes[0], patch, images, split or 1, blocks)
+        chosen = tiling(
+            usual, gpu, usual_access, shapes[0], patch, images, split or 1, pair, blocks
+        )
     else:
         chosen = search.fastest(usual, gpu, usual_access, shapes, split)
     seconds = model.seconds(usual, gpu, chosen)
     seconds += sum(model.pass_seconds(gpu, 2 * size) for size in _scratch(usual, usual_access))
+    seconds *= _THIN_INPUT_COST if problem.inputs < 8 else 1
     found = _adapted(chosen, problem, gpu, access(problem, operand))
     knobs = _knobs(chosen) | ({"blocks": blocks} if blocks else {})
     scratch = sum(_scratch(problem, found.access))
@@ -109,8 +116,7 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
     ).given(
         OPERAND=operand,
         BLOCK_M=t.shape.m,
-        LEAST_N=widths(t.shape, operand)[0],
-        MOST_N=widths(t.shape, operand)[-1],
+        WIDTHS=",".join(map(str, t.widths)),
         SWAPPED=t.shape.swapped,
         PINGPONG=t.shape.pingpong,
         LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
@@ -118,7 +124,12 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
         STORE=t.store,
     )
     sizes = (t.blocks, 1, 1), _BLOCK, t.rings.end
-    return Launch(kernel._replace(specific=True), *sizes, cluster=(t.split, 1, 1), overlaps=True)
+    return Launch(
+        kernel._replace(specific=True),
+        *sizes,
+        cluster=(2 if t.pair else t.split, 1, 1),
+        overlaps=True,
+    )
 
 
 def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
@@ -127,8 +138,8 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
     result = problem.result_type
     if gpu.capability != 90:
         raise Unsuitable(f"it needs a Hopper GPU (sm_90), and the GPU is {gpu.arch}: use 'auto'")
-    if problem.groups > 1 and (problem.inputs % 16 or problem.outputs % 32):
-        raise Unsuitable("a group's inputs must be a multiple of 16, and its outputs of 32")
+    if problem.groups > 1 and (problem.inputs % 16 or problem.outputs % 16):
+        raise Unsuitable("a group's inputs and outputs must be multiples of 16")
     if problem.sum_type != float32 or (rounds and result != float32):
         kinds = "float32" if rounds else "float16, bfloat16 or float32"
         raise Unsuitable(f"the result must be {kinds}, not {result}")
@@ -138,8 +149,8 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
         raise Unsuitable("the image is empty")
     pieces = ceil_div(problem.groups * problem.inputs * result.size, ALIGNMENT)
     counts = {
-        "16-byte pieces of input": problem.input_pixels * pieces,
-        "tiles": problem.pixels * problem.groups * ceil_div(problem.outputs, 32),
+        "16-byte pieces of input": problem.input_pixels * round_up(pieces, 4),
+        "tiles": problem.pixels * problem.groups * ceil_div(problem.outputs, 16),
         "weights": problem.weights,
     }
     for what, count in counts.items():
@@ -167,7 +178,7 @@ def _adapted(chosen: GemmTiling, problem: ConvProblem, gpu: Gpu, reach: Access) 
 
 def _knobs(t: GemmTiling) -> dict[str, Any]:
     shape = {"tile": t.shape[:2], "swapped": t.shape.swapped, "pingpong": t.shape.pingpong}
-    return shape | {"patch": t.patch, "images": t.tile[0], "split": t.split}
+    return shape | {"patch": t.patch, "images": t.tile[0], "split": t.split, "pair": t.pair}
 
 
 def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
