@@ -10,6 +10,7 @@ def calls(device):
     for algorithm, groups, layout in (
         ("depthwise", 128, "NHWC"),
         ("depthwise_planes", 56, "NCHW"),
+        ("toeplitz", 128, "NHWC"),
         ("narrow_mma", 32, "NHWC"),
     ):
         channels = x.shape[layout.index("C")]

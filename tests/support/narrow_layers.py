@@ -13,8 +13,8 @@ from halotile._ops.conv.api import plan_layer
 
 _FAMILIES = "depthwise", "grouped", "first", "last"
 KINDS = [(family, layout) for family in _FAMILIES for layout in ("NHWC", "NCHW")]
-KINDS.append(("planes", "NCHW"))
-_ALGORITHMS = {"depthwise": "depthwise", "planes": "depthwise_planes"}
+KINDS += ("planes", "NCHW"), ("wide", "NHWC")
+_ALGORITHMS = {"depthwise": "depthwise", "planes": "depthwise_planes", "wide": "toeplitz"}
 
 
 class Drawn(NamedTuple):
@@ -54,6 +54,8 @@ def _channels(family, pick):
         return pick((1, 3, 8, 12, 34)), 1, pick((1, 1, 1, 2, 3, 4))
     if family == "planes":
         return pick((1, 3, 8, 34)), 1, 1
+    if family == "wide":
+        return pick((8, 16, 24)), 1, 1
     if family == "grouped":
         inputs = pick((2, 3, 4, 4, 8, 12, 16, 24, 40))
         return pick((2, 3, 4, 8)[: 4 if inputs < 16 else 2]), inputs, pick((inputs, inputs, 5, 16))
@@ -72,6 +74,9 @@ def draw(family, layout, dtype, seed, longest=13):
     dilation = pick(((1, 1), (1, 1), (1, 1), (2, 3)))
     if family == "planes":
         stride, dilation = pick(((1, 1), (2, 2), (2, 1))), (1, 1)
+    if family == "wide":
+        taps, stride, dilation = pick(((7, 7), (5, 5), (2, 9), (1, 31), (11, 10))), (1, 1), (1, 1)
+        dtype = np.float16 if dtype == np.float32 else dtype
     padding = pick(("same", "same", ((3, 0), (2, 1)), 0))
     size = [pick((1, 8, dice.randint(2, longest), 4 * dice.randint(1, longest // 4))) for _ in taps]
     if padding != "same":

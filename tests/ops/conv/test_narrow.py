@@ -46,10 +46,16 @@ def test_any_layer_gives_the_exact_result_with_any_tiling(family, layout, seed):
 
 
 @on_each_device
-@each_layout
 @pytest.mark.parametrize(
-    ("algorithm", "channels", "outputs", "groups"),
-    [("depthwise", 8, 8, 8), ("narrow_mma", 16, 16, 4), ("narrow_mma", 3, 16, 1)],
+    ("algorithm", "layout", "channels", "outputs", "groups"),
+    [
+        ("depthwise", "NHWC", 8, 8, 8),
+        ("depthwise_planes", "NCHW", 8, 8, 8),
+        ("toeplitz", "NHWC", 8, 8, 8),
+        ("narrow_mma", "NHWC", 16, 16, 4),
+        ("narrow_mma", "NCHW", 16, 16, 4),
+        ("narrow_mma", "NHWC", 3, 16, 1),
+    ],
 )
 def test_nan_and_inf_stay_in_their_own_group_and_window(
     device, layout, algorithm, channels, outputs, groups

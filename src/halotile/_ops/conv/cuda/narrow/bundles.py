@@ -24,9 +24,10 @@ class Bundle(NamedTuple):
     unit: int  # channels
     size: int  # bytes of an element
     reads_planes: bool
+    writes_planes: bool
     gathers: bool
     load_run: int  # the neighbouring elements in each load that gathers
-    planar: bool  # a lane stores runs of pixels
+    planar: bool  # a lane stores runs of 4 pixels
 
     @property
     def units(self) -> int:
@@ -35,6 +36,12 @@ class Bundle(NamedTuple):
     @property
     def unit_bytes(self) -> int:
         return self.unit * self.size
+
+    @property
+    def store_run(self) -> int:
+        if self.writes_planes:
+            return 4 if self.planar else 1
+        return math.gcd(16 // self.size, self.outputs)
 
 
 class PatchTiling(NamedTuple):
@@ -122,8 +129,11 @@ def bundle_of(problem: ConvProblem) -> Bundle:
     if reads_planes or (problem.groups == 1 and inputs <= 4 and gathers):
         pixel = size if reads_planes else inputs * size
         load_run = operands.run_along_rows(problem.input_strides, pixel, 8 // size, problem.x.size)
-    planar = writes_planes and outputs > 8
-    return Bundle(merged, inputs, outputs, unit, size, reads_planes, gathers, load_run, planar)
+    run = operands.run_along_rows(problem.result_strides, size, 4, problem.x.outputs)
+    planar = writes_planes and outputs > 8 and run == 4
+    return Bundle(
+        merged, inputs, outputs, unit, size, reads_planes, writes_planes, gathers, load_run, planar
+    )
 
 
 def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block:
@@ -177,10 +187,3 @@ def _pitch(least: int, stride: int, wanted: int) -> int:
         if (stride * pitch - wanted) % _BANKS_BYTES == 0:
             return pitch
     return least
-
-
-def store_run(problem: ConvProblem, bundle: Bundle) -> int:
-    if bundle.planar:
-        return operands.run_along_rows(problem.result_strides, bundle.size, 4, problem.x.outputs)
-    planes = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
-    return 1 if planes else math.gcd(16 // bundle.size, bundle.outputs)

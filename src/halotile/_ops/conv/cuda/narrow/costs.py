@@ -1,14 +1,16 @@
 """How long a launch takes, from what one of its blocks does."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from halotile._core.integers import ceil_div, round_up
-from halotile._cuda.gpu import WARP, Gpu
+from halotile._cuda.gpu import SECTOR, WARP, Gpu
 
 _Knob = TypeVar("_Knob")
 
 _CLOCK = 1.755e9
+_PARTIAL_BYTES = 24  # what a write to part of a sector costs beyond the sector
 _REGISTERS = 65536  # of a multiprocessor
 
 
@@ -47,6 +49,14 @@ def resident(gpu: Gpu, warps: int, registers: int, shared_bytes: int) -> int:
     by_registers = _REGISTERS // (threads * round_up(registers, 8))
     by_shared = gpu.processor_shared // (shared_bytes + 1024)
     return max(1, min(most_threads // threads, by_registers, by_shared, 16))
+
+
+def write_cost(piece: int, alignment: int) -> float:
+    """What a byte costs L2 if it is stored in pieces of this many, against one in whole sectors."""
+    if piece % SECTOR == 0 and alignment == SECTOR:
+        return 1.0
+    sectors = 1 + (piece - math.gcd(piece, alignment)) / SECTOR
+    return (sectors * SECTOR + min(sectors, 2) * _PARTIAL_BYTES) / piece
 
 
 def seconds(gpu: Gpu, rates: Rates, work: Work, memory_bytes: int) -> float:

@@ -24,7 +24,7 @@ from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
 
-_RATES = costs.Rates(2430, 12, 0.33, 0.76, 0, 0.0188, 470, 1.5, 3.04)
+_RATES = costs.Rates(2440, 11, 0.326, 0.64, 0, 0.0193, 370, 1.24, 3.03)
 
 
 class TiledAxis(NamedTuple):

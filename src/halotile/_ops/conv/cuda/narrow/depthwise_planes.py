@@ -24,7 +24,7 @@ from halotile._ops.gpu.recorder import Recorder
 _COLUMNS = 7  # of a thread's tile. An odd number spreads a warp over the banks.
 _MOST_THREADS = 256
 _MOST_STRIDE = 2
-_RATES = costs.Rates(3000, 50, 0.33, 1.0, 0, 0.025, 700, 2.0, 2.0)
+_RATES = costs.Rates(1770, 25, 0.15, 1.26, 0, 0.048, 270, 2.21, 2.63)
 
 
 class PlanesTiling(NamedTuple):

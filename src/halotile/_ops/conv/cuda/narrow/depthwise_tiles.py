@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from halotile._core.integers import ceil_div, round_up
-from halotile._cuda.gpu import WARP
+from halotile._cuda.gpu import SECTOR, WARP
 from halotile._ops.conv.cuda.narrow import costs, operands
 from halotile._ops.conv.cuda.narrow.operands import run_along_rows
 from halotile._ops.conv.problem import Axis, ConvProblem
@@ -133,8 +133,9 @@ def work(problem: ConvProblem, tiling: DepthwiseTiling) -> costs.Work:
     stores = tiling.rows * tiling.columns // tiling.store_run * (1 + problem.residual)
     weights = ceil_div(taps, 4) if tiling.planar else taps
     conversions = span_y * span_x * in_channels * (in_size == 2)
+    per_load = 9 if tiling.planar and tiling.load_run == 1 else 5
     instructions = 100 + outputs * (1 + 2 * bool(problem.activation)) + 4 * stores
-    instructions += bands * (outputs * taps + conversions + 5 * loads + 3 * weights)
+    instructions += bands * (outputs * taps + conversions + per_load * loads + 3 * weights)
     if tiling.planar:
         across = min(WARP, tiles_along(problem.x, tiling.columns))
         rows = WARP / across  # of tiles, in a warp
@@ -146,7 +147,13 @@ def work(problem: ConvProblem, tiling: DepthwiseTiling) -> costs.Work:
         load_lines = lines(problem.x.size, in_size, tiling.rows * problem.y.stride)
         store_lines = lines(problem.x.outputs, out_size, tiling.rows)
         weight_lines = 1 + rows / tiles_along(problem.y, tiling.rows)
-        written = stores * store_lines * 32 + WARP * outputs * out_size
+        # Several stores along a thread's row each fill only a part of every sector.
+        interleaved = tiling.columns // tiling.store_run
+        piece = across * tiling.columns * out_size
+        cost = costs.write_cost(piece, math.gcd(problem.result_strides.row, SECTOR))
+        written = (
+            WARP * outputs * out_size * (cost if interleaved == 1 else interleaved * (cost + 0.5))
+        )
         read = WARP * outputs * in_size * problem.y.stride * problem.x.stride
     else:
         pixels = 1 + WARP * tiling.channels / (problem.groups * problem.outputs)

@@ -46,8 +46,12 @@ struct Stage {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(256,
-                                             SUMS > (MERGED ? 16 : 32) || GATHER || SPLITS ? 2 : 3)
+// Blocks of 256 threads on a multiprocessor, which leaves a thread 80, 128 or 255 registers.
+constexpr int RESIDENT = SPLITS && SUMS > 16                             ? 1
+                         : SPLITS || GATHER || SUMS > (MERGED ? 16 : 32) ? 2
+                                                                         : 3;
+
+extern "C" __global__ void __launch_bounds__(256, RESIDENT)
     conv_narrow_mma(const __grid_constant__ Params params) {
   int first_tile = blockIdx.x;
   const Slab slab(params, params.slabs.peel(first_tile));
@@ -72,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(256,
     const Corner corner(params, ready.tile);
 #pragma unroll 1
     for (int strip = warp.first_strip; strip < params.strips; strip += params.strip_step) {
-      if (!CHUNKED || ready.chunk == 0) warp.start_from_bias();
+      if (!CHUNKED || ready.chunk == 0) warp.clear();
       warp.multiply(corner, strip, ready.buffer);
       if (CHUNKED && ready.chunk < params.chunks - 1) continue;
       if constexpr (MERGED || SPLITS) warp.repair(corner, strip);

@@ -24,7 +24,7 @@ from halotile._ops.gpu.recorder import Recorder
 
 _WIDEST = 48  # channels on the narrower side of a layer with one group
 _MOST_ROWS = 32  # of taps, which are unrolled
-_RATES = costs.Rates(3560, 220, 0.384, 0.84, 2.05, 0.0387, 790, 2.72, 2.04)
+_RATES = costs.Rates(2710, 320, 0.313, 0.76, 2.06, 0.049, 1360, 2.04, 2.07)
 
 
 class PatchAxis(NamedTuple):
@@ -104,7 +104,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tiling: Any = None) -> Schedule:
         "LOAD_RUN": bundle.load_run,
         "INTERLEAVED": bundle.inputs if bundle.load_run > 1 and not bundle.reads_planes else 0,
         "PLANAR": bundle.planar,
-        "STORE_RUN": bundles.store_run(problem, bundle),
+        "STORE_RUN": bundle.store_run,
     }
     kernel = layer.kernel(
         __file__, "narrow_mma", "conv_narrow_mma", problem, element, element, **sizes
@@ -125,7 +125,7 @@ def build(plan: Plan) -> Any:
     loads = Access(False, bundle.unit)
     if bundle.gathers:
         loads = Access(bundle.reads_planes, bundle.load_run, spans_pixels=not bundle.reads_planes)
-    stores = Access(bundle.planar, bundles.store_run(problem, bundle))
+    stores = Access(bundle.planar, bundle.store_run)
     axes = problem.z, problem.y, problem.x
     z, y, x_axis = map(_patch_axis, axes, block.tiles, tiling.tile, block.patch, block.pitches)
     tap_pitch = bundle.units * bundle.unit
@@ -186,7 +186,7 @@ def build(plan: Plan) -> Any:
     return record
 
 
-def _check(problem: ConvProblem, gpu: Gpu) -> None:
+def check(problem: ConvProblem, gpu: Gpu) -> None:
     layer.check(problem)
     types = {problem.input_type.native, problem.weight_type.native, problem.result_type}
     if types not in ({float16}, {bfloat16}, {float32}):
@@ -205,7 +205,7 @@ def _check(problem: ConvProblem, gpu: Gpu) -> None:
 def _offers(
     problem: ConvProblem, gpu: Gpu
 ) -> dict[tuple[int, ...], tuple[float, PatchTiling, Block]]:
-    _check(problem, gpu)
+    check(problem, gpu)
     problem = bundles.as_volumes(problem)
     bundle, size = bundles.bundle_of(problem), problem.bytes
     offers: dict[tuple[int, ...], tuple[float, PatchTiling, Block]] = {}

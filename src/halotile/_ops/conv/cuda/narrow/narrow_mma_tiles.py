@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from halotile._core.integers import ceil_div, even_part, round_up
-from halotile._cuda.gpu import WARP, Gpu
+from halotile._cuda.gpu import SECTOR, WARP, Gpu
 from halotile._ops.conv.cuda.narrow import costs
-from halotile._ops.conv.cuda.narrow.bundles import Block, Bundle, PatchTiling, block_of, store_run
+from halotile._ops.conv.cuda.narrow.bundles import Block, Bundle, PatchTiling, block_of
 from halotile._ops.conv.problem import ConvProblem
 
 _MOST_WARPS = 8
@@ -16,7 +17,7 @@ _MOST_ROWS = 128  # of cells under a stack, which the kernel unrolls
 
 def tilings(problem: ConvProblem, gpu: Gpu, bundle: Bundle) -> Iterator[tuple[PatchTiling, Block]]:
     """Those worth weighing that fit in shared memory."""
-    for across, down in itertools.product(_widths(bundle), (1, 2, 4, 7)):
+    for across, down in itertools.product(_widths(problem, bundle), (1, 2, 4, 7)):
         if down * across > _most_fragments(bundle) or down >= 2 * problem.y.outputs:
             continue
         if problem.y.span(down) > _MOST_ROWS:
@@ -39,7 +40,7 @@ def _stagings(
     problem: ConvProblem, gpu: Gpu, bundle: Bundle, whole: PatchTiling
 ) -> Iterator[tuple[PatchTiling, Block]]:
     """In one chunk or several, and with a block for each tile or just enough to fill the GPU."""
-    for units in dict.fromkeys(even_part(bundle.units, n) for n in (bundle.units, 16, 8, 4, 2)):
+    for units in dict.fromkeys(even_part(bundle.units, n) for n in (bundle.units, 16, 8, 4, 2, 1)):
         tiling = whole._replace(chunks=ceil_div(bundle.units, units))
         block = block_of(problem, bundle, tiling)
         if block.shared_bytes <= gpu.shared_limit:
@@ -63,14 +64,18 @@ def _most_fragments(bundle: Bundle) -> int:
 
 
 def _registers(bundle: Bundle, tiling: PatchTiling) -> int:
-    few = math.prod(tiling.fragments) <= (4 if bundle.groups > 1 else 8)
-    return 80 if few and not bundle.gathers and bundle.size == 2 else 128
+    """As RESIDENT in narrow_mma.cu allows."""
+    fragments = math.prod(tiling.fragments)
+    if bundle.size == 4:
+        return 200 if fragments > 4 else 128
+    return 128 if bundle.gathers or fragments > (4 if bundle.groups > 1 else 8) else 80
 
 
-def _widths(bundle: Bundle) -> list[int]:
+def _widths(problem: ConvProblem, bundle: Bundle) -> list[int]:
     """The fragments along the channels of a warp's tile."""
     fragments = ceil_div(bundle.outputs, 8)
-    widths = (even_part(fragments, most) for most in (16 // bundle.size, 8 // bundle.size))
+    limits = [16 // bundle.size, 8 // bundle.size] + [2] * (problem.taps > 49)  # for long weights
+    widths = (even_part(fragments, most) for most in limits)
     return list(dict.fromkeys(round_up(n, 2) if bundle.planar else n for n in widths))
 
 
@@ -87,10 +92,8 @@ def _tiles(
 ) -> list[tuple[int, tuple[int, int, int]]]:
     """For each number of strips, the shape that wastes least on its halo and its ragged edges."""
     z, y, x = problem.z, problem.y, problem.x
-    ragged_row = (
-        24 if bundle.reads_planes or bundle.planar else 16 if bundle.gathers else 0
-    )  # cells
-    grain = store_run(problem, bundle) if bundle.planar else 1
+    ragged = 24 if bundle.reads_planes or bundle.writes_planes else 8 * bundle.gathers  # outputs
+    grain = bundle.store_run if bundle.planar else 1
     widths = sorted({round_up(even_part(x.outputs, 1 << n), grain) for n in range(2, 9)})
     bands = ceil_div(y.outputs, down)
 
@@ -107,67 +110,89 @@ def _tiles(
     def waste(tile: tuple[int, int, int], stacks: int) -> float:
         planes, rows, columns = tile
         count = math.prod(map(ceil_div, (z.outputs, y.outputs, x.outputs), tile))
-        cells = (
-            z.span(planes) * y.span(rows) * (x.span(columns) + ragged_row * (columns < x.outputs))
-        )
-        return count * (cells / (z.stride * y.stride * x.stride) + 2 * stacks * down)
+        cells = z.span(planes) * y.span(rows) * x.span(columns) / (z.stride * y.stride * x.stride)
+        return count * (cells + 2 * stacks * down + planes * rows * ragged * (columns < x.outputs))
 
     best = (min(shapes(n), key=lambda tile: waste(tile, n)) for n in (16, 32, 64, 128, 256))
     return [(ceil_div(math.prod(tile) // down, 16), tile) for tile in dict.fromkeys(best)]
 
 
 def work(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block) -> costs.Work:
-    (down, across), bundles, y = tiling.fragments, tiling.slab[0], problem.y
-    parts, fragments, stages = math.prod(tiling.slab), down * across, tiling.rounds * tiling.chunks
-    warp_tiles = tiling.rounds * parts * round_up(block.strips, tiling.strip_step)
-    steps = warp_tiles * tiling.chunks * block.steps
-    rows = min(y.span(down), down * y.taps)  # of cells, in a step
-    columns = ceil_div(block.row_runs * bundles * block.units * block.row_step, WARP)  # by warps
+    stages = (_loading, _multiplying, _storing)
+    totals = map(
+        sum, zip(*(stage(problem, bundle, tiling, block) for stage in stages), strict=True)
+    )
+    registers = _registers(bundle, tiling)
+    return costs.Work(block.in_grid, tiling.warps, registers, block.shared_bytes, *totals)
+
+
+class _Share(NamedTuple):
+    """Of a block's `Work`."""
+
+    instructions: float
+    wavefronts: float
+    products: float = 0
+    l2_bytes: float = 0
+    round_trips: float = 0
+
+
+def _loading(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block) -> _Share:
+    stages, units = tiling.rounds * tiling.chunks, tiling.slab[0] * block.units
     planes, height, _ = block.patch
+    columns = ceil_div(block.row_runs * units * block.row_step, WARP)  # by warps
+    cells = stages * math.prod(block.patch) * units
+    channels = min(bundle.unit, bundle.inputs)
     if bundle.gathers:
         passes = ceil_div(planes * height, block.row_step)
         batch = 32 // (bundle.unit * ceil_div(bundle.load_run * bundle.size, 4))
-        trips = ceil_div(passes, batch) * ceil_div(columns, tiling.warps)
-        loading = passes * (20 + 4 * bundle.unit + bundle.load_run * (4 + bundle.unit / 2))
+        trips: float = ceil_div(passes, batch) * ceil_div(columns, tiling.warps)
+        each = passes * (20 + 4 * bundle.unit + bundle.load_run * (4 + bundle.unit / 2))
+        lines = 2.0 * bundle.unit + 4
+        rows = planes * height * (units * channels if bundle.reads_planes else 2)
+        ragged = stages * rows * SECTOR * (block.tiles[2] > 1)
     else:
-        trips, loading = 1, planes * (10 + 9 * ceil_div(height, block.row_step))
-    cells = stages * math.prod(block.patch) * bundles * block.units / WARP
-    weights = (stages if tiling.chunks > 1 else 1) * parts * across * block.steps * y.taps / 2
-    run = min(store_run(problem, bundle), 2 * across)
-    stores = warp_tiles * fragments * 4 / run * (1 + problem.residual)
-    instructions = tiling.warps * (150 + 80 * stages) + 15 * weights
-    instructions += stages * columns * (50 + loading)
-    instructions += steps * (
-        6 + y.taps * (fragments + across) + rows * (2 if bundle.unit_bytes == 16 else 8)
+        trips, each, ragged = 1 / 3, planes * (10 + 9 * ceil_div(height, block.row_step)), 0
+        lines = 4 + 512 / min(units * bundle.unit_bytes, 128)
+    weight_rows = math.prod(tiling.slab) * tiling.fragments[1] * 8
+    weights = (stages if tiling.chunks > 1 else 1) * weight_rows * block.row_pitch  # bytes
+    return _Share(
+        tiling.warps * (150 + 80 * stages) + stages * columns * (50 + each) + weights / 34,
+        cells / WARP * lines + weights / 43,
+        l2_bytes=cells * channels * bundle.size + ragged + weights,
+        round_trips=1 + stages * trips,
     )
-    instructions += warp_tiles * (100 + fragments * (8 + 6 * bool(problem.activation))) + 5 * stores
+
+
+def _multiplying(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block) -> _Share:
+    (down, across), y = tiling.fragments, problem.y
+    steps = _warp_tiles(tiling, block) * tiling.chunks * block.steps
+    rows, products = min(y.span(down), down * y.taps), y.taps * down * across
+    instructions = 6 + products + y.taps * across + rows * (2 if bundle.unit_bytes == 16 else 8)
     if bundle.size == 4:
-        instructions += steps * (24 * rows + y.taps * (fragments + 12 * across) + 4 * fragments)
-    cell_bytes = bundles * block.units * bundle.unit_bytes
-    cell_lines = 2 * bundle.unit + 4 if bundle.gathers else 4 + 512 / min(cell_bytes, 128)
-    wavefronts = steps * (1 + 4 * rows + 2 * across * y.taps) + cells * cell_lines
-    read = cells * WARP * bundle.size * min(bundle.unit, bundle.inputs) + weights * WARP * 16
-    written = (
-        tiling.rounds
-        * math.prod(tiling.tile)
-        * parts
-        * min(8 * across, bundle.outputs)
-        * bundle.size
+        instructions += 24 * rows + 12 * y.taps * across + products + 4 * down * across
+    return _Share(
+        steps * instructions,
+        steps * (1 + 4 * rows + 2 * across * y.taps),
+        products=steps * products * bundle.size / 2,
+        round_trips=steps / tiling.warps / 10,
     )
-    if bundle.gathers:  # a row's ragged ends take whole sectors
-        segments = (
-            bundles * block.units * min(bundle.unit, bundle.inputs) if bundle.reads_planes else 2
-        )
-        read += stages * planes * height * segments * 32 * (block.tiles[2] > 1)
-    gathers = stages * trips if bundle.gathers else stages / 3
-    return costs.Work(
-        blocks=block.in_grid,
-        warps=tiling.warps,
-        registers=_registers(bundle, tiling),
-        shared_bytes=block.shared_bytes,
-        instructions=instructions,
-        wavefronts=wavefronts + 12 * weights + 8 * stores,
-        products=steps * fragments * y.taps * bundle.size / 2,
-        l2_bytes=read + written,
-        round_trips=1 + gathers + steps / tiling.warps / 10,
+
+
+def _storing(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block) -> _Share:
+    (down, across), tiles = tiling.fragments, _warp_tiles(tiling, block)
+    run = min(bundle.store_run, 4 if bundle.planar else 2 * across)
+    stores = tiles * down * across * 4 / run * (1 + problem.residual)
+    channels = math.prod(tiling.slab) * min(8 * across, bundle.outputs)
+    size = tiling.rounds * math.prod(tiling.tile) * channels * bundle.size
+    # Each instruction stores pieces of memory, by four lanes or, across planes, by eight.
+    piece = bundle.size * (8 if bundle.writes_planes and run == 1 else 4 * run)
+    pitch = problem.result_strides.row if bundle.writes_planes else problem.result_strides.pixel
+    return _Share(
+        tiles * (100 + down * across * (8 + 6 * bool(problem.activation))) + 5 * stores,
+        8 * stores,
+        l2_bytes=size * costs.write_cost(piece, math.gcd(pitch, SECTOR)),
     )
+
+
+def _warp_tiles(tiling: PatchTiling, block: Block) -> int:
+    return tiling.rounds * math.prod(tiling.slab) * round_up(block.strips, tiling.strip_step)

@@ -20,7 +20,7 @@ from halotile._ops.gpu.recorder import Recorder
 
 _DENSE = [implicit_gemm.METHOD, *tensor_cores.METHODS, *hopper.METHODS]
 _COPY_LAUNCH_SECONDS = 3e-6
-_COPY_SHARE = 0.4  # of the memory's peak that the copy reaches
+_COPY_THREAD_SECONDS = 1.7e-9  # of a multiprocessor, for each thread of the copy
 
 
 def schedule(problem: ConvProblem, gpu: Gpu) -> Schedule:
@@ -38,7 +38,10 @@ def schedule(problem: ConvProblem, gpu: Gpu) -> Schedule:
     ).reading(None)
     product = _cheapest(pointwise, gpu)
     size = pointwise.pixels * pointwise.inputs * pointwise.input_type.size
-    seconds = _COPY_LAUNCH_SECONDS + 2 * size / (_COPY_SHARE * gpu.bandwidth)
+    line = problem.x.taps * problem.input_type.size * (1 if _is_planar(problem) else problem.inputs)
+    threads = size / (MOST_ALIGNMENT if line % MOST_ALIGNMENT == 0 else problem.input_type.size)
+    copying = threads * _COPY_THREAD_SECONDS / gpu.processors + 2 * size / gpu.bandwidth
+    seconds = _COPY_LAUNCH_SECONDS + copying
     inner = product.schedule
     shown = BoxTiling(
         (1, 1, inner.tiling.pixels), inner.tiling.channels, inner.tiling.depth, product
@@ -50,7 +53,7 @@ def build(plan: Plan) -> Any:
     problem: ConvProblem = plan.problem
     product: Plan = plan.schedule.tiling.details
     # A window keeps the order of the image's axes, so that the copy moves runs.
-    is_planar = operands.has_planes(problem.input_strides, problem.inputs)
+    is_planar = _is_planar(problem)
     order = (0, 1, 3, 5, 2, 4) if is_planar else (0, 1, 3, 2, 4, 5)
 
     def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
@@ -64,6 +67,10 @@ def build(plan: Plan) -> Any:
         product.runner(call, pixels, rows, layer.nhwc(problem, out), residual)
 
     return record
+
+
+def _is_planar(problem: ConvProblem) -> bool:
+    return operands.has_planes(problem.input_strides, problem.inputs)
 
 
 def _cheapest(problem: ConvProblem, gpu: Gpu) -> Plan:

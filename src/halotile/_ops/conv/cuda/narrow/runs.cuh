@@ -106,7 +106,7 @@ template <class T, int N> struct Run {
   }
 };
 
-// The epilogue of N neighbouring outputs, whose sums began with the bias. `slope_of(i)` is that of
+// The epilogue of N neighbouring outputs, whose sums hold the bias. `slope_of(i)` is that of
 // the i-th. Memory is touched only if the run `exists`.
 template <int N, class Slopes>
 __device__ __forceinline__ void finish_run(OUTPUT* out, const OUTPUT* residuals, bool exists,
@@ -133,4 +133,24 @@ __device__ __forceinline__ void load_biases(const Epilogue& epilogue, int first,
   if (!same<OUTPUT, float> && epilogue.bias_is_output)
     load(static_cast<const OUTPUT*>(epilogue.bias));
   else load(static_cast<const float*>(epilogue.bias));
+}
+
+// Replaces each of a lane's N sums that is not finite, or `all` of them, with `plain_sum(i)`.
+// `sum(i)` is a register, so it is only ever asked for with a constant.
+template <int N, class Sums, class Plain>
+__device__ __forceinline__ void repair(Sums sum, bool all, Plain plain_sum) {
+  float totals[4] = {};
+#pragma unroll
+  for (int i = 0; i < N; i++) totals[i % 4] += sum(i);
+  if (!all && isfinite(totals[0] + totals[1] + (totals[2] + totals[3]))) return;
+  uint64 spoilt = 0;
+#pragma unroll
+  for (int i = 0; i < N; i++) spoilt |= uint64(all || !isfinite(sum(i))) << i;
+#pragma unroll 1
+  for (; spoilt; spoilt &= spoilt - 1) {
+    const int which = __ffsll(spoilt) - 1;
+    const float plain = plain_sum(which);
+#pragma unroll
+    for (int i = 0; i < N; i++) sum(i) = i == which ? plain : sum(i);
+  }
 }

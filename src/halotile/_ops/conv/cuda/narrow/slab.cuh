@@ -167,8 +167,8 @@ struct Slab {
     const int rows = column.planes * params.y.patch;
 #pragma unroll 1
     for (; row < rows; row += BATCH * params.row_step) {
-      Cells runs[BATCH][RUNS];
-      int to[BATCH];
+      Cells runs[BATCH][RUNS] = {};  // left undefined, they would stay live through the products
+      int to[BATCH] = {};
 #pragma unroll
       for (int b = 0; b < BATCH && row + b * params.row_step < rows; b++) {
         int n = row + b * params.row_step;

@@ -110,9 +110,9 @@ struct Warp {
            part.bundle * params.bundle_units.value * UNIT_BYTES;
   }
 
-  __device__ void start_from_bias() {
+  __device__ void clear() {
 #pragma unroll
-    for (int i = 0; i < SUMS; i++) sum(i) = bias_of(row_of(i / 4 % MMA_CHANNELS, i % 4));
+    for (int i = 0; i < SUMS; i++) sum(i) = 0;
     tiny = {};
   }
 
@@ -133,6 +133,7 @@ struct Warp {
       if (!WHOLE_UNITS) windows[half] += 4 * (t % 2);
     }
 
+    __builtin_assume(params.steps > 0);
 #pragma unroll 1
     for (int step = 0; step < params.steps; step++, units += STEP_UNITS, weights += 32) {
       const unsigned offsets[] = {units[0], WHOLE_UNITS ? 0 : units[2]};
@@ -193,25 +194,14 @@ struct Warp {
   // A NaN or an Inf in one group meets the zeros beside another's weights, and can only ever make
   // a NaN there. So each sum that is not finite is taken again, on plain cores.
   __device__ __forceinline__ void repair(Corner corner, int strip) {
-    float totals[4] = {};
-#pragma unroll
-    for (int i = 0; i < SUMS; i++) totals[i % 4] += sum(i);
-    const bool all = tiny.any_in_warp();
-    if (!all && isfinite(totals[0] + totals[1] + (totals[2] + totals[3]))) return;
-    uint64 spoilt = 0;
-#pragma unroll
-    for (int i = 0; i < SUMS; i++) spoilt |= uint64(all || !isfinite(sum(i))) << i;
-#pragma unroll 1
-    for (; spoilt; spoilt &= spoilt - 1) {
-      const int which = __ffsll(spoilt) - 1, n = which / 4 % MMA_CHANNELS, e = which % 4;
-      Stack at(params, 16 * strip + stack_of(n, e));
-      at.row += which / 4 / MMA_CHANNELS;
-      const int row = row_of(n, e), channel = channel_of_row(row);
-      if (at.plane >= corner.planes(params) || channel >= part.channels) continue;
-      const float plain = bias_of(row) + plain_sum(params, corner, at, part.channel + channel);
-#pragma unroll
-      for (int i = 0; i < SUMS; i++) sum(i) = i == which ? plain : sum(i);
-    }
+    const auto plain = [&](int i) {
+      const int n = i / 4 % MMA_CHANNELS, channel = channel_of_row(row_of(n, i % 4));
+      Stack at(params, 16 * strip + stack_of(n, i % 4));
+      at.row += i / 4 / MMA_CHANNELS;
+      const bool exists = at.plane < corner.planes(params) && channel < part.channels;
+      return exists ? plain_sum(params, corner, at, part.channel + channel) : 0;
+    };
+    ::repair<SUMS>([&](int i) -> float& { return sum(i); }, tiny.any_in_warp(), plain);
   }
 
   // N neighbouring outputs in each row of a stack. `value(m, i)` is the i-th sum of row m.
@@ -231,13 +221,12 @@ struct Warp {
     const auto slope_of = [&](int i) {
       return exists ? params.epilogue.slope_of(part.channel + channel + (PLANAR ? 0 : i)) : 0;
     };
+    float runs[MMA_ROWS][N];
 #pragma unroll
-    for (int m = 0; m < MMA_ROWS; m++, out += strides.row, residuals += strides.row) {
-      float run[N];
+    for (int i = 0; i < MMA_ROWS * N; i++) runs[i / N][i % N] = value(i / N, i % N);
 #pragma unroll
-      for (int i = 0; i < N; i++) run[i] = value(m, i);
-      finish_run(out, residuals, m < rows, run, slope_of);
-    }
+    for (int m = 0; m < MMA_ROWS; m++, out += strides.row, residuals += strides.row)
+      finish_run(out, residuals, m < rows, runs[m], slope_of);
   }
 
   // Fragments FIRST and on.
@@ -249,8 +238,10 @@ struct Warp {
       const int half = piece / (2 * COUNT), start = piece % (2 * COUNT);
       const auto value = [&](int m, int i) {
         const int n = (start + i) / 2, e = 2 * half + (start + i) % 2;
-        if constexpr (PLANAR) return t < 2 ? +sums[m][FIRST + n][e] : +sums[m][FIRST + 1 - n][e];
-        else return sums[m][FIRST + n][e];
+        const float bias = bias_of(row_of(FIRST + n, e));
+        if constexpr (PLANAR)
+          return bias + (t < 2 ? +sums[m][FIRST + n][e] : +sums[m][FIRST + 1 - n][e]);
+        else return bias + sums[m][FIRST + n][e];
       };
       const int stack = PLANAR ? 4 * t + start : 8 * half + g;
       const int channel = PLANAR ? 8 * (FIRST + half) + g : 8 * FIRST + 2 * COUNT * t + start;
