@@ -90,7 +90,7 @@ struct Tile {
 
   // A thread takes two neighbouring pixels, which make one word in each of eight planes.
   __device__ void load_patch() const {
-    constexpr int BATCH = 6;
+    constexpr int BATCH = 3;
     const StackAxis &y = params.y, &x = params.x;
     const int half = threadIdx.x % 2, pairs = images * y.patch.value * x.patch.value;
     const int top = corner.row - y.before, left = corner.column - x.before;
@@ -223,7 +223,7 @@ struct Tile {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, __CUDA_ARCH__ == 900 ? 3 : 2)
     conv_toeplitz(const __grid_constant__ Params params) {
   const Tile tile(params, blockIdx.x);
   wait_for_earlier_kernels();

@@ -223,7 +223,7 @@ def work(problem: ConvProblem, tiling: StackTiling) -> costs.Work:
     y, x, (images, height, pairs) = problem.y, problem.x, tiling.patch
     steps, rows = _CHANNELS * tiling.steps, y.span(tiling.rows)
     products = steps * tiling.rows * y.taps
-    trips = ceil_div(images * height * pairs, 6 * _WARPS * WARP // 2)
+    trips = ceil_div(images * height * pairs, 3 * _WARPS * WARP // 2)
     loaded = images * min(height, y.size) * min(2 * pairs, x.size)  # pixels
     stored = problem.pixels / math.prod(tiling.tiles)
     finishing = _CHANNELS * (80 + tiling.rows * (16 + 8 * bool(problem.activation)))
@@ -232,7 +232,7 @@ def work(problem: ConvProblem, tiling: StackTiling) -> costs.Work:
         warps=_WARPS,
         registers=80,
         shared_bytes=tiling.shared_bytes,
-        instructions=_WARPS * (300 + 350 * trips) + products + steps * 3 * rows + finishing,
+        instructions=_WARPS * (300 + 175 * trips) + products + steps * 3 * rows + finishing,
         wavefronts=steps * (4 * rows + 2 * y.taps)
         + images * height * pairs / 2
         + loaded
