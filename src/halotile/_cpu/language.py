@@ -4,11 +4,11 @@ A Python `for` over a range unrolls, and `with k.loop(...)` is a loop at run tim
 
     def scale(k: Kernel, element: Element) -> None:
         x, out = k.arrays(element, element)
-        g = k.numbers(Geometry)                    # Geometry(size: int, factor: float)
+        params = k.numbers(Geometry)                    # Geometry(size: int, factor: float)
         lanes = k.target.lanes(element)
-        row = k.task * g.size
-        for i, count in k.strips(g.size, lanes):   # whole vectors, then the ragged one
-            out.store(row + i, x.load(row + i, lanes, count) * g.factor.to(element), count)
+        row = k.task * params.size
+        for i, count in k.strips(params.size, lanes):   # whole vectors, then the ragged one
+            out.store(row + i, x.load(row + i, lanes, count) * params.factor.to(element), count)
 
     job = Job(compiled(scale, float32, target), Geometry(1000, 2.0), tasks=8, seconds=1e-6)
     job(x, out)

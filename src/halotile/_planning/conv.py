@@ -2,7 +2,7 @@
 
 from halotile._core.plan import Plan
 from halotile._ops.conv.cpu import folds, winograd
-from halotile._ops.conv.cpu.tiles import Tiling
+from halotile._ops.conv.cpu.tiles import ConvTiling
 from halotile._ops.conv.cuda.hopper.tiling import GemmTiling
 from halotile._ops.conv.cuda.narrow.tiling import BoxTiling
 from halotile._ops.conv.options import LAYOUTS
@@ -45,7 +45,7 @@ def _direct(plan: Plan) -> View:
     box, run, step = (p.y.outputs, p.x.outputs), 0, depth
     if tiling is None:  # BLAS has tiles of its own
         pixels, channels, text = box[0] * box[1], p.outputs, "one image"
-    elif isinstance(tiling, Tiling):
+    elif isinstance(tiling, ConvTiling):
         pixels, channels, box = tiling.pixels, tiling.channels, (tiling.rows, tiling.columns)
         step = p.taps * plan.schedule.knobs.get("block", p.inputs)
         run = tiling.columns if p.pointwise and tiling.rows == 1 else 0

@@ -6,9 +6,9 @@ from support.assembly import ISAS, multiplying_loops, spills
 from halotile._core.elements import float32
 from halotile._core.machine import TARGETS
 from halotile._ops.conv.cpu import multiply, strips
-from halotile._ops.conv.cpu.endings import Ending
+from halotile._ops.conv.cpu.epilogue import Epilogue
 
-RELU = Ending(float32, float32, "relu", residual=False)
+RELU = Epilogue(float32, float32, "relu", residual=False)
 
 
 @pytest.mark.parametrize("target", ISAS)

@@ -40,8 +40,8 @@ def _case(layer: Layer, *tags: str) -> Case:
     kinds = {
         "3x3": plain,
         "window": layer.kernel != (1, 1),
-        "gemm": layer.groups < layer.inputs,
-        "depthwise": layer.groups == layer.inputs,
+        "gemm": layer.groups < layer.in_channels,
+        "depthwise": layer.groups == layer.in_channels,
     }
     tags = tags or ("layer", *(kind for kind, holds in kinds.items() if holds))
     return Case(layer.name, layer, layer.flops, layer.bytes, tags)
@@ -57,7 +57,7 @@ def _random_cases(count: int, seed: int) -> list[Case]:
         layer = Layer(height, width, channels, draw.choice(widths), kernel)
         layer = layer._replace(batch=draw.choice((1, 1, 1, 2, 5)), stride=draw.choice((1, 1, 1, 2)))
         if kernel != (1, 1) and (group := draw.choice((0, 0, 0, 0, 1, 1, 4, 8))):
-            layer = layer._replace(outputs=channels, groups=channels // group)
+            layer = layer._replace(out_channels=channels, groups=channels // group)
         if (1e6 if layer.groups > 1 else 1e7) < layer.flops < 1e10:
             cases.append(_case(layer))
     return cases

@@ -13,8 +13,8 @@ from halotile._core.integers import ceil_div
 class Layer(NamedTuple):
     height: int
     width: int
-    inputs: int
-    outputs: int
+    in_channels: int
+    out_channels: int
     kernel: tuple[int, int] = (3, 3)
     stride: int = 1
     dilation: int = 1
@@ -24,11 +24,12 @@ class Layer(NamedTuple):
     @property
     def name(self) -> str:
         words = {
-            f"{self.height}×{self.width}×{self.inputs}→{self.outputs}": True,
+            f"{self.height}×{self.width}×{self.in_channels}→{self.out_channels}": True,
             "{}×{}".format(*self.kernel): self.kernel != (3, 3),
             f"stride {self.stride}": self.stride > 1,
             f"dilation {self.dilation}": self.dilation > 1,
-            "depthwise" if self.groups == self.inputs else f"{self.groups} groups": self.groups > 1,
+            "depthwise" if self.groups == self.in_channels else f"{self.groups} groups": self.groups
+            > 1,
             f"batch {self.batch}": self.batch > 1,
         }
         return ", ".join(word for word, applies in words.items() if applies)
@@ -53,8 +54,8 @@ class Layer(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        cells = self.batch * self.height * self.width * self.inputs
-        return 4 * (cells + math.prod(self._weight_shape) + self._pixels * self.outputs)
+        cells = self.batch * self.height * self.width * self.in_channels
+        return 4 * (cells + math.prod(self._weight_shape) + self._pixels * self.out_channels)
 
     @property
     def _pixels(self) -> int:
@@ -62,13 +63,15 @@ class Layer(NamedTuple):
 
     @property
     def _weight_shape(self) -> tuple[int, ...]:
-        return self.outputs, self.inputs // self.groups, *self.kernel
+        return self.out_channels, self.in_channels // self.groups, *self.kernel
 
     def operands(self) -> tuple[Array, Array, Array]:
         """x in NHWC, weight and bias: the same in every process, and aligned as tensors are."""
         draw = np.random.default_rng(0)
-        shapes = ((self.batch, self.height, self.width, self.inputs), self._weight_shape)
-        x, weight, bias = (arrays.empty(shape, float32) for shape in (*shapes, (self.outputs,)))
+        shapes = ((self.batch, self.height, self.width, self.in_channels), self._weight_shape)
+        x, weight, bias = (
+            arrays.empty(shape, float32) for shape in (*shapes, (self.out_channels,))
+        )
         for array in (x, weight, bias):
             draw.random(dtype=np.float32, out=array)
             array -= 0.5

@@ -104,13 +104,13 @@ def _ncnn(layer: Layer, threads: int) -> Iterator[Form]:
     for narrow in ("bf16_storage", "fp16_storage", "fp16_packed", "fp16_arithmetic"):
         setattr(net.opt, f"use_{narrow}", False)
     (rows, columns), (top, left) = layer.kernel, layer.padding
-    fields = {0: layer.outputs, 1: columns, 11: rows, 2: layer.dilation, 3: layer.stride}
+    fields = {0: layer.out_channels, 1: columns, 11: rows, 2: layer.dilation, 3: layer.stride}
     fields |= {4: left, 14: top, 5: 1, 6: weight.size, 7: layer.groups}
     kind = "Convolution" if layer.groups == 1 else "ConvolutionDepthWise"
     # Given the shapes, ncnn prepares the Winograd variant that suits them.
-    result = (*reversed(layer.result_size), layer.outputs)
+    result = (*reversed(layer.result_size), layer.out_channels)
     net.load_param_mem(
-        f"7767517\n2 2\nInput x 0 1 x -23330=4,3,{layer.width},{layer.height},{layer.inputs}\n"
+        f"7767517\n2 2\nInput x 0 1 x -23330=4,3,{layer.width},{layer.height},{layer.in_channels}\n"
         f"{kind} y 1 1 x y -23330=4,3,{','.join(map(str, result))} "
         f"{' '.join(f'{key}={value}' for key, value in fields.items())}\n"
     )
@@ -131,7 +131,7 @@ def _ncnn(layer: Layer, threads: int) -> Iterator[Form]:
         return _from_nchw(np.stack([np.array(ncnn.convert_packing(mat, 1)) for mat in results]))
 
     planes = [aligned(image) for image in x.transpose(0, 3, 1, 2)]
-    for pack in [n for n in (16, 8, 4, 1) if layer.inputs % n == 0][:2]:
+    for pack in [n for n in (16, 8, 4, 1) if layer.in_channels % n == 0][:2]:
         images = [ncnn.convert_packing(ncnn.Mat(plane).clone(), pack) for plane in planes]
         yield Form(f"packed by {pack}", functools.partial(run, images), unpacked)
 

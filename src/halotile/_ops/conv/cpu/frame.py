@@ -102,9 +102,9 @@ def contiguous_axis(
     return "pixels" if strides.pixel * column_step == element.size else "neither"
 
 
-def job_of(plan: Plan, kernel: int, numbers: tuple[Any, ...], tasks: int) -> Job:
+def job_of(plan: Plan, kernel: int, params: tuple[Any, ...], tasks: int) -> Job:
     seconds, scratch_bytes = plan.schedule.seconds, plan.schedule.scratch_bytes
-    return Job(kernel, numbers, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
+    return Job(kernel, params, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
 
 
 def run_job(

@@ -20,7 +20,6 @@ from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel, Pointer, Value
 from halotile._ops.conv.cpu import (
     costs,
-    endings,
     lanewise,
     loading,
     multiply,
@@ -30,10 +29,11 @@ from halotile._ops.conv.cpu import (
     storing,
     tiles,
 )
+from halotile._ops.conv.cpu.epilogue import Epilogue
 from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job, source_plane
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.patches import Patch
-from halotile._ops.conv.cpu.tiles import Tile, Tiling
+from halotile._ops.conv.cpu.tiles import ConvTiling, Tile
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
@@ -91,7 +91,7 @@ def _in_place(p: ConvProblem) -> bool:
     return unpadded and p.taps == 1 and patches.readable_in_place(p)
 
 
-def _patch(p: ConvProblem, tiling: Tiling, block: int, target: Target) -> Patch:
+def _patch(p: ConvProblem, tiling: ConvTiling, block: int, target: Target) -> Patch:
     """Whole vectors. Fewer channels than one lie tight, so that a row of taps is one run."""
     lanes = target.lanes(p.sum_type)
     pitch = block if block < lanes else round_up(block, lanes)
@@ -108,7 +108,7 @@ class _Scratch(NamedTuple):
     end: int
 
 
-def _scratch(p: ConvProblem, tiling: Tiling, panels: Panels, block: int, cpu: Cpu) -> _Scratch:
+def _scratch(p: ConvProblem, tiling: ConvTiling, panels: Panels, block: int, cpu: Cpu) -> _Scratch:
     pixels = tiling.pixels + max(multiply.MOST_PIXELS, cpu.target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, cpu.target)
     table = round_up(multiply.ROW_BYTES * pixels, CACHE_LINE)
@@ -121,13 +121,13 @@ def _scratch(p: ConvProblem, tiling: Tiling, panels: Panels, block: int, cpu: Cp
     return _Scratch(table, sums, pitch, panel, sums + max(waiting, pixels * pitch))
 
 
-def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
+def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
     """The tile with the shortest run on these threads, of those that stay in the cache."""
     size, lanes = p.sum_type.size, cpu.target.lanes(p.sum_type)
     staging = 0 if _in_place(p) else ceil_div(p.inputs, lanes) * costs.STAGING[p.layout]
     room = min(cpu.l2 // 2, 1 << 20)
 
-    def cycles(tiling: Tiling) -> float:
+    def cycles(tiling: ConvTiling) -> float:
         cells = p.z.taps * Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
         reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES)
@@ -137,11 +137,11 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> Tiling:
         return search.busiest_cycles(p, tiling, task, cpu)
 
     shapes, widths = search.shapes(p, _MOST_PIXELS, cpu), search.channel_ranges(panels, cpu)
-    tilings = (Tiling(*shape, width) for shape in shapes for width in widths)
+    tilings = (ConvTiling(*shape, width) for shape in shapes for width in widths)
     return search.quickest(tilings, cycles, lambda t: _scratch(p, t, panels, block, cpu).end, room)
 
 
-class _Steps(NamedTuple):
+class _WindowStrides(NamedTuple):
     """Bytes from the window of one output to the next, in the source or in the patch."""
 
     image: int  # only in the patch
@@ -149,7 +149,7 @@ class _Steps(NamedTuple):
     pixel: int
 
 
-class _Numbers(NamedTuple):
+class _Params(NamedTuple):
     frame: Frame
     grid: tiles.Grid
     patch: Patch
@@ -157,13 +157,13 @@ class _Numbers(NamedTuple):
     panels: Panels
     routines: Routines
     padded: int
-    inputs: int
+    in_channels: int
     block: int
     taps: int
     run: int  # taps of a row that lie end to end in the patch, and so count as one
     in_place: int
     from_registers: int
-    steps: _Steps
+    window_strides: _WindowStrides
 
 
 def build(plan: Plan) -> Runner:
@@ -173,33 +173,33 @@ def build(plan: Plan) -> Runner:
     p, tiling, block = _flattened(plan.problem), plan.schedule.tiling, knobs["block"]
     panels = Panels.of(p.outputs, knobs["vectors"], target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, target)
-    in_place, ending, source = _in_place(p), endings.Ending.from_registers(p), p.input_strides
+    in_place, epilogue, source = _in_place(p), Epilogue.from_registers(p), p.input_strides
     if in_place:
-        steps = _Steps(0, source.row * p.y.stride, source.pixel * p.x.stride)
+        window_strides = _WindowStrides(0, source.row * p.y.stride, source.pixel * p.x.stride)
     else:
-        steps = _Steps(p.z.taps * patch.size, *patch.output_steps())
+        window_strides = _WindowStrides(p.z.taps * patch.size, *patch.output_steps())
     run = p.x.taps if block == p.inputs and patch.tap_step == block * p.sum_type.size else 1
     offsets = patch.tap_offsets(p, run)
     load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
-    store = 0 if ending else storing.storer(p, target)
+    store = 0 if epilogue else storing.storer(p, target)
     grid = tiles.Grid.of(p, tiling, p.groups, p.outputs)
-    numbers = _Numbers(
+    params = _Params(
         frame=Frame.of(p, load, store),
         grid=grid,
         patch=patch,
         scratch=_scratch(p, tiling, panels, block, plan.machine),
         panels=panels,
-        routines=Routines.of(panels, p.sum_type, ending, target),
+        routines=Routines.of(panels, p.sum_type, epilogue, target),
         padded=panels.padded,
-        inputs=p.inputs,
+        in_channels=p.inputs,
         block=block,
         taps=p.taps,
         run=run,
         in_place=in_place,
-        from_registers=ending is not None,
-        steps=steps,
+        from_registers=epilogue is not None,
+        window_strides=window_strides,
     )
-    job = job_of(plan, compiled(convolve_tile, p.sum_type, target), numbers, grid.tasks)
+    job = job_of(plan, compiled(convolve_tile, p.sum_type, target), params, grid.tasks)
     form = f"implicit_gemm {p.sum_type} {panels} {block}"
     pack = packing.packer(pack_block, p.sum_type, p, panels, target, block=block, planes=p.taps)
 
@@ -212,7 +212,7 @@ def build(plan: Plan) -> Runner:
 def pack_block(k: Kernel, element: Element) -> None:
     """Packed weights are [group][panel][block][tap][input][width]."""
     piece, lanes = packing.piece_of_task(k, element), k.target.lanes(element)
-    panel = (piece.group * piece.padded + piece.channel) * piece.inputs
+    panel = (piece.group * piece.padded + piece.channel) * piece.in_channels
     block = piece.packed + (panel + piece.first * piece.width) * piece.taps
     with k.loop(piece.taps) as tap:
         for c, n in piece.vectors(k):
@@ -221,68 +221,81 @@ def pack_block(k: Kernel, element: Element) -> None:
 
 
 def convolve_tile(k: Kernel, element: Element) -> None:
-    g, arrays = k.numbers(_Numbers), operands(k)
-    tile = tiles.tile_of_task(k, g.grid)
-    rows, patch = k.scratch.cast(int64), k.scratch + g.scratch.patch
-    pixels = _tabulate_pixels(k, g, tile, rows)
-    weights = arrays.weights.cast(element) + tile.group * g.padded * g.inputs * g.taps
-    source, end = g.frame.source, tile.channel + tile.channels
+    params, arrays = k.numbers(_Params), operands(k)
+    tile = tiles.tile_of_task(k, params.grid)
+    rows, patch = k.scratch.cast(int64), k.scratch + params.scratch.patch
+    pixels = _tabulate_pixels(k, params, tile, rows)
+    weights = (
+        arrays.weights.cast(element) + tile.group * params.padded * params.in_channels * params.taps
+    )
+    source, end = params.frame.source, tile.channel + tile.channels
 
     def panel_at(channel: Value, first: Value) -> Pointer:
-        width = (channel + g.panels.width < g.padded).select(g.panels.width, g.padded - channel)
-        panel: Pointer = weights + (channel * g.inputs + first * width) * g.taps
+        width = (channel + params.panels.width < params.padded).select(
+            params.panels.width, params.padded - channel
+        )
+        panel: Pointer = weights + (channel * params.in_channels + first * width) * params.taps
         return panel
 
-    with k.loop(0, g.inputs, g.block) as first:
-        depth, last = g.block.min(g.inputs - first), first + g.block >= g.inputs
-        origin = arrays.source + (tile.group * g.inputs + first) * source.channel
-        with k.when(g.in_place.equals(0)), k.loop(tile.images) as n:
-            to = patch + n * g.steps.image
-            patches.stage_image(k, g.patch, origin, tile.image + n, to, tile.area, depth)
-        corner = tile.top * g.steps.row + tile.left * g.steps.pixel
-        cells = k.pointer(
-            (g.in_place > 0).select((origin + corner).address, patch.address), element
+    with k.loop(0, params.in_channels, params.block) as first:
+        depth, last = (
+            params.block.min(params.in_channels - first),
+            first + params.block >= params.in_channels,
         )
-        with k.loop(tile.channel, end, g.panels.width) as channel:
-            following = channel + g.panels.width
+        origin = arrays.source + (tile.group * params.in_channels + first) * source.channel
+        with k.when(params.in_place.equals(0)), k.loop(tile.images) as n:
+            to = patch + n * params.window_strides.image
+            patches.stage_image(k, params.patch, origin, tile.image + n, to, tile.area, depth)
+        corner = tile.top * params.window_strides.row + tile.left * params.window_strides.pixel
+        cells = k.pointer(
+            (params.in_place > 0).select((origin + corner).address, patch.address), element
+        )
+        with k.loop(tile.channel, end, params.panels.width) as channel:
+            following = channel + params.panels.width
             wraps = following >= end
             # After this range comes its next block, and after its last block the next range.
-            restart = last.select((end < g.panels.outputs).select(end, 0), tile.channel)
-            next_first = wraps.select(last.select(0, first + g.block), first)
-            index = (channel - tile.channel) // g.panels.width
-            sums = k.scratch + (g.scratch.sums + index * g.scratch.panel)
-            absolute = tile.group * g.panels.outputs + channel  # among the channels of all groups
+            restart = last.select((end < params.panels.out_channels).select(end, 0), tile.channel)
+            next_first = wraps.select(last.select(0, first + params.block), first)
+            index = (channel - tile.channel) // params.panels.width
+            sums = k.scratch + (params.scratch.sums + index * params.scratch.panel)
+            absolute = (
+                tile.group * params.panels.out_channels + channel
+            )  # among the channels of all groups
             channels = following.min(end) - channel
             arguments = Pass(
                 source=cells,
                 rows=rows,
                 pixels=pixels,
                 offsets=arrays.table,
-                taps=g.taps // g.run,
-                depth=depth * g.run,
+                taps=params.taps // params.run,
+                depth=depth * params.run,
                 panel=panel_at(channel, first),
                 next_panel=panel_at(wraps.select(restart, following), next_first),
                 sums=sums,
-                pitch=g.scratch.pitch,
+                pitch=params.scratch.pitch,
                 adding=first,
-                ending=last.select(g.from_registers, 0),
-                offset=absolute * g.frame.result.channel,
+                finishing=last.select(params.from_registers, 0),
+                offset=absolute * params.frame.result.channel,
                 channel=absolute,
                 channels=channels,
             )
-            multiply.run_pass(k, g.routines, following >= g.panels.outputs, arguments)
-            with k.when(last & g.from_registers.equals(0)):
-                tiles.store_tile(k, tile, sums, g.scratch.pitch, absolute, channels)
+            multiply.run_pass(
+                k, params.routines, following >= params.panels.out_channels, arguments
+            )
+            with k.when(last & params.from_registers.equals(0)):
+                tiles.store_tile(k, tile, sums, params.scratch.pitch, absolute, channels)
 
 
-def _tabulate_pixels(k: Kernel, g: Any, tile: Tile, table: Pointer) -> Value:
+def _tabulate_pixels(k: Kernel, params: Any, tile: Tile, table: Pointer) -> Value:
     """Fill the table of `Pass.rows`, and give the number of pixels."""
-    count, result = k.variable(0), g.frame.result
+    count, result = k.variable(0), params.frame.result
     with k.loop(tile.images) as n:
-        plane, corner = source_plane(g.frame, tile.image + n, 0), tile.offset(g.frame, n)
-        image = (g.in_place > 0).select(plane.offset, n * g.steps.image)
+        plane, corner = source_plane(params.frame, tile.image + n, 0), tile.offset(params.frame, n)
+        image = (params.in_place > 0).select(plane.offset, n * params.window_strides.image)
         with k.loop(tile.rows) as y, k.loop(tile.columns) as x:
-            table[2 * count] = image + y * g.steps.row + x * g.steps.pixel
+            table[2 * count] = (
+                image + y * params.window_strides.row + x * params.window_strides.pixel
+            )
             table[2 * count + 1] = corner + y * result.row + x * result.pixel
             count.add(1)
     with k.loop(count, count + multiply.MOST_PIXELS) as surplus:

@@ -23,11 +23,11 @@ from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.records import call_with
 from halotile._ops.conv.cpu import costs, loading, patches, search, storing, strips, tiles
-from halotile._ops.conv.cpu.endings import Ending
+from halotile._ops.conv.cpu.epilogue import Epilogue
 from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job, source_plane
 from halotile._ops.conv.cpu.patches import Patch
 from halotile._ops.conv.cpu.strips import STRIP, Strips, Window
-from halotile._ops.conv.cpu.tiles import Tile, Tiling
+from halotile._ops.conv.cpu.tiles import ConvTiling, Tile
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
@@ -59,12 +59,12 @@ def _in_place(p: ConvProblem, target: Target) -> bool:
     return patches.readable_in_place(p) and _channels(p) >= target.lanes(p.sum_type)
 
 
-def _ending(p: ConvProblem, target: Target) -> Ending | None:
+def _epilogue(p: ConvProblem, target: Target) -> Epilogue | None:
     whole = _multiplier(p) == 1 and _channels(p) >= target.lanes(p.sum_type)
-    return Ending.from_registers(p) if whole else None
+    return Epilogue.from_registers(p) if whole else None
 
 
-def _patch(p: ConvProblem, tiling: Tiling, pixel: int) -> Patch:
+def _patch(p: ConvProblem, tiling: ConvTiling, pixel: int) -> Patch:
     return Patch.of(p, tiling.rows, tiling.columns + STRIP - 2, pixel)  # a strip may overhang
 
 
@@ -77,30 +77,30 @@ class _Scratch(NamedTuple):
     end: int
 
 
-def _scratch(p: ConvProblem, tiling: Tiling, target: Target) -> _Scratch:
+def _scratch(p: ConvProblem, tiling: ConvTiling, target: Target) -> _Scratch:
     lanes = target.lanes(p.sum_type)
     pitch = round_up(tiling.channels, lanes) * p.sum_type.size
     cells = round_up(p.z.taps * _patch(p, tiling, _ADDRESS).size + patches.SLACK, arrays.CACHE_LINE)
     room = pitch if _in_place(p, target) else p.z.taps * _patch(p, tiling, pitch).size
     sums = cells + round_up(room + patches.SLACK, arrays.CACHE_LINE)
-    waiting = 0 if _ending(p, target) else tiling.pixels + lanes
+    waiting = 0 if _epilogue(p, target) else tiling.pixels + lanes
     return _Scratch(cells, sums, pitch, sums + waiting * pitch)
 
 
-def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
+def _tiling(p: ConvProblem, cpu: Cpu) -> ConvTiling:
     lanes, channels = cpu.target.lanes(p.sum_type), _channels(p)
-    in_place, ending = _in_place(p, cpu.target), _ending(p, cpu.target)
+    in_place, epilogue = _in_place(p, cpu.target), _epilogue(p, cpu.target)
     # From one row of a strip to the next, the weights and the windows should stay in L1.
     reused = p.taps * p.inputs + p.z.taps * p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
     most = max(1, 3 * cpu.l1 // 4 // (reused * cpu.target.vector_bytes)) * lanes
-    most = most if in_place and ending else lanes  # so that a staged tile can have many pixels
+    most = most if in_place and epilogue else lanes  # so that a staged tile can have many pixels
     part = round_up(even_part(channels, most), lanes)
-    while (in_place or ending) and 0 < channels % part < lanes:  # the last needs a whole vector
+    while (in_place or epilogue) and 0 < channels % part < lanes:  # the last needs a whole vector
         part += lanes
     part = min(part, channels)
     layer = p._replace(groups=_multiplier(p), outputs=channels)
 
-    def cycles(tiling: Tiling) -> float:
+    def cycles(tiling: ConvTiling) -> float:
         cells = min(
             p.z.taps * p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps
         )
@@ -109,11 +109,11 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> Tiling:
         return search.busiest_cycles(layer, tiling, task, cpu)
 
     shapes = search.shapes(p._replace(batch=1, z=Axis(1)), _MOST_PIXELS, cpu)
-    tilings = (Tiling(*shape, part) for shape in shapes)
+    tilings = (ConvTiling(*shape, part) for shape in shapes)
     return search.quickest(tilings, cycles, lambda t: _scratch(p, t, cpu.target).end, cpu.l2 // 4)
 
 
-class _Numbers(NamedTuple):
+class _Params(NamedTuple):
     frame: Frame
     grid: tiles.Grid
     table: Patch  # whose cells are addresses
@@ -132,15 +132,15 @@ def build(plan: Plan) -> Runner:
     p, tiling, target = plan.problem, plan.schedule.tiling, plan.machine.target
     scratch, source = _scratch(p, tiling, target), p.input_strides
     table, patch = _patch(p, tiling, _ADDRESS), _patch(p, tiling, scratch.pitch)
-    in_place, ending = _in_place(p, target), _ending(p, target)
-    window = Window.of(p, ending, table.x)
+    in_place, epilogue = _in_place(p, target), _epilogue(p, target)
+    window = Window.of(p, epilogue, table.x)
     offsets = table.tap_offsets(p, window.taps)
     load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
-    store = 0 if ending else storing.storer(p, target, channel_step=_multiplier(p))
+    store = 0 if epilogue else storing.storer(p, target, channel_step=_multiplier(p))
     grid = tiles.Grid.of(p, tiling, _multiplier(p), _channels(p))
     lanes = target.lanes(p.sum_type)
     pitch = odd_multiple(_channels(p), lanes)
-    numbers = _Numbers(
+    params = _Params(
         frame=Frame.of(p, load, store),
         grid=grid,
         table=table,
@@ -148,13 +148,13 @@ def build(plan: Plan) -> Runner:
         scratch=scratch,
         routine=compiled(strips.convolve_strips, window, target),
         in_place=in_place,
-        from_registers=ending is not None,
+        from_registers=epilogue is not None,
         multiplier=_multiplier(p),
         steps=len(offsets),
         weights=p.inputs * p.taps * pitch,
         weight_pitch=pitch,
     )
-    job = job_of(plan, compiled(convolve_tile, p.sum_type, target), numbers, grid.tasks)
+    job = job_of(plan, compiled(convolve_tile, p.sum_type, target), params, grid.tasks)
 
     def pack(weights: Weights) -> Array:
         """[multiplier][turn][tap][channel]. After turn r, lane i's sums belong to output i + r."""
@@ -177,56 +177,68 @@ def build(plan: Plan) -> Runner:
 
 
 def convolve_tile(k: Kernel, element: Element) -> None:
-    g, size = k.numbers(_Numbers), element.size
-    tile, source, result = tiles.tile_of_task(k, g.grid), g.frame.source, g.frame.result
+    params, size = k.numbers(_Params), element.size
+    tile, source, result = (
+        tiles.tile_of_task(k, params.grid),
+        params.frame.source,
+        params.frame.result,
+    )
     origin = operands(k).source + tile.channel * source.channel
-    table, cells = k.scratch.cast(int64), k.scratch + g.scratch.cells
-    for in_place in k.either(g.in_place > 0):
+    table, cells = k.scratch.cast(int64), k.scratch + params.scratch.cells
+    for in_place in k.either(params.in_place > 0):
         if in_place:
-            with k.loop(0, g.scratch.pitch, k.target.vector_bytes) as at:
+            with k.loop(0, params.scratch.pitch, k.target.vector_bytes) as at:
                 (cells + at).cast(element).store(0, k.constant(0, element, k.target.lanes(element)))
-            with k.loop(g.frame.z.taps) as tap:
-                _tabulate_cells(k, g, tile, tap, origin, cells)
+            with k.loop(params.frame.z.taps) as tap:
+                _tabulate_cells(k, params, tile, tap, origin, cells)
         else:
-            patches.stage_image(k, g.patch, origin, tile.image, cells, tile.area, tile.channels)
-            _tabulate(
-                k, table, g.frame.z.taps * g.table.size // _ADDRESS, cells.address, g.scratch.pitch
+            patches.stage_image(
+                k, params.patch, origin, tile.image, cells, tile.area, tile.channels
             )
-    direct, sums = g.from_registers > 0, k.scratch + g.scratch.sums
+            _tabulate(
+                k,
+                table,
+                params.frame.z.taps * params.table.size // _ADDRESS,
+                cells.address,
+                params.scratch.pitch,
+            )
+    direct, sums = params.from_registers > 0, k.scratch + params.scratch.sums
     arguments = Strips(
         table=table,
-        down=g.table.y.per_output * g.table.row,
-        across=g.table.x.per_output * _ADDRESS,
-        steps=g.steps,
-        weights=operands(k).weights + (tile.group * g.weights + tile.channel) * size,
-        weight_pitch=g.weight_pitch * size,
+        down=params.table.y.per_output * params.table.row,
+        across=params.table.x.per_output * _ADDRESS,
+        steps=params.steps,
+        weights=operands(k).weights + (tile.group * params.weights + tile.channel) * size,
+        weight_pitch=params.weight_pitch * size,
         rows=tile.rows,
         columns=tile.columns,
         channel=tile.channel,
         channels=tile.channels,
-        to=direct.select(tile.offset(g.frame, 0) + tile.channel * result.channel, sums.address),
-        row=direct.select(result.row, tile.columns * g.scratch.pitch),
-        pixel=direct.select(result.pixel, g.scratch.pitch),
+        to=direct.select(
+            tile.offset(params.frame, 0) + tile.channel * result.channel, sums.address
+        ),
+        row=direct.select(result.row, tile.columns * params.scratch.pitch),
+        pixel=direct.select(result.pixel, params.scratch.pitch),
     )
-    call_with(k, g.routine, arguments)
+    call_with(k, params.routine, arguments)
     with k.when(~direct):
-        channel = tile.channel * g.multiplier + tile.group
-        tiles.store_tile(k, tile, sums, g.scratch.pitch, channel, tile.channels)
+        channel = tile.channel * params.multiplier + tile.group
+        tiles.store_tile(k, tile, sums, params.scratch.pitch, channel, tile.channels)
 
 
 def _tabulate_cells(
-    k: Kernel, g: Any, tile: Tile, tap: Value, origin: Pointer, zeros: Pointer
+    k: Kernel, params: Any, tile: Tile, tap: Value, origin: Pointer, zeros: Pointer
 ) -> None:
     """For one tap along z, the address of each cell in the source, or `zeros` for padding."""
-    source, plane = g.frame.source, source_plane(g.frame, tile.image, tap)
-    table, origin = k.scratch + tap * g.table.size, origin + plane.offset
+    source, plane = params.frame.source, source_plane(params.frame, tile.image, tap)
+    table, origin = k.scratch + tap * params.table.size, origin + plane.offset
     area = (tile.top, tile.rows, tile.left, tile.columns + (STRIP - 2))
-    for offset, y, x in patches.runs(k, g.table, *area):
-        first, end = x.inside(g.frame.width)
+    for offset, y, x in patches.runs(k, params.table, *area):
+        first, end = x.inside(params.frame.width)
         with k.loop(y.length) as i:
-            line, row = (table + (offset + i * g.table.row)).cast(int64), y.first + i * y.step
+            line, row = (table + (offset + i * params.table.row)).cast(int64), y.first + i * y.step
             _tabulate(k, line, x.length, zeros.address, 0)
-            with k.when(plane.exists & (row >= 0) & (row < g.frame.height)):
+            with k.when(plane.exists & (row >= 0) & (row < params.frame.height)):
                 start = origin + (row * source.row + (x.first + first * x.step) * source.pixel)
                 _tabulate(k, line + first, end - first, start.address, x.step * source.pixel)
                 _tabulate(k, line + end, x.length - end, zeros.address, 0)

@@ -16,7 +16,7 @@ from halotile._core.machine import TARGETS, Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._cpu.records import call_with, received
-from halotile._ops.conv.cpu.endings import Ending, Finisher
+from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
 from halotile._ops.conv.problem import ConvProblem
 
 _UNROLL = 4  # input channels per turn of the inner loop
@@ -32,16 +32,16 @@ def pixels_per_tile(vectors: int, target: Target) -> int:
 class Panels(NamedTuple):
     """How the output channels of a group are cut. Only the last panel may be narrower."""
 
-    outputs: int
+    out_channels: int
     width: int  # channels
     last_width: int  # in whole vectors
     number: int
 
     @staticmethod
-    def of(outputs: int, vectors: int, lanes: int) -> "Panels":
-        number = ceil_div(outputs, vectors * lanes)
-        rest = outputs - (number - 1) * vectors * lanes
-        return Panels(outputs, vectors * lanes, round_up(rest, lanes), number)
+    def of(out_channels: int, vectors: int, lanes: int) -> "Panels":
+        number = ceil_div(out_channels, vectors * lanes)
+        rest = out_channels - (number - 1) * vectors * lanes
+        return Panels(out_channels, vectors * lanes, round_up(rest, lanes), number)
 
     @property
     def padded(self) -> int:
@@ -78,7 +78,7 @@ class RegisterTile(NamedTuple):
     element: Element
     vectors: int
     ragged: bool  # whether the last vector has lanes that must not be stored
-    ending: Ending | None  # None if sums always go back to their buffer
+    epilogue: Epilogue | None  # None if sums always go back to their buffer
 
 
 class Routines(NamedTuple):
@@ -88,11 +88,13 @@ class Routines(NamedTuple):
     last: int
 
     @staticmethod
-    def of(panels: Panels, element: Element, ending: Ending | None, target: Target) -> "Routines":
+    def of(
+        panels: Panels, element: Element, epilogue: Epilogue | None, target: Target
+    ) -> "Routines":
         lanes = target.lanes(element)
-        ragged = ending is not None and panels.outputs % lanes != 0
-        last = RegisterTile(element, panels.last_width // lanes, ragged, ending)
-        whole = RegisterTile(element, panels.width // lanes, False, ending)
+        ragged = epilogue is not None and panels.out_channels % lanes != 0
+        last = RegisterTile(element, panels.last_width // lanes, ragged, epilogue)
+        whole = RegisterTile(element, panels.width // lanes, False, epilogue)
         return Routines(
             whole=compiled(multiply_panel, whole if panels.number > 1 else last, target),
             last=compiled(multiply_panel, last, target),
@@ -113,7 +115,7 @@ class Pass(NamedTuple):
     sums: Pointer
     pitch: Int
     adding: Int  # whether `sums` holds earlier blocks. Adding blocks keeps rounding errors small.
-    ending: Int = 0  # whether to finish into the result
+    finishing: Int = 0  # whether the sums are complete, and go through the epilogue
     offset: Int = 0  # in the result, of the panel's first channel
     channel: Int = 0
     channels: Int = 0
@@ -142,12 +144,12 @@ def multiply_panel(k: Kernel, tile: RegisterTile, call: Value, words: Value) -> 
 
 def _prefetch_results(k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, height: int) -> None:
     """They are needed all at once when the sums are done, so a miss then would stall the core."""
-    if not tile.ending:
+    if not tile.epilogue:
         return
-    size = tile.vectors * k.target.lanes(tile.element) * tile.ending.result.size
-    with k.when(k.index(args.ending) > 0), k.loop(pixel, pixel + height) as m:
+    size = tile.vectors * k.target.lanes(tile.element) * tile.epilogue.result.size
+    with k.when(k.index(args.finishing) > 0), k.loop(pixel, pixel + height) as m:
         for offset in range(0, size, CACHE_LINE):
-            Finisher(k, tile.ending).prefetch(args.offset + args.rows[2 * m + 1] + offset)
+            Finisher(k, tile.epilogue).prefetch(args.offset + args.rows[2 * m + 1] + offset)
 
 
 def _multiply_tile(
@@ -195,12 +197,12 @@ def _put_away(
     with k.when(k.index(args.adding) > 0):
         for place, total in places:
             total.add(place.load(0, lanes))
-    for ending in k.either(k.index(args.ending) > 0) if tile.ending else [False]:
-        if not (ending and tile.ending):
+    for finishing in k.either(k.index(args.finishing) > 0) if tile.epilogue else [False]:
+        if not (finishing and tile.epilogue):
             for place, total in places:
                 place.store(0, total)
             continue
-        finisher, size = Finisher(k, tile.ending), tile.ending.result.size
+        finisher, size = Finisher(k, tile.epilogue), tile.epilogue.result.size
         offsets = [args.offset + args.rows[2 * (first + m) + 1] for m in range(len(sums))]
         for n in range(tile.vectors):
             count = args.channels - n * lanes if tile.ragged and n == tile.vectors - 1 else None

@@ -27,7 +27,7 @@ class _Packing(NamedTuple):
     frame: Frame
     panels: Panels
     padded: int
-    inputs: int
+    in_channels: int
     taps: int
     block: int
     blocks: int
@@ -44,7 +44,7 @@ class Piece(NamedTuple):
     padded: Value  # output channels in a group
     first: Value  # input channel
     depth: Value
-    inputs: Value
+    in_channels: Value
     taps: Value
 
     def vectors(self, k: Kernel) -> Iterator[tuple[Value, Value]]:
@@ -58,16 +58,40 @@ class Piece(NamedTuple):
 
 def piece_of_task(k: Kernel, element: Element) -> Piece:
     source, packed = k.arrays(k.scratch.element, element)
-    g = k.numbers(_Packing)
-    first, panel = k.task % g.blocks * g.block, k.task // g.blocks % g.panels.number
-    group, channel = k.task // g.blocks // g.panels.number, panel * g.panels.width
-    width = (panel + 1).equals(g.panels.number).select(g.panels.last_width, g.panels.width)
-    depth, channels = g.block.min(g.inputs - first), width.min(g.panels.outputs - channel)
-    origin = source + (group * g.panels.outputs + channel) * g.frame.source.channel
-    row, columns = patches.Cells(0, 1, 1), patches.Cells(first * g.taps, 1, depth * g.taps)
+    params = k.numbers(_Packing)
+    first, panel = (
+        k.task % params.blocks * params.block,
+        k.task // params.blocks % params.panels.number,
+    )
+    group, channel = k.task // params.blocks // params.panels.number, panel * params.panels.width
+    width = (
+        (panel + 1)
+        .equals(params.panels.number)
+        .select(params.panels.last_width, params.panels.width)
+    )
+    depth, channels = (
+        params.block.min(params.in_channels - first),
+        width.min(params.panels.out_channels - channel),
+    )
+    origin = source + (group * params.panels.out_channels + channel) * params.frame.source.channel
+    row, columns = (
+        patches.Cells(0, 1, 1),
+        patches.Cells(first * params.taps, 1, depth * params.taps),
+    )
     patches.stage(k, origin, k.scratch, row, columns, channels, width * element.size, 0)
     staged = k.scratch.cast(element)
-    return Piece(staged, packed, group, channel, width, g.padded, first, depth, g.inputs, g.taps)
+    return Piece(
+        staged,
+        packed,
+        group,
+        channel,
+        width,
+        params.padded,
+        first,
+        depth,
+        params.in_channels,
+        params.taps,
+    )
 
 
 def packer(

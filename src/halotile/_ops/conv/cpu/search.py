@@ -8,7 +8,7 @@ from halotile._core.integers import ceil_div, even_part, round_up
 from halotile._core.machine import Cpu
 from halotile._cpu.pool import useful_threads
 from halotile._ops.conv.cpu.multiply import Panels
-from halotile._ops.conv.cpu.tiles import Tiling
+from halotile._ops.conv.cpu.tiles import ConvTiling
 from halotile._ops.conv.problem import ConvProblem
 
 T = TypeVar("T")
@@ -44,9 +44,9 @@ def even_parts(size: int, most: int, cpu: Cpu) -> list[int]:
 
 
 def channel_ranges(panels: Panels, cpu: Cpu) -> list[int]:
-    """Numbers of output channels, in whole panels."""
+    """Params of output channels, in whole panels."""
     counts = even_parts(panels.number, panels.number, cpu)
-    return [min(count * panels.width, panels.outputs) for count in counts]
+    return [min(count * panels.width, panels.out_channels) for count in counts]
 
 
 def shapes(p: ConvProblem, most: int, cpu: Cpu) -> Iterator[tuple[int, int, int]]:
@@ -65,13 +65,13 @@ def shapes(p: ConvProblem, most: int, cpu: Cpu) -> Iterator[tuple[int, int, int]
     yield 1, 1, min(width, 8)  # whatever the kernel's size, this patch is small
 
 
-def restart_cycles(p: ConvProblem, tiling: Tiling) -> float:
+def restart_cycles(p: ConvProblem, tiling: ConvTiling) -> float:
     """What a tile loses per channel in NCHW, where each short row is a new stream."""
     runs = tiling.images * (tiling.rows if tiling.columns < p.x.outputs else 1)
     return 40 * runs if p.layout == "NCHW" else 0
 
 
-def busiest_cycles(p: ConvProblem, tiling: Tiling, tile_cycles: float, cpu: Cpu) -> float:
+def busiest_cycles(p: ConvProblem, tiling: ConvTiling, tile_cycles: float, cpu: Cpu) -> float:
     """How long the busiest thread works."""
     sizes = (p.planes, p.y.outputs, p.x.outputs, p.outputs)
     tasks = p.groups * math.prod(map(ceil_div, sizes, tiling))

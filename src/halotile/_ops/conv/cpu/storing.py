@@ -6,7 +6,7 @@ from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.values import transpose
-from halotile._ops.conv.cpu.endings import Ending, Finisher
+from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
 from halotile._ops.conv.cpu.frame import Contiguous, Frame, contiguous_axis
 from halotile._ops.conv.problem import ConvProblem
 
@@ -30,7 +30,7 @@ def store(
 
 
 class _Storer(NamedTuple):
-    ending: Ending
+    epilogue: Epilogue
     contiguous: Contiguous
     channel_step: int  # 1, or a depthwise layer's multiplier
 
@@ -38,7 +38,7 @@ class _Storer(NamedTuple):
 def storer(p: ConvProblem, target: Target, column_step: int = 1, channel_step: int = 1) -> int:
     """The address of the routine for rows of sums that are so many columns and channels apart."""
     along = contiguous_axis(p.result_strides, p.result_type, column_step, channel_step)
-    return compiled(store_row, _Storer(Ending.of(p), along, channel_step), target)
+    return compiled(store_row, _Storer(Epilogue.of(p), along, channel_step), target)
 
 
 def store_row(
@@ -53,7 +53,7 @@ def store_row(
     channel: Value,
     channels: Value,
 ) -> None:
-    element, finisher = spec.ending.sums, Finisher(k, spec.ending)
+    element, finisher = spec.epilogue.sums, Finisher(k, spec.epilogue)
     lanes, stride = k.target.lanes(element), k.numbers(Frame).result.channel * spec.channel_step
 
     def sums(pixel: Int) -> Pointer:

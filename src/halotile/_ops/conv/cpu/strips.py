@@ -6,7 +6,7 @@ from halotile._core.elements import Element, int64
 from halotile._core.integers import even_part
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._cpu.records import received
-from halotile._ops.conv.cpu.endings import Ending, Finisher
+from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
 from halotile._ops.conv.cpu.frame import operands
 from halotile._ops.conv.cpu.patches import PatchAxis
 from halotile._ops.conv.problem import ConvProblem
@@ -20,7 +20,7 @@ class Window(NamedTuple):
     """What the routine is specialised on. In one step, pixel p reads cell p·stride + t·dilation."""
 
     element: Element
-    ending: Ending | None
+    epilogue: Epilogue | None
     turns: int  # channels in a group
     taps: int  # in one step
     stride: int
@@ -28,11 +28,11 @@ class Window(NamedTuple):
     steps: int  # that are written out
 
     @staticmethod
-    def of(p: ConvProblem, ending: Ending | None, axis: PatchAxis) -> "Window":
+    def of(p: ConvProblem, epilogue: Epilogue | None, axis: PatchAxis) -> "Window":
         whole = axis.runs == 1 and p.x.taps <= _LONGEST_ROW
         taps, dilation = (p.x.taps, axis.dilation) if whole else (1, 1)
         steps = p.taps // taps if p.taps <= _SMALL_WINDOW else 1
-        return Window(p.sum_type, ending, p.inputs, taps, axis.per_output, dilation, steps)
+        return Window(p.sum_type, epilogue, p.inputs, taps, axis.per_output, dilation, steps)
 
 
 class Strips(NamedTuple):
@@ -48,7 +48,7 @@ class Strips(NamedTuple):
     columns: Value
     channel: Value
     channels: Value
-    to: Value  # an offset in the result, or with no ending the address of a buffer
+    to: Value  # an offset in the result, or with no epilogue the address of a buffer
     row: Value
     pixel: Value
 
@@ -114,11 +114,11 @@ def _put_away(
     c: Value,
     sums: list[Variable],
 ) -> None:
-    if window.ending:
-        end = Finisher(k, window.ending).channels(channel + c, sums[0].lanes)
-    start = k.opaque(row + c * (window.ending.result if window.ending else window.element).size)
+    if window.epilogue:
+        end = Finisher(k, window.epilogue).channels(channel + c, sums[0].lanes)
+    start = k.opaque(row + c * (window.epilogue.result if window.epilogue else window.element).size)
     for pixel, total in reversed(list(enumerate(sums))):
-        if window.ending:
+        if window.epilogue:
             end(total, start + places[pixel])
         else:
             k.pointer(start + places[pixel], window.element).store(0, total)

@@ -10,7 +10,7 @@ from halotile._ops.conv.cpu.frame import Frame, result_plane
 from halotile._ops.conv.problem import ConvProblem
 
 
-class Tiling(NamedTuple):
+class ConvTiling(NamedTuple):
     """The size of a tile. Those at the far edges are smaller."""
 
     images: int
@@ -40,7 +40,7 @@ class Grid(NamedTuple):
     channels: _Cut
 
     @staticmethod
-    def of(p: ConvProblem, tiling: Tiling, groups: int, channels: int) -> "Grid":
+    def of(p: ConvProblem, tiling: ConvTiling, groups: int, channels: int) -> "Grid":
         sizes_and_parts = {
             "images": (p.planes, tiling.images),
             "rows": (p.y.outputs, tiling.rows),

@@ -20,7 +20,6 @@ from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cpu.compiler import compiled
 from halotile._ops.conv.cpu import (
     costs,
-    endings,
     folds,
     implicit_gemm,
     loading,
@@ -31,12 +30,13 @@ from halotile._ops.conv.cpu import (
     storing,
 )
 from halotile._ops.conv.cpu import winograd_transforms as transforms
+from halotile._ops.conv.cpu.epilogue import Epilogue
 from halotile._ops.conv.cpu.frame import Frame, job_of, run_job
 from halotile._ops.conv.cpu.multiply import Panels, Routines
 from halotile._ops.conv.cpu.winograd_kernel import (
     STAGED_CHANNELS,
     Blocks,
-    Numbers,
+    Params,
     Scratch,
     Side,
     convolve_block,
@@ -156,13 +156,13 @@ def build(plan: Plan) -> Runner:
     cpu, blocks = plan.machine, plan.schedule.tiling
     spec, target, element = transform_for(p, plan.schedule.knobs["tile"]), cpu.target, p.sum_type
     panels = multiply.panels_for(p, plan.schedule.knobs["vectors"], target)
-    lanes, ending = target.lanes(element), endings.Ending.from_registers(p)
+    lanes, epilogue = target.lanes(element), Epilogue.from_registers(p)
     y, x = _side(p.y, spec.rows), _side(p.x, spec.columns)
     load = loading.loader(p.input_type, element, p.input_strides, x.step, target)
     store = storing.storer(p, target, column_step=x.dilation)
     count, parts = p.batch * y.tiles * x.tiles, ceil_div(p.outputs, blocks.channels)
-    to_result = spec._replace(ending=ending)
-    numbers = Numbers(
+    to_result = spec._replace(epilogue=epilogue)
+    params = Params(
         frame=Frame.of(p, load, store),
         y=y,
         x=x,
@@ -173,18 +173,18 @@ def build(plan: Plan) -> Runner:
         tiles=count,
         parts=parts,
         padded=panels.padded,
-        inputs=p.inputs,
+        in_channels=p.inputs,
         block=even_part(p.inputs, _BLOCK),
         folds=folds.count(p),
         joined=even_part(folds.count(p), max(1, _BLOCK // p.inputs)),
         input_routine=compiled(transforms.transform_input, spec, target),
-        result_routine=compiled(transforms.transform_output, to_result, target) if ending else 0,
+        result_routine=compiled(transforms.transform_output, to_result, target) if epilogue else 0,
         buffer_routine=compiled(transforms.transform_output, spec, target),
         in_place=patches.readable_in_place(p) and p.inputs >= lanes,
         most_staged=_STAGED_TILES if x.dilation == 1 else 1,
     )
     tasks = p.groups * parts * ceil_div(count, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
-    job = job_of(plan, compiled(convolve_block, spec, target), numbers, tasks)
+    job = job_of(plan, compiled(convolve_block, spec, target), params, tasks)
     pack, band = _packer(p, spec, panels, cpu), spec.rows * y.dilation
     form = f"winograd {spec} {panels}"
 

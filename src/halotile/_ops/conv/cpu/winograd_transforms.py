@@ -10,14 +10,14 @@ from typing import NamedTuple
 from halotile._core.elements import Element, int64
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._ops.conv.cpu import packing, toom_cook
-from halotile._ops.conv.cpu.endings import Ending, Finisher
+from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
 
 
 class Transform(NamedTuple):
     element: Element
     rows: int  # of a tile's outputs. 1 stands for an axis of one tap, which is not transformed.
     columns: int
-    ending: Ending | None = None
+    epilogue: Epilogue | None = None
 
     @property
     def cells(self) -> tuple[int, int]:
@@ -92,7 +92,7 @@ def transform_output(
     channel: Value,
     flag: Value,
 ) -> None:
-    """Aᵀ·products·A. `to` is an offset in the result, or with no ending the address of a buffer.
+    """Aᵀ·products·A. `to` is an offset in the result, or with no epilogue the address of a buffer.
 
     It sets the word at `flag` if any sum is not finite.
     """
@@ -107,11 +107,11 @@ def transform_output(
             sums = toom_cook.to_outputs(spec.columns, _load(half + i * wide * lanes, vector, wide))
             for probe, total in zip(probes, sums, strict=True):
                 probe.add_product(total, 0)
-            if spec.ending:
-                finisher = Finisher(k, spec.ending)
+            if spec.epilogue:
+                finisher = Finisher(k, spec.epilogue)
                 end = finisher.channels(channel + c, lanes)
                 for column, total in enumerate(sums):
-                    offset = to + i * row + column * pixel + c * spec.ending.result.size
+                    offset = to + i * row + column * pixel + c * spec.epilogue.result.size
                     finisher.prefetch(offset + spec.columns * pixel)
                     end(total, offset)
             else:
@@ -128,12 +128,12 @@ def transform_weights(k: Kernel, spec: Transform) -> None:
         toom_cook.taps(spec.columns),
         toom_cook.taps(spec.rows) * toom_cook.taps(spec.columns),
     )
-    depth = piece.taps // count * piece.inputs
+    depth = piece.taps // count * piece.in_channels
     plane = piece.padded * depth
     panel = piece.group * spec.points * plane + piece.channel * depth
     for i in range(high):  # few planes at a time, since each is a stream of stores
         with k.loop(piece.taps // count) as fold:
-            block = piece.packed + (panel + (fold * piece.inputs + piece.first) * width)
+            block = piece.packed + (panel + (fold * piece.in_channels + piece.first) * width)
             for c, lane in piece.vectors(k):
                 first = piece.staged + ((c * piece.taps + fold * count) * width + lane)
                 taps = [first.load(tap * width, lanes) for tap in range(count)]

@@ -33,7 +33,7 @@ class Four(NamedTuple, Generic[T]):
     c: T
 
 
-class Tiling(NamedTuple):
+class SweepTiling(NamedTuple):
     tile: tuple[int, ...]  # outputs along each axis of the array
     roles: Four[tuple[int, ...]]  # the axes that make up each of the four; any other is a batch
     extents: Four[int]  # outputs along each of the four
@@ -107,7 +107,7 @@ def share_out(
     extents: Four[int],
     step: int,
     seconds: float,
-) -> Tiling:
+) -> SweepTiling:
     """Cut the tile into bands of whole steps, until there are tasks enough and none is long."""
     spans, (shortest, longest) = spans_of(problem, roles), _TASK_SECONDS
     cells = math.prod(problem.out_shape) or 1
@@ -125,7 +125,7 @@ def share_out(
     tile = [1] * len(problem.shape)
     for axes, extent in zip(roles, extents, strict=True):
         _spread(tile, axes, extent, problem.out_shape)
-    return Tiling(tuple(tile), roles, extents, min(step, rows))
+    return SweepTiling(tuple(tile), roles, extents, min(step, rows))
 
 
 def _cut_across(spans: Four[Span], step: Four[int], per_cell: float, seconds: float) -> Four[int]:

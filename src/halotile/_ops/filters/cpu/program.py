@@ -16,7 +16,7 @@ from halotile._cpu.compiler import Writer, compiled
 from halotile._cpu.pool import Job
 from halotile._ops.filters.boundary import Span
 from halotile._ops.filters.cpu import ordered, rows
-from halotile._ops.filters.cpu.layout import Four, Tiling, pitch_of, spans_of
+from halotile._ops.filters.cpu.layout import Four, SweepTiling, pitch_of, spans_of
 from halotile._ops.filters.cpu.records import STAGES, TAPS, Axis, Scratch, Stage, Sweep
 from halotile._ops.filters.cpu.rounding import reciprocal_of
 from halotile._ops.filters.cpu.sweep import sweep
@@ -98,7 +98,7 @@ def runner_of(method: Method, problem: Problem, cpu: Cpu) -> Runner:
 
 
 def scratch_for(
-    problem: Problem, spans: Four[Span], tiling: Tiling, parts: Sequence[Part]
+    problem: Problem, spans: Four[Span], tiling: SweepTiling, parts: Sequence[Part]
 ) -> tuple[Scratch, list[int], int]:
     """Where a thread's buffers lie, which one each part writes, and the bytes of them all."""
     (z, y, x, _), extents = spans, tiling.extents
@@ -135,7 +135,7 @@ def _bind(
     plan: Plan, parts: Sequence[Part], strides: tuple[int, ...], out_strides: tuple[int, ...]
 ) -> tuple[Job, Array]:
     problem: Problem = plan.problem
-    tiling: Tiling = plan.schedule.tiling
+    tiling: SweepTiling = plan.schedule.tiling
     routine, table = functools.partial(compiled, target=plan.machine.target), _Table()
     roles = Four(*(_joined(axes, problem, strides, out_strides) for axes in tiling.roles))
     spans = spans_of(problem, roles)
@@ -164,7 +164,7 @@ def _bind(
     load = rows.Load(problem.x, problem.sums, problem.skips, problem.omit_nan)
     store = _store(problem, x, c, plan.machine.target.lanes(problem.sums))
     z_stages = sum(part.along_z for part in parts)
-    numbers = Sweep(
+    params = Sweep(
         *(z, y, x, c, scratch, tiling.step, 1 + problem.skips, len(batch), table.add(batch)),
         ring_lines=table.add(np.tile(np.arange(scratch.ring_rows) * scratch.pitch, 2)),
         lines=table.add(np.arange(max(tiling.step, z.tile + z.halo)) * scratch.pitch),
@@ -179,7 +179,7 @@ def _bind(
     kernel, seconds = routine(sweep, None), plan.schedule.seconds
     if parts[0].fallback:  # if it takes every block, Ctrl-C must still be seen in time
         seconds = max(seconds, problem.flops / _FALLBACK_FLOPS)
-    job = Job(kernel, numbers, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
+    job = Job(kernel, params, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
     return job, np.concatenate(table.pieces)
 
 

@@ -42,12 +42,12 @@ def load_by_rows(
     k: Kernel, spec: Load, _: Value, pairs: Value, rows: Value, first: Value, end: Value, n: Value
 ) -> None:
     """Load positions `first` to `end`, of `n` channels each, for each pair of addresses."""
-    g, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
-    inside = g.x.before.max(first).min(end)
-    outside = (g.x.before + g.x.size).max(inside).min(end)
+    params, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
+    inside = params.x.before.max(first).min(end)
+    outside = (params.x.before + params.x.size).max(inside).min(end)
     # Where one column's channels run on into the next's, all the cells inside make one run.
-    run = g.x.stride.equals(n * g.c.stride).select((outside - inside).max(1), 1)
-    ghosts = k.arrays(uint8, uint8, int64)[2] + g.x.ghosts
+    run = params.x.stride.equals(n * params.c.stride).select((outside - inside).max(1), 1)
+    ghosts = k.arrays(uint8, uint8, int64)[2] + params.x.ghosts
     with k.loop(rows) as row:
         source = k.pointer(addresses[2 * row], spec.x)
         target = k.pointer(addresses[2 * row + 1], spec.sums) + -first * n
@@ -56,22 +56,22 @@ def load_by_rows(
                 _fill_run(k, spec, target + first * n, (end - first) * n)
                 continue
             with k.loop(inside, outside, run) as position:
-                cells = source.plus_bytes((position - g.x.before) * g.x.stride)
+                cells = source.plus_bytes((position - params.x.before) * params.x.stride)
                 _copy_run(k, spec, cells, target + position * n, run * n)
             with k.loop(2) as side:
                 start, stop = (side > 0).select(outside, first), (side > 0).select(end, inside)
                 with k.when(start < stop):
-                    indices = ghosts + (start - side * g.x.size)
+                    indices = ghosts + (start - side * params.x.size)
                     _load_ghosts(k, spec, source, indices, target + start * n, stop - start, n)
 
 
 def _load_ghosts(
     k: Kernel, spec: Load, source: Pointer, cells: Pointer, target: Pointer, count: Value, n: Value
 ) -> None:
-    g, width = k.numbers(Sweep), k.target.lanes(spec.sums)
+    params, width = k.numbers(Sweep), k.target.lanes(spec.sums)
     first, second, last = (cells[i] for i in (0, (count - 1).min(1), count - 1))
     mirrored = (first - second).equals(1) & (first - last).equals(count - 1)
-    backwards = mirrored & n.equals(1) & g.x.stride.equals(spec.x.size)
+    backwards = mirrored & n.equals(1) & params.x.stride.equals(spec.x.size)
     kind = backwards.select(_MIRRORED, (n < width).select(_NARROW, _WIDE))
     for case in k.cases(first.equals(OUTSIDE).select(_FILLED, kind), range(4)):
         if case == _FILLED:  # if one is outside, all are
@@ -82,11 +82,13 @@ def _load_ghosts(
                 _put(k, spec, target + i, run.shuffle(range(lanes)[::-1]) if lanes > 1 else run)
         elif case == _NARROW:
             with k.loop(n) as channel, k.loop(count) as i:
-                cell = source.plus_bytes(channel * g.c.stride).plus_bytes(cells[i] * g.x.stride)
+                cell = source.plus_bytes(channel * params.c.stride).plus_bytes(
+                    cells[i] * params.x.stride
+                )
                 _put(k, spec, target + channel + i * n, cell[0])
         else:
             with k.loop(count) as i:
-                _copy_run(k, spec, source.plus_bytes(cells[i] * g.x.stride), target + i * n, n)
+                _copy_run(k, spec, source.plus_bytes(cells[i] * params.x.stride), target + i * n, n)
 
 
 def _copy_run(k: Kernel, spec: Load, cells: Pointer, target: Pointer, count: Value) -> None:
@@ -105,10 +107,13 @@ def load_by_columns(
     k: Kernel, spec: Load, _: Value, pairs: Value, rows: Value, first: Value, end: Value, n: Value
 ) -> None:
     """The same, for an array such as Fortran's in which a cache line holds cells of many rows."""
-    g, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
+    params, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
     with k.loop(first, end) as position, k.loop(n) as channel:
-        cell = cell_at(k, g.x, position)
-        offset, i = cell * g.x.stride + channel * g.c.stride, (position - first) * n + channel
+        cell = cell_at(k, params.x, position)
+        offset, i = (
+            cell * params.x.stride + channel * params.c.stride,
+            (position - first) * n + channel,
+        )
         with k.loop(rows) as row:
             source = k.pointer(addresses[2 * row], spec.x)
             place = k.pointer(addresses[2 * row + 1], spec.sums) + i
@@ -123,13 +128,13 @@ def store(
     k: Kernel, spec: Store, _: Value, start: Value, out: Value, rows: Value, width: Value, n: Value
 ) -> None:
     """Finish `rows` rows of sums, of `width` columns of `n` channels, and write them to `out`."""
-    g = k.numbers(Sweep)
+    params = k.numbers(Sweep)
     constants = _constants(k, spec.sums)
-    total, layer, stride = constants[TOTAL], g.scratch.layer, g.c.out_stride
-    run = g.x.out_stride.equals(n * stride).select(width, 1)
+    total, layer, stride = constants[TOTAL], params.scratch.layer, params.c.out_stride
+    run = params.x.out_stride.equals(n * stride).select(width, 1)
     with k.loop(rows) as row, k.loop(0, width, run) as column:
-        sums = k.pointer(start + row * g.scratch.pitch, spec.sums) + column * n
-        cells = k.pointer(out + row * g.y.out_stride + column * g.x.out_stride, spec.out)
+        sums = k.pointer(start + row * params.scratch.pitch, spec.sums) + column * n
+        cells = k.pointer(out + row * params.y.out_stride + column * params.x.out_stride, spec.out)
         for i, lanes in _cover(k, spec.sums, run * n, stride.equals(spec.out.size)):
             value = sums.load(i, lanes)
             if spec.skips:  # in this order a window that lacks nothing is divided by 1

@@ -33,12 +33,12 @@ _CONTRAST = {4: 2.0**24, 8: 2.0**8}
 _box = functools.lru_cache(maxsize=4)(kernels.box)
 
 
-class Tiling(NamedTuple):
+class FftTiling(NamedTuple):
     tile: tuple[int, ...]  # outputs along each axis of the array
     lengths: tuple[int, ...]  # of the transform along each filtered axis
 
 
-def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
+def tiling_of(problem: Problem) -> tuple[FftTiling, float, int]:
     """The tiling, its estimated seconds, and the bytes that a thread needs."""
     others = math.prod(n for a, n in enumerate(problem.shape) if a not in problem.axes)
     most = max(2 * _POINTS, math.prod(2.7 * taps for taps in problem.taps))
@@ -73,7 +73,7 @@ def tiling_of(problem: Problem) -> tuple[Tiling, float, int]:
     for (axis, span), length in zip(problem.span_of.items(), lengths, strict=True):
         tile[axis] = max(1, min(length - span.taps + 1, span.outputs))
     scratch = 8 * max(math.prod(lengths), _POINTS) * (7 + 3 * problem.skips)
-    return Tiling(tuple(tile), lengths), seconds(lengths), scratch
+    return FftTiling(tuple(tile), lengths), seconds(lengths), scratch
 
 
 def _quick(least: int) -> int:

@@ -66,8 +66,8 @@ def column_runs(k: Kernel, spec: Spec) -> None:
 
     for _, _, waiting in _register_tiles(k, tile):
         _keep(waiting, [k.constant(0, spec.sums, spec.lanes)] * count)
-    with k.loop(0, band, tile.g.run) as first:
-        run(first, band.min(first + tile.g.run), spec.cols)
+    with k.loop(0, band, tile.params.run) as first:
+        run(first, band.min(first + tile.params.run), spec.cols)
     if spec.cols > 1:
         run(band * spec.cols, tile.cols, 1)
     for row, vector, waiting in _register_tiles(k, tile):
@@ -77,7 +77,7 @@ def column_runs(k: Kernel, spec: Spec) -> None:
 def _register_tiles(k: Kernel, tile: Tile) -> Iterator[tuple[Int, Int, Pointer]]:
     """A loop over each one's first row and vector, and the place where its sums wait."""
     spec = tile.spec
-    waiting = k.scratch.plus_bytes(tile.g.staged_bytes).cast(spec.sums)
+    waiting = k.scratch.plus_bytes(tile.params.staged_bytes).cast(spec.sums)
     if spec.overhangs:
         yield 0, 0, waiting
         return

@@ -22,28 +22,28 @@ _ADDED_PER_TASK = 16 << 10  # partial sums
 
 
 def runner_of(layout: Layout, cpu: Cpu) -> Runner:
-    problem, g = layout.problem, layout.geometry
+    problem, params = layout.problem, layout.geometry
     multiply = Job(
         compiled(layout.kernel, layout.spec, cpu.target),
-        g,
-        tasks=g.rows.blocks * g.cols.blocks * g.vectors.blocks,
+        params,
+        tasks=params.rows.blocks * params.cols.blocks * params.vectors.blocks,
         seconds=layout.cycles / CLOCK,
-        scratch_bytes=g.staged_bytes + layout.waiting_bytes,
+        scratch_bytes=params.staged_bytes + layout.waiting_bytes,
     )
-    if g.cols.blocks == 1:
+    if params.cols.blocks == 1:
         return multiply.__call__
-    count, size = g.vectors.size, g.vectors.size * problem.rows
+    count, size = params.vectors.size, params.vectors.size * problem.rows
     lanes = min(2 * cpu.target.lanes(problem.sums), power_below(size))
-    cells = Cut.up_to(size, _ADDED_PER_TASK // g.cols.blocks + 512, lanes)
+    cells = Cut.up_to(size, _ADDED_PER_TASK // params.cols.blocks + 512, lanes)
     add = Job(
         compiled(add_parts, (problem.sums, problem.result, lanes), cpu.target),
-        Parts(cells, g.cols.blocks),
+        Parts(cells, params.cols.blocks),
         tasks=cells.blocks,
         seconds=layout.parts_bytes / BYTES_PER_CYCLE / CLOCK,
     )
 
     def run(matrix: Array, x: Array, out: Array) -> None:
-        parts = arrays.empty((g.cols.blocks, size), problem.sums)
+        parts = arrays.empty((params.cols.blocks, size), problem.sums)
         multiply(matrix, x, parts)
         add(parts, out)
 
@@ -65,11 +65,11 @@ def add_parts(k: Kernel, spec: tuple[Element, Element, int]) -> None:
     """out[i] = Σ_p parts[p][i], in float64, so that their number adds no error."""
     sums, result, lanes = spec
     parts, out = k.arrays(sums, result)
-    g = k.numbers(Parts)
-    first, count = block_of(g.cells, k.task)
+    params = k.numbers(Parts)
+    first, count = block_of(params.cells, k.task)
     with k.loop(0, count, lanes) as start:
         cell = first + start.min(count - lanes)
         total = k.variable(k.constant(0, float64, lanes))
-        with k.loop(g.parts) as part:
-            total.add(parts.load(part * g.cells.size + cell, lanes).to(float64))
+        with k.loop(params.parts) as part:
+            total.add(parts.load(part * params.cells.size + cell, lanes).to(float64))
         out.store(cell, total.to(result))

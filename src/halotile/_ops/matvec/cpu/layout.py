@@ -35,19 +35,20 @@ class Layout(NamedTuple):
 
     @property
     def parts_bytes(self) -> int:
-        g = self.geometry
-        parts = g.cols.blocks if g.cols.blocks > 1 else 0
-        return parts * g.vectors.size * g.rows.size * self.spec.sums.size
+        params = self.geometry
+        parts = params.cols.blocks if params.cols.blocks > 1 else 0
+        return parts * params.vectors.size * params.rows.size * self.spec.sums.size
 
     def schedule(self, **knobs: int) -> Schedule:
-        g, spec = self.geometry, self.spec
+        params, spec = self.geometry, self.spec
         rows, cols, vectors = (
-            axis.block if axis.blocks > 1 else axis.size for axis in (g.rows, g.cols, g.vectors)
+            axis.block if axis.blocks > 1 else axis.size
+            for axis in (params.rows, params.cols, params.vectors)
         )
         return Schedule(
             knobs,
-            seconds=self.cycles * self.problem.batch / g.vectors.size / CLOCK,
-            scratch_bytes=g.staged_bytes + self.waiting_bytes + self.parts_bytes,
+            seconds=self.cycles * self.problem.batch / params.vectors.size / CLOCK,
+            scratch_bytes=params.staged_bytes + self.waiting_bytes + self.parts_bytes,
             tiling=Tiling(rows, cols, vectors, (spec.rows, spec.cols)),
         )
 

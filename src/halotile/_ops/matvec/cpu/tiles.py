@@ -25,25 +25,25 @@ class Tile:
 
     def __init__(self, k: Kernel, spec: Spec, row_major: bool) -> None:
         self.k, self.spec, self._row_major = k, spec, row_major
-        self.g = g = k.numbers(Geometry)
+        self.params = params = k.numbers(Geometry)
         matrix, x, out = k.arrays(spec.matrix, spec.vector, spec.stored)
         # Tasks follow one another through memory, and those that share a tile are neighbours.
-        place, vector_block = k.task // g.vectors.blocks, k.task % g.vectors.blocks
+        place, vector_block = k.task // params.vectors.blocks, k.task % params.vectors.blocks
         if row_major:
-            row_block, part = place // g.cols.blocks, place % g.cols.blocks
-            self._line_stride, self._lane_stride = g.row_stride, g.col_stride
+            row_block, part = place // params.cols.blocks, place % params.cols.blocks
+            self._line_stride, self._lane_stride = params.row_stride, params.col_stride
         else:
-            part, row_block = place // g.rows.blocks, place % g.rows.blocks
-            self._line_stride, self._lane_stride = g.col_stride, g.row_stride
+            part, row_block = place // params.rows.blocks, place % params.rows.blocks
+            self._line_stride, self._lane_stride = params.col_stride, params.row_stride
         if spec.step:
             self._lane_stride = k.constant(spec.step * spec.matrix.size)
-        row, self.rows = block_of(g.rows, row_block)
-        col, self.cols = block_of(g.cols, part)
-        vector, self.vectors = block_of(g.vectors, vector_block)
-        self._matrix = matrix.plus_bytes(row * g.row_stride + col * g.col_stride)
-        self._out = out + ((part * g.vectors.size + vector) * g.rows.size + row)
-        self._x: Pointer = x + (vector * g.cols.size + col)
-        self._x_stride: Value = g.cols.size
+        row, self.rows = block_of(params.rows, row_block)
+        col, self.cols = block_of(params.cols, part)
+        vector, self.vectors = block_of(params.vectors, vector_block)
+        self._matrix = matrix.plus_bytes(row * params.row_stride + col * params.col_stride)
+        self._out = out + ((part * params.vectors.size + vector) * params.rows.size + row)
+        self._x: Pointer = x + (vector * params.cols.size + col)
+        self._x_stride: Value = params.cols.size
         if spec.staged:
             self._stage()
 
@@ -72,7 +72,7 @@ class Tile:
     def prefetch(self, row: Int, col: Int, count: int) -> None:
         """Ask for what its stream will need some time after `count` elements from here on."""
         stride = self.spec.step * self.spec.matrix.size if self.spec.prefetches else 0
-        ahead, along = self.g.ahead, col if self._row_major else row
+        ahead, along = self.params.ahead, col if self._row_major else row
         distance = (ahead.turn > along).select(ahead.near, ahead.far)
         for offset in range(0, count * stride, CACHE_LINE if stride > 0 else -CACHE_LINE):
             cell = self._cell(row, col).plus_bytes(distance).plus_bytes(offset)
@@ -90,7 +90,7 @@ class Tile:
         return self._x + self._x_stride * vector
 
     def store(self, vector: Int, row: Int, sums: Value) -> None:
-        self._out.store(self.g.rows.size * vector + row, sums.to(self.spec.stored))
+        self._out.store(self.params.rows.size * vector + row, sums.to(self.spec.stored))
 
     def scatter(self, vector: Int, rows: Sequence[Value], sums: Value) -> None:
         stored = sums.to(self.spec.stored)
@@ -107,12 +107,12 @@ class Tile:
         staged, lanes = k.scratch.cast(sums), k.target.lanes(sums)
         whole = self.cols - self.cols % lanes
         with k.loop(self.vectors) as vector:
-            source, copy = self.x(vector), staged + vector * self.g.staged_stride
+            source, copy = self.x(vector), staged + vector * self.params.staged_stride
             with k.loop(0, whole, lanes) as col:
                 copy.store(col, source.load(col, lanes).to(sums))
             with k.loop(whole, self.cols) as col:
                 copy[col] = source[col].to(sums)
-        self._x, self._x_stride = staged, self.g.staged_stride
+        self._x, self._x_stride = staged, self.params.staged_stride
 
 
 def _load(first: Pointer, stride: Value, spec: Spec) -> Value:

@@ -12,27 +12,27 @@ from halotile._ops.conv.cpu.frame import operands
 from halotile._ops.conv.problem import ConvProblem
 
 
-class Ending(NamedTuple):
+class Epilogue(NamedTuple):
     sums: Element
     result: Element
     activation: str | None
     residual: bool
 
     @staticmethod
-    def of(p: ConvProblem) -> Ending:
-        return Ending(p.sum_type, p.result_type, p.activation, p.residual)
+    def of(p: ConvProblem) -> Epilogue:
+        return Epilogue(p.sum_type, p.result_type, p.activation, p.residual)
 
     @staticmethod
-    def from_registers(p: ConvProblem) -> Ending | None:
+    def from_registers(p: ConvProblem) -> Epilogue | None:
         """None if the result's channels lie apart, so that sums must go through `storing`."""
-        return Ending.of(p) if p.result_strides.channel == p.result_type.size else None
+        return Epilogue.of(p) if p.result_strides.channel == p.result_type.size else None
 
 
 class Finisher:
     """Ends sums whose lanes are neighbours in the result."""
 
-    def __init__(self, k: Kernel, ending: Ending) -> None:
-        self._ending, self._arrays = ending, operands(k)
+    def __init__(self, k: Kernel, epilogue: Epilogue) -> None:
+        self._epilogue, self._arrays = epilogue, operands(k)
 
     def channels(
         self, first: Int, lanes: int, count: Int | None = None
@@ -48,17 +48,17 @@ class Finisher:
 
     def prefetch(self, offset: Value) -> None:
         self._arrays.result.prefetch(offset, write=True)
-        if self._ending.residual:
+        if self._epilogue.residual:
             self._arrays.residual.prefetch(offset)
 
     def _terms(self, first: Int, lanes: int, count: Int | None) -> list[Value]:
         both = (self._arrays.bias, self._arrays.slope)
-        return [array.cast(self._ending.sums).load(first, lanes, count) for array in both]
+        return [array.cast(self._epilogue.sums).load(first, lanes, count) for array in both]
 
     def _end(self, value: Value, slope: Value, offset: Value, count: Int | None) -> None:
-        ending = self._ending
-        if ending.residual:
-            other = (self._arrays.residual + offset).cast(ending.result)
-            value += other.load(0, value.lanes, count).to(ending.sums)
-        value = activate(value, ending.activation, slope).to(ending.result)
-        (self._arrays.result + offset).cast(ending.result).store(0, value, count)
+        epilogue = self._epilogue
+        if epilogue.residual:
+            other = (self._arrays.residual + offset).cast(epilogue.result)
+            value += other.load(0, value.lanes, count).to(epilogue.sums)
+        value = activate(value, epilogue.activation, slope).to(epilogue.result)
+        (self._arrays.result + offset).cast(epilogue.result).store(0, value, count)
