@@ -110,3 +110,11 @@ def test_signals_2d_filters(types, shape, taps, mode, boundary, seed):
         x, kernel = x + 1j * x[::-1], kernel * (2 - 1j)
     for name in ("convolve2d", "correlate2d"):
         assert_same(name, x, kernel, mode, boundary, fillvalue=3)
+
+
+@pytest.mark.parametrize("shape", [(50, 333), (7, 129), (2, 700), (20, 17, 140), (31, 150, 3)])
+@pytest.mark.parametrize(("sigma", "order"), [(1.5, 0), (2.3, 1), (7, 2), (16, 0)])
+def test_long_gaussians_whose_outputs_share_loads_keep_scipys_bits(shape, sigma, order):
+    x, axes = np.random.default_rng(0).normal(size=shape), (0, 1) if shape[-1] == 3 else None
+    expected = scipy.ndimage.gaussian_filter(x, sigma, order, axes=axes)
+    np.testing.assert_array_equal(ndimage.gaussian_filter(x, sigma, order, axes=axes), expected)

@@ -12,7 +12,9 @@ from halotile._scipy.arguments import axes_of, boundary_of, each, output_for
 from halotile._scipy.dispatch import also_on_gpu
 from halotile._scipy.engine import Line
 from halotile._scipy.lines import filtered, gaussian_filter
+from halotile._scipy.temporaries import Temporary
 
+_TERM = Temporary()
 _SLOPE, _CURVATURE, _TENT, _FLAT = (
     np.array(taps, float).tobytes() for taps in ([-1, 0, 1], [1, -2, 1], [1, 2, 1], [1, 1, 1])
 )
@@ -115,7 +117,7 @@ def _summed(
     if not axes:
         out[...] = x
         return out
-    modes, part = each(mode, len(axes)), np.empty(out.shape, out.dtype)
+    modes, part = each(mode, len(axes)), _TERM.empty(out.shape, out.dtype)
     total = np.empty(out.shape, out.dtype) if may_overlap(x, out) else out
     term(axes[0], modes[0], total)
     for axis, edge in zip(axes[1:], modes[1:], strict=True):

@@ -20,7 +20,9 @@ from halotile._ops.filters.call import REMEMBERED_BYTES
 from halotile._ops.filters.cpu.layout import SHORT_ROW
 from halotile._ops.filters.problem import MAX_AXES, Problem, Rules, check_radius
 from halotile._ops.filters.weights import Weights
+from halotile._scipy.temporaries import Temporary
 
+_SPARE = Temporary()
 _DIRECT, _SEPARABLE = Algorithm("direct"), Algorithm("separable")
 _FUSED_SCRATCH = 4 << 20  # bytes; with more, the halos cost more than a pass over the array
 _EPSILON = 2.0**-52
@@ -91,7 +93,7 @@ def _run(steps: Sequence[Step], x: Array, out: Array) -> None:
     result = out
     if not out.dtype.isnative or may_overlap(x, out):
         result = np.empty(out.shape, out.dtype.newbyteorder("="))
-    spare = np.empty(out.shape, result.dtype) if len(steps) > 1 else result
+    spare = _SPARE.empty(out.shape, result.dtype) if len(steps) > 1 else result
     for done, (runner, weights) in enumerate(steps):  # to and fro, so as to end in `result`
         target = result if (len(steps) - done) % 2 else spare
         runner(x, weights, target)

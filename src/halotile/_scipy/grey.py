@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from halotile._scipy.handover import Rare, or_else
+from halotile._scipy.temporaries import Temporary
 from halotile._scipy.windows import Window, as_input, filtered, library_of, window_of
 
 _or_scipy = or_else("scipy.ndimage._morphology")
+_BETWEEN = Temporary()
 
 
 @_or_scipy
@@ -61,7 +63,7 @@ def grey_opening(
 ) -> Any:
     """Erode and then dilate, as `scipy.ndimage.grey_opening` does."""
     x, window = _flat(input, size, footprint, structure, mode, origin, axes)
-    return _dilated(_eroded(x, window, cval), window, cval, output)
+    return _dilated(_eroded(x, window, cval, _between(x)), window, cval, output)
 
 
 @_or_scipy
@@ -79,7 +81,7 @@ def grey_closing(
 ) -> Any:
     """Dilate and then erode, as `scipy.ndimage.grey_closing` does."""
     x, window = _flat(input, size, footprint, structure, mode, origin, axes)
-    return _eroded(_dilated(x, window, cval), window, cval, output)
+    return _eroded(_dilated(x, window, cval, _between(x)), window, cval, output)
 
 
 @_or_scipy
@@ -97,7 +99,7 @@ def white_tophat(
 ) -> Any:
     """`input` less its opening, as `scipy.ndimage.white_tophat` does."""
     x, window = _flat(input, size, footprint, structure, mode, origin, axes)
-    opened = _dilated(_eroded(x, window, cval), window, cval, output)
+    opened = _dilated(_eroded(x, window, cval, _between(x)), window, cval, output)
     return _difference(x, opened, opened)
 
 
@@ -116,7 +118,7 @@ def black_tophat(
 ) -> Any:
     """The closing less `input`, as `scipy.ndimage.black_tophat` does."""
     x, window = _flat(input, size, footprint, structure, mode, origin, axes)
-    closed = _eroded(_dilated(x, window, cval), window, cval, output)
+    closed = _eroded(_dilated(x, window, cval, _between(x)), window, cval, output)
     return _difference(closed, x, closed)
 
 
@@ -135,7 +137,7 @@ def morphological_gradient(
 ) -> Any:
     """The dilation less the erosion, as `scipy.ndimage.morphological_gradient` does."""
     x, window = _flat(input, size, footprint, structure, mode, origin, axes)
-    dilated = _dilated(x, window, cval)
+    dilated = _dilated(x, window, cval, _between(x))
     is_array = isinstance(output, library_of(x).ndarray)  # SciPy ignores a type here
     eroded = _eroded(x, window, cval, output if is_array else None)
     return library_of(x).subtract(dilated, eroded, out=eroded)
@@ -149,11 +151,16 @@ def _flat(
     return (x := as_input(input)), window_of(x, size, footprint, mode, origin, axes)
 
 
-def _eroded(x: Any, window: Window, cval: Any, output: Any = None) -> Any:
+def _between(x: Any) -> Any:
+    """The `output` of the first of two passes."""
+    return _BETWEEN.empty(x.shape, x.dtype.newbyteorder("=")) if type(x) is np.ndarray else None
+
+
+def _eroded(x: Any, window: Window, cval: Any, output: Any) -> Any:
     return filtered(x, window, 0, cval, output)
 
 
-def _dilated(x: Any, window: Window, cval: Any, output: Any = None) -> Any:
+def _dilated(x: Any, window: Window, cval: Any, output: Any) -> Any:
     return filtered(x, window.mirrored(), window.cells - 1, cval, output)
 
 

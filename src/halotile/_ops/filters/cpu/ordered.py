@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from halotile._core.elements import Array, Element
 from halotile._cpu.language import Int, Kernel, Pointer, Value
+from halotile._ops.filters.cpu import pairs
 from halotile._ops.filters.cpu.passes import ONE_ROW_STRIPS, Rows
 from halotile._ops.filters.cpu.records import SYMMETRY, TAPS
 from halotile._ops.filters.cpu.rounding import truncated
@@ -31,6 +32,15 @@ def symmetry_of(taps: Array) -> int:
 def weigh_in_order(k: Kernel, sums: Element, address: Value) -> None:
     """With symmetry, the centre and then pairs inwards. Without, the last tap and then the rest."""
     io = Rows(k, sums, address)
+    for shares_loads in k.either(pairs.suits(io)):
+        if shares_loads:
+            pairs.weigh(io)
+        else:
+            _weigh_plainly(io)
+
+
+def _weigh_plainly(io: Rows) -> None:
+    k = io.k
     taps, sign, weights = io.stage.rows * io.stage.columns, io.weights[SYMMETRY], io.weights + TAPS
     down = (io.stage.rows > 1).select(1, 0)
     across: Value = (1 - down) * io.now.channels
@@ -43,10 +53,10 @@ def weigh_in_order(k: Kernel, sums: Element, address: Value) -> None:
                 return io.source(row + down * tap) + (start + across * tap)
 
             totals = [k.variable(cells * weights[lead]) for cells in io.read(under(lead), vectors)]
-            for pairs in k.either(paired):
+            for in_pairs in k.either(paired):
                 with k.loop(lead) as tap:
                     terms = io.read(under(tap), vectors)
-                    if pairs:  # a product with ±1 is exact, so fusing it changes nothing
+                    if in_pairs:  # a product with ±1 is exact, so fusing it changes nothing
                         opposite = io.read(under(taps - 1 - tap), vectors)
                         terms = (b.fma(sign, a) for a, b in zip(terms, opposite, strict=True))
                     weight = weights[tap]

@@ -63,11 +63,14 @@ class Rows:
                 for value in values:
                     value.set(value / self.weights[DIVISOR])
         self.write(self.target(row) + start, values)
+        self.prefetch(row, start, len(values))
+
+    def prefetch(self, row: Int, start: Value, vectors: int) -> None:
         per_line = max(1, CACHE_LINE // self.k.target.vector_bytes)
         for stream in (self.now.reading, self.now.writing):
             with self.k.when(stream.address.differs(0)):
                 place = self.k.pointer(stream.address + stream.pitch * row, uint8)
-                for v in range(0, len(values), per_line):
+                for v in range(0, vectors, per_line):
                     place.prefetch((start + v * self.lanes) * stream.stride, level=2)
 
     def add(self, sums: Sequence[Variable], place: Pointer, weight: Value) -> None:

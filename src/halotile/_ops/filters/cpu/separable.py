@@ -8,7 +8,7 @@ import numpy as np
 
 from halotile._core.machine import Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
-from halotile._ops.filters.cpu import boxes, byte_sums, costs, layout, ordered, staged
+from halotile._ops.filters.cpu import boxes, byte_sums, costs, layout, ordered, pairs, staged
 from halotile._ops.filters.cpu.program import Packed, Part, Program, Runner
 from halotile._ops.filters.cpu.taps import Taps, weigh
 from halotile._ops.filters.problem import Problem
@@ -101,7 +101,7 @@ def _parts(problem: Problem, rows: int, vectors: int) -> Iterator[tuple[int, Par
         elif shared:
             part = part._replace(writer=boxes.down_columns, weights=1, group=boxes.group_of(taps))
         elif problem.rules.exact and not box:
-            part = part._replace(writer=ordered.weigh_in_order)
+            part = part._replace(writer=ordered.weigh_in_order, spare=pairs.SPARE_ROWS * along_x)
         else:
             tile = (1, 1, 1) if along_x else (rows, vectors, min(taps, rows))
             part = part._replace(spec=Taps(sums, *tile, wide=along_x))
