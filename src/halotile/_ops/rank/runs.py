@@ -39,9 +39,13 @@ def runs_of(window: Array) -> Array:
 def tables_of(problem: RankProblem, layout: Layout) -> tuple[Table, ...]:
     tables = [Table((1, 1, 1), ())]
     if problem.footprint is None:
-        for axis in (2, 1, 0):
+        *inner, outer = [axis for axis in (2, 1, 0) if layout.halos[axis]] or [0]
+        for axis in inner:
             _grow(tables, axis, layout.spans[axis].taps)
-        taken = tables.pop().parts if len(tables) > 1 else ((0, 0, 0),)
+        length = layout.spans[outer].taps
+        while (piece := tables[-1].block[outer]) * 2 * _FAN_IN < length:
+            _grow(tables, outer, _FAN_IN * piece)
+        taken = tuple(_with((0, 0, 0), outer, shift) for shift in _covering(piece, length))
         return (*tables[:-1], tables[-1]._replace(taken=taken))
     runs = runs_of(window_of(problem, layout))
     for length in np.unique(runs[:, 3]).tolist():

@@ -35,7 +35,7 @@ def sweep_network(k: Kernel, spec: Spec) -> None:
     halo, ring_slabs = spec.depth - 1, spec.depth - 1 + spec.windows
     ring, width = k.scratch.cast(key), tile.x.size * g.channels
     spares = [ring + (ring_slabs * g.slab + n * g.pitch) for n in range(spec.windows)]
-    is_short = width < k.target.lanes(key)
+    in_place = slabs.stores_in_place(k, width, k.target.lanes(key), key.size)
     loaded, latest_nan = k.variable(0), k.variable(-1)
     with k.loop(0, tile.z.size, spec.windows) as first:
         count = (tile.z.size - first).min(spec.windows)
@@ -51,16 +51,16 @@ def sweep_network(k: Kernel, spec: Spec) -> None:
             ]
             out = tile.out + first * g.z.out_stride + line * g.y.out_stride
             targets = [
-                k.pointer((is_short | (count <= n)).select(spare.address, place), key)
+                k.pointer((in_place & (count > n)).select(place, spare.address), key)
                 for n, spare in enumerate(spares)
                 for place in [out + n * g.z.out_stride]
             ]
             _select(k, spec, lines, targets, width)
-            with k.when(is_short), k.loop(count) as n, k.loop(width) as i:
-                k.pointer(out + n * g.z.out_stride, key)[i] = spares[0][n * g.pitch + i]
             if spec.keys.x.kind == "float":
                 with k.when(latest_nan >= first, likely=False):
-                    _spread_nans(k, spec, lines, out, count, width)
+                    _spread_nans(k, spec, lines, targets, count, width)
+            with k.when(~in_place), k.loop(count) as n:
+                slabs.scatter(k, spares[0] + n * g.pitch, out + n * g.z.out_stride, width)
 
 
 def _select(
@@ -82,24 +82,24 @@ def _select(
                 line = lines[z] + y * g.pitch if y else lines[z]
                 values[index] = (line + start).load(x * column, lanes)
         for target, result in zip(targets, network.results, strict=True):
-            target.plus_bytes(ahead).prefetch(start, level=2)
+            target.plus_bytes(ahead).prefetch(start)
             target.store(start, slabs.decoded(spec.keys, values[result]))
 
 
 def _spread_nans(
-    k: Kernel, spec: Spec, lines: list[Pointer], out: Value, count: Value, width: Value
+    k: Kernel, spec: Spec, lines: list[Pointer], targets: list[Pointer], count: Value, width: Value
 ) -> None:
     """A NaN has the highest key, so a window holds one if that is its maximum."""
-    g, table, key = k.numbers(Geometry), slabs.table_of(k), spec.keys.element
-    lanes, addresses = k.target.lanes(key), k.stack(int64, len(lines))
-    for z, line in enumerate(lines):
+    table, key = slabs.table_of(k), spec.keys.element
+    lanes, addresses = k.target.lanes(key), k.stack(int64, len(lines) + len(targets))
+    for z, line in enumerate((*lines, *targets)):
         addresses[z] = line.address
     with k.loop(count) as n, k.loop(0, width, lanes) as i:
         highest = k.variable(k.constant(spec.keys.lowest, key, lanes))
         with k.loop(len(spec.cells)) as cell:
             keys = k.pointer(addresses[n + table[2 * cell]], key) + table[2 * cell + 1]
             highest.set(slabs.greater(highest, keys.load(i, lanes)))
-        results = k.pointer(out + n * g.z.out_stride, key)
+        results = k.pointer(addresses[len(lines) + n], key)
         spoiled = highest.equals(spec.keys.nan)
         with k.when(spoiled.any()):
             results.store(i, spoiled.select(highest, results.load(i, lanes, width - i)), width - i)

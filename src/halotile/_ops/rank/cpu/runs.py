@@ -35,6 +35,7 @@ class Numbers(NamedTuple):
     geometry: Geometry
     tables: int  # their stages begin the job's table, and the result's stage follows them
     addresses: int  # where in the scratch those of one stage's terms go, after each ring's head
+    spare: int  # and a line of results that cannot be stored in place
 
 
 class Stage(NamedTuple):
@@ -81,8 +82,8 @@ def sweep_runs(k: Kernel, spec: Spec) -> None:
             wrapped = (slot < 0).select(slot + term.ring_bytes, slot)
             addresses[n] = k.scratch.address + term.offset + wrapped
 
-    def extremes(count: Value, start: Value, vectors: int) -> list[Value]:
-        return _extremes(k, spec, lambda n: k.pointer(addresses[n], key) + start, count, vectors)
+    def extremes(count: Value, start: Value) -> list[Value]:
+        return _extremes(k, spec, lambda n: k.pointer(addresses[n], key) + start, count)
 
     with k.loop(g.tables) as index:
         heads[index] = 0
@@ -95,21 +96,19 @@ def sweep_runs(k: Kernel, spec: Spec) -> None:
             find_terms(stage)
             slab = next_slab(index)
             with k.loop(0, length - stage.shortfall, _GROUP * lanes) as i:
-                for n, vector in enumerate(extremes(stage.term_count, i, _GROUP)):
+                for n, vector in enumerate(extremes(stage.term_count, i)):
                     slab.store(i + n * lanes, vector)
         with k.when(position >= geometry.z.halo):
             find_terms(result := stage_at(g.tables))
             out = tile.out + (position - geometry.z.halo) * geometry.z.out_stride
-            _store_slab(k, spec.keys, tile, out, lambda i, n: extremes(result.term_count, i, n))
+            _store_slab(k, spec.keys, tile, out, lambda i: extremes(result.term_count, i))
 
 
-def _extremes(
-    k: Kernel, spec: Spec, term: Callable[[Any], Pointer], count: Value, vectors: int
-) -> list[Value]:
-    """Neighbouring vectors, each combined over `count` terms."""
+def _extremes(k: Kernel, spec: Spec, term: Callable[[Any], Pointer], count: Value) -> list[Value]:
+    """A group of vectors, each combined over `count` terms."""
     lanes = k.target.lanes(spec.keys.element)
     combine, first = slabs.greater if spec.is_maximum else slabs.lesser, term(0)
-    best = [k.variable(first.load(v * lanes, lanes)) for v in range(vectors)]
+    best = [k.variable(first.load(v * lanes, lanes)) for v in range(_GROUP)]
     with k.loop(1, count) as n:
         keys = term(n)
         for v, each in enumerate(best):
@@ -122,23 +121,23 @@ def _store_slab(
     keys: Keys,
     tile: slabs.Tile,
     out: Value,
-    results: Callable[[Value, int], list[Value]],
+    results: Callable[[Value], list[Value]],
 ) -> None:
     g, lanes = k.numbers(Geometry), k.target.lanes(keys.element)
     width, group = tile.x.size * g.channels, _GROUP * lanes
+    in_place = slabs.stores_in_place(k, width, group, keys.x.size)
+    spare = k.scratch.address + k.numbers(Numbers).spare
     with k.loop(tile.y.size) as line:
-        cells = k.pointer(out + line * g.y.out_stride, keys.element)
+        place = out + line * g.y.out_stride
+        cells = k.pointer(in_place.select(place, spare), keys.element)
         ahead = cells.plus_bytes((g.y.size > 1).select(g.y.out_stride, g.z.out_stride))
-        with k.loop(0, width, (width < group).select(lanes, group)) as i:
-            for is_short in k.either(width < group):
-                if is_short:
-                    (vector,) = results(line * g.pitch + i, 1)
-                    cells.store(i, slabs.decoded(keys, vector), width - i)
-                    continue
-                start = i.min(width - group)  # the last group overlaps its neighbour
-                for n, vector in enumerate(results(line * g.pitch + start, _GROUP)):
-                    ahead.prefetch(start + n * lanes, level=2)
-                    cells.store(start + n * lanes, slabs.decoded(keys, vector))
+        with k.loop(0, width, group) as i:
+            start = i.min(width - group).max(0)  # the last group overlaps its neighbour
+            for n, vector in enumerate(results(line * g.pitch + start)):
+                ahead.prefetch(start + n * lanes)
+                cells.store(start + n * lanes, slabs.decoded(keys, vector))
+        with k.when(~in_place):
+            slabs.scatter(k, cells, place, width)
 
 
 def _ring_slabs(tables: tuple[Table, ...], halo: int) -> list[int]:
@@ -167,7 +166,8 @@ def schedule(problem: RankProblem, cpu: Cpu, width: int | None = None) -> Schedu
     seconds = 2e-7 + vectors * (4 + sum(loads_of(tables))) / CLOCK
     width = tiles.line_bytes(width, cpu, layout, kept)
     tiling = tiles.swept(problem, cpu, layout, kept, width, seconds)
-    scratch = _bookkeeping_bytes(tables) + kept * tiling.slab * problem.x.size + tiles.SLACK
+    scratch = _bookkeeping_bytes(tables) + (kept * tiling.slab + tiling.pitch) * problem.x.size
+    scratch += tiles.SLACK
     return Schedule({"width": width}, seconds, scratch, tiling)
 
 
@@ -209,7 +209,8 @@ def build(plan: Plan) -> tiles.TiledRunner:
     kernel = compiled(sweep_runs, Spec(keys_of(problem), problem.statistic == "maximum"), target)
     count = len(tables_of(problem, tiling.layout))
     words = _words(problem, tiling, target.lanes(problem.x))
-    return tiles.TiledRunner(plan, kernel, lambda g: Numbers(g, count, 8 * count), words)
+    spare = plan.schedule.scratch_bytes - tiles.SLACK - tiling.pitch * problem.x.size
+    return tiles.TiledRunner(plan, kernel, lambda g: Numbers(g, count, 8 * count, spare), words)
 
 
 METHOD = Method("runs", "cpu", schedule, build, tiles.widths, facts=facts)

@@ -10,7 +10,7 @@ _PREFETCH_LINES = 2  # how many lines of x ahead
 
 
 class Axis(NamedTuple):
-    """Strides count bytes."""
+    """Strides count bytes. A line that has several channels is dense."""
 
     size: int
     tile: int
@@ -105,11 +105,26 @@ def load_slab(k: Kernel, keys: Keys, tile: Tile, position: Value, slab: Pointer)
             if is_ghost:
                 loader.fill(target + first * g.channels, (end - first) * g.channels)
                 continue
-            cells = source + (inside - g.x.before) * g.channels
+            cells = source.plus_bytes((inside - g.x.before) * g.x.stride)
             loader.copy(cells, target + inside * g.channels, (outside - inside) * g.channels)
             loader.ghosts(source, target, first, inside, 0)
             loader.ghosts(source, target, outside, end, g.x.size)
     return loader.report()
+
+
+def stores_in_place(k: Kernel, width: Value, least: int, size: int) -> Value:
+    """Whether a line of results is dense, and long enough for vectors. Others are `scatter`ed."""
+    g = k.numbers(Geometry)
+    is_dense: Value = g.x.out_stride.equals(g.channels * size)
+    return is_dense & (width >= least)
+
+
+def scatter(k: Kernel, line: Pointer, out: Value, width: Value) -> None:
+    """Copy a line of results from the scratch."""
+    g, element = k.numbers(Geometry), line.element
+    step = g.channels.equals(1).select(g.x.out_stride, element.size)
+    with k.loop(width) as i:
+        k.pointer(out + i * step, element)[0] = line[i]
 
 
 def _cell_at(k: Kernel, axis: Any, position: Value) -> Value:
@@ -131,16 +146,17 @@ class _Loader:
     def copy(self, source: Pointer, target: Pointer, count: Value) -> None:
         k, g, lanes = self._k, self._g, self._lanes
         ahead = source.plus_bytes(_PREFETCH_LINES * (g.y.size > 1).select(g.y.stride, g.z.stride))
-        for is_short in k.either(count < lanes):
-            if is_short:
+        step = g.channels.equals(1).select(g.x.stride, source.element.size)
+        for one_by_one in k.either((count < lanes) | step.differs(source.element.size)):
+            if one_by_one:
                 with k.loop(count) as i:
-                    target[i] = self._key(source[i])
+                    target[i] = self._key(source.plus_bytes(i * step)[0])
                 continue
             # The two ends overlap the vectors between them, whose stores are aligned.
             misplaced = (target.address & (k.target.vector_bytes - 1)) // target.element.size
             target.store(0, self._key(source.load(0, lanes)))
             with k.loop(lanes - misplaced, count - lanes, lanes) as i:
-                ahead.prefetch(i, level=2)
+                ahead.prefetch(i)
                 target.store(i, self._key(source.load(i, lanes)))
             target.store(count - lanes, self._key(source.load(count - lanes, lanes)))
 
@@ -156,8 +172,8 @@ class _Loader:
         with k.when(first < end):
             for is_outside in k.either(cells[first] < 0):  # if one is, all are
                 with k.loop(channels) as channel, k.loop(first, end) as position:
-                    cell = cells[position] * channels + channel
-                    key = self._fill_key() if is_outside else self._key(source[cell])
+                    cell = source.plus_bytes(cells[position] * g.x.stride)
+                    key = self._fill_key() if is_outside else self._key(cell[channel])
                     line[position * channels + channel] = key
 
     def report(self) -> Value:

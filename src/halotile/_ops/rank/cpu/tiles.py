@@ -46,7 +46,7 @@ def line_bytes(width: Any, cpu: Cpu, layout: Layout, slabs: int) -> int:
         return arguments.integer(width, "width", 1)
     least, most = _LINE_BYTES
     lines = slabs * (3 * layout.halos[1] + 1)
-    return min(max(cpu.l1 // lines, min(least, cpu.l2 // 2 // lines), 256), most)
+    return min(max(cpu.l1 // 3 // lines, min(least, cpu.l2 // 2 // lines), 256), most)
 
 
 def swept(
@@ -91,7 +91,7 @@ class TiledRunner:
         self._schedule, self._kernel, self._numbers = plan.schedule, kernel, numbers
         self._words = np.asarray(words, np.int64)
         self._job = functools.lru_cache(maxsize=8)(self._new_job)
-        self._is_usable = functools.lru_cache(maxsize=16)(self._has_dense_lines)
+        self._is_usable = functools.lru_cache(maxsize=16)(self._has_plain_lines)
 
     def __call__(self, x: Array, fill: int, out: Array) -> bool:
         if not (x.dtype.isnative and self._is_usable(x.strides)):
@@ -110,8 +110,11 @@ class TiledRunner:
         array = arrays.empty(tuple(self._problem.shape[axis] for axis in order), self._problem.x)
         return array.view(dtype).transpose(np.argsort(order))
 
-    def _has_dense_lines(self, strides: tuple[int, ...]) -> bool:
+    def _has_plain_lines(self, strides: tuple[int, ...]) -> bool:
+        """A line of one axis may have any stride. One that joins several must be dense."""
         layout, step = self._tiling.layout, self._problem.x.size
+        if len(layout.x) == layout.channels == 1:
+            return True
         for axis in reversed(layout.x + layout.c):
             if self._problem.shape[axis] > 1 and strides[axis] != step:
                 return False
@@ -123,7 +126,9 @@ class TiledRunner:
     ) -> tuple[Job, Array]:
         problem, tiling, layout = self._problem, self._tiling, self._tiling.layout
         steps = [(strides[r[0]], out_strides[r[0]]) if r else (0, 0) for r in (layout.z, layout.y)]
-        steps.append((layout.channels * problem.x.size,) * 2)
+        dense, last = (layout.channels * problem.x.size,) * 2, layout.x[0]
+        is_one_axis = len(layout.x) == layout.channels == 1
+        steps.append((strides[last], out_strides[last]) if is_one_axis else dense)
         parts, axes = [self._words], []
         cuts = zip(tiling.extents, layout.counts(tiling.extents), strict=True)
         for span, cut, step in zip(layout.spans, cuts, steps, strict=True):

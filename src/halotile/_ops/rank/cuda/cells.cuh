@@ -30,6 +30,11 @@ constexpr Key MAGNITUDE = ~0ull >> (65 - 8 * sizeof(Cell));  // the bits below t
 constexpr Key BIAS = Cell(-1) > 0 ? ~MAGNITUDE : 0;          // makes an unsigned cell's key signed
 constexpr int64 OUTSIDE = -(1ll << 60);  // an offset that stays negative when others are added
 
+// Turns the bits of a float that is not NaN into its key, and back.
+__device__ __forceinline__ Key mirrored(Key bits) {
+  return bits ^ ((bits >> (8 * sizeof(Key) - 1)) & MAGNITUDE);
+}
+
 enum Boundary { CONSTANT, REFLECT, MIRROR, NEAREST, WRAP, RENORMALIZE };
 
 struct Axis {
@@ -38,8 +43,11 @@ struct Axis {
 
   // The offset of the cell that a position of the padded axis reads, or OUTSIDE.
   __device__ int64 offset(int64 position) const {
-    int64 index = position - before;
-    if (uint64(index) < uint64(size)) return index * stride;
+    const int64 index = position - before;
+    return uint64(index) < uint64(size) ? index * stride : ghost_offset(index);
+  }
+
+  __device__ __noinline__ int64 ghost_offset(int64 index) const {
     if (boundary == CONSTANT || boundary == RENORMALIZE) return OUTSIDE;
     if (boundary == NEAREST) return index < 0 ? 0 : (size - 1) * stride;
     const int repeated = boundary == REFLECT;  // whether the cell at the edge comes twice
@@ -75,14 +83,14 @@ struct Arrays {
 
   __device__ Key fill_key() const { return Key(uint64(Cell(fill)) + uint64(BIAS)); }
 
-  __device__ Key key_of(Cell cell) const {
+  // `cell` is a Cell, widened.
+  __device__ Key key_of(Key cell) const {
     if constexpr (!IS_FLOAT) return Key(uint64(cell) + uint64(BIAS));
-    const Key magnitude = cell & MAGNITUDE;
-    return magnitude > Key(INFINITY_BITS) ? Key(nan) : cell < 0 ? ~magnitude : magnitude;
+    return (cell & MAGNITUDE) > Key(INFINITY_BITS) ? Key(nan) : mirrored(cell);
   }
 };
 
 __device__ __forceinline__ Cell cell_of(Key key) {
-  if constexpr (IS_FLOAT) return key < 0 ? key ^ MAGNITUDE : key;
+  if constexpr (IS_FLOAT) return mirrored(key);
   else return Cell(uint64(key) - uint64(BIAS));
 }

@@ -81,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const bool has_nan = __syncthreads_or(patch.load()) && IS_FLOAT;
 
 #pragma unroll 1
-  for (int n = 0; n < params.tiles.outputs && patch.has_output(n); n += 2) {
+  for (int n = 0; n < params.tiles.outputs && patch.has_outputs_left(); n += 2) {
     const Word* window = patch.words + patch.first + n * patch.slab;
     Word shared[SHARED + 1], own[OWN];
     gather_sorted<SHARED>(shared, window, params.shifts);
@@ -90,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       gather_sorted<OWN>(own, window, params.shifts + SHARED + second * OWN);
       Word result = select(shared, own);
       if (has_nan) result = with_nans(result, window + second * patch.slab, params.shifts);
-      patch.store(n + second, result);
+      patch.store_next(result);
     }
   }
 }

@@ -16,6 +16,7 @@
 using Word = Key;
 
 constexpr int LOADS_IN_FLIGHT = 8;
+constexpr int SPARE_LINES = (LOADS_IN_FLIGHT - 1) * THREADS / WARP;  // read past the patch, unused
 
 template <bool GREATER> __device__ __forceinline__ Word extreme(Word a, Word b) {
 #if PACKED == 2
@@ -58,7 +59,7 @@ class Patch {
     front = int64(tiles.deep.peel(block)) * (PACKED * tiles.depth);
     image = arrays.image_offset(block);
 
-    line_count = ((PACKED - 1) * tiles.depth + tiles.slabs) * tiles.lines.value;
+    line_count = ((PACKED - 1) * tiles.depth + tiles.slabs) * tiles.lines.value + SPARE_LINES;
     line_offsets = shared_memory<int64>();
     words = reinterpret_cast<Word*>(line_offsets + line_count);
     slab = tiles.lines.value * tiles.pitch.value;
@@ -74,29 +75,37 @@ class Patch {
 
   // Returns whether this thread met a NaN. The block must synchronise before it reads the words.
   __device__ bool load() {
+    bool lacks_a_line = false;
+#pragma unroll 1
     for (int line = threadIdx.x; line < line_count; line += THREADS) {
       int z = line;
       const int y = tiles.lines.peel(z);
       line_offsets[line] = image + arrays.z.offset(front + z) + arrays.y.offset(top + y);
+      lacks_a_line |= line_offsets[line] < 0;
     }
-    __syncthreads();
+    lacks_a_line = __syncthreads_or(lacks_a_line);
     int line = threadIdx.x, column = tiles.pitch.peel(line);
     const int lines_at_once = max(tiles.pitch.quotient(THREADS), 1);
     bool met_nan = false;
+#pragma unroll 1
     for (; column < tiles.pitch.value && line < lines_at_once; column += THREADS) {
-      met_nan |= load_column(column, line, lines_at_once);
+      const int64 offset = column_offset(left + column);
+      met_nan |= lacks_a_line || offset < 0
+                     ? load_column<true>(column, offset, line, lines_at_once)
+                     : load_column<false>(column, offset, line, lines_at_once);
     }
     return met_nan;
   }
 
-  __device__ bool has_output(int n) const { return n < slabs_left; }
+  __device__ bool has_outputs_left() const { return slabs_left > 0; }
 
-  __device__ void store(int n, Word word) const {
-#pragma unroll
-    for (int half = 0; half < PACKED; ++half) {
-      const int z = n + half * tiles.depth;
-      if (z < slabs_left) target[z * arrays.z.stride] = cell_of(unpacked(word, half));
+  __device__ void store_next(Word word) {
+    if (slabs_left > 0) *target = cell_of(unpacked(word, 0));
+    if (PACKED == 2 && slabs_left > tiles.depth) {
+      target[tiles.depth * arrays.z.stride] = cell_of(unpacked(word, 1));
     }
+    target += arrays.z.stride;
+    --slabs_left;
   }
 
  private:
@@ -116,21 +125,24 @@ class Patch {
     return arrays.x.offset(position) + (element - position * arrays.channels);
   }
 
-  __device__ bool load_column(int column, int start, int step) {
-    const int64 offset = column_offset(left + column);
+  template <bool MAY_BE_OUTSIDE>
+  __device__ bool load_column(int column, int64 offset, int start, int step) {
+    const Cell* source = arrays.source + (MAY_BE_OUTSIDE && offset < 0 ? 0 : offset);
+    asm("" : "+l"(source));  // or else the compiler adds the column's offset again for each load
     const int count = tiles.slabs * tiles.lines.value, to_partner = tiles.depth * tiles.lines.value;
+    Word* word = words + start * tiles.pitch.value + column;
     bool met_nan = false;
+#pragma unroll 1
     for (; start < count; start += LOADS_IN_FLIGHT * step) {
       Key cells[LOADS_IN_FLIGHT][PACKED];
       bool is_outside[LOADS_IN_FLIGHT][PACKED];
 #pragma unroll
       for (int n = 0; n < LOADS_IN_FLIGHT; ++n) {
-        const int line = min(start + n * step, count - 1);
 #pragma unroll
         for (int half = 0; half < PACKED; ++half) {
-          const int64 place = line_offsets[line + half * to_partner] + offset;
-          is_outside[n][half] = place < 0;
-          cells[n][half] = place < 0 ? cell_of(arrays.fill_key()) : __ldg(arrays.source + place);
+          const int64 line = line_offsets[start + n * step + half * to_partner];
+          is_outside[n][half] = MAY_BE_OUTSIDE && (line | offset) < 0;
+          cells[n][half] = is_outside[n][half] ? cell_of(arrays.fill_key()) : __ldg(source + line);
         }
       }
 #pragma unroll
@@ -138,12 +150,12 @@ class Patch {
         Key keys[PACKED];
 #pragma unroll
         for (int half = 0; half < PACKED; ++half) {
-          keys[half] = arrays.key_of(Cell(cells[n][half]));
+          keys[half] = arrays.key_of(cells[n][half]);
           if (IS_FLOAT && is_outside[n][half]) keys[half] = arrays.fill_key();  // it may be a loser
           met_nan |= IS_FLOAT && keys[half] == Key(arrays.nan);
         }
-        const int line = start + n * step;
-        if (line < count) words[line * tiles.pitch.value + column] = packed(keys);
+        if (start + n * step < count) *word = packed(keys);
+        word += step * tiles.pitch.value;
       }
     }
     return met_nan;

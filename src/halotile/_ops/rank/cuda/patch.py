@@ -20,6 +20,7 @@ from halotile._ops.rank.problem import RankProblem
 _OUTPUTS = (16, 8, 2)  # of a thread
 _BLOCKS = [(w, h) for w in (32, 64, 128, 256) for h in (1, 2, 4, 8) if w * h <= THREADS]
 _MOST_WORDS = 1 << 16  # in a patch, since shifts have 16 bits
+_SPARE_LINES = 56  # as in patch.cuh
 _SETUP, _LOAD, _STORE = 150, 14, 8  # instructions: for a thread, a loaded cell and an output
 _WANTED_BLOCKS = 3  # on a multiprocessor, so that one computes while others load
 
@@ -136,7 +137,7 @@ def _blocks(tiling: PatchTiling) -> int:
 
 def _shared_bytes(problem: RankProblem, tiling: PatchTiling, work: Work) -> int:
     slabs, lines, _ = tiling.patch
-    offsets = 8 * ((tiling.packed - 1) * tiling.depth + slabs) * lines
+    offsets = 8 * (((tiling.packed - 1) * tiling.depth + slabs) * lines + _SPARE_LINES)
     return offsets + work.buffers * math.prod(tiling.patch) * max(problem.x.size, 4)
 
 

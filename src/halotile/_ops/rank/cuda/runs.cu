@@ -72,5 +72,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
     }
   }
 #pragma unroll
-  for (int n = 0; n < OUTPUTS; ++n) patch.store(n, best[n]);
+  for (int n = 0; n < OUTPUTS; ++n) patch.store_next(best[n]);
 }
