@@ -14,6 +14,9 @@ NAMES = (
     "ranks",
     "matvec",
     "filters",
+    "rank_filters",
+    "medians",
+    "pipelines",
     "models",
     "dask",
 )  # modules in `suites`, each with a SUITE

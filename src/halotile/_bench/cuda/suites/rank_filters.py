@@ -11,7 +11,7 @@ from halotile._bench.cuda.data import Data, as_cupy
 from halotile._bench.cuda.images import Picture
 from halotile._bench.cuda.suite import Case, Entrant, Race, Suite
 from halotile._bench.suite import Comparison
-from halotile._bench.windows import footprint_of
+from halotile._bench.windows import footprint_of, label_of
 from halotile._scipy.dispatch import cupyx_ndimage
 
 _TYPES = ("uint8", "uint16", "float32")
@@ -51,9 +51,8 @@ def rank_case(kind: str, size: int, picture: Picture) -> Case:
         ]
         return Race(entrants, _as_floats(theirs(pairs[0][0])))
 
-    label = "median" if kind == "median" else f"{kind} maximum"
     return Case(
-        f"{label} {'×'.join([str(size)] * rank)} on {picture}",
+        f"{label_of(kind, size, rank)} on {picture}",
         setup,
         flops=2 * picture.cells * int(np.count_nonzero(footprint)),
         bytes=picture.bytes,
