@@ -132,3 +132,16 @@ def branch_in_python(k, _):
 def test_a_run_time_value_cannot_steer_python():
     with pytest.raises(TypeError, match="only at run time"):
         compiled(branch_in_python, None, this_cpu().target)
+
+
+@pytest.mark.parametrize("has_pdep", [True, False])
+def test_the_nth_set_bit_is_found_with_either_instruction_set(has_pdep):
+    def places(k, has_pdep):
+        k.isa = k.isa if has_pdep else k.isa._replace(features="")
+        cells, out = k.arrays(elements.uint8, int64)
+        out[k.task] = (cells.load(0, 64) > 0).bits().nth_bit(k.task)
+
+    expected, out = [0, 1, 17, 31, 32, 62, 63], np.empty(7, np.int64)
+    cells = np.isin(np.arange(64), expected).astype(np.uint8)
+    run(places, has_pdep, Size(0), cells, out, tasks=7)
+    assert out.tolist() == expected

@@ -9,7 +9,7 @@ import scipy.ndimage
 import scipy.signal
 
 from halotile import ndimage, signal
-from halotile._scipy import binary, handover
+from halotile._scipy import binary, handover, signals
 
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap"]
 EXTREMES = ["minimum_filter", "maximum_filter", "grey_erosion", "grey_dilation", "grey_opening"]
@@ -173,10 +173,23 @@ def test_convolutions_give_scipys_results_in_every_mode(name, handed_over):
 
 def test_a_large_kernel_and_broadcast_axes_stay_with_halotile(handed_over):
     rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(3, 90, 110)), rng.normal(size=(1, 61, 70))
+    x, kernel = rng.normal(size=(3, 90, 110)), rng.normal(size=(1, 21, 30))
     expected = scipy.signal.fftconvolve(x, kernel, "same", axes=(1, 2))
     np.testing.assert_allclose(signal.oaconvolve(x, kernel, "same", (1, 2)), expected, atol=1e-10)
     assert not handed_over.called
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
+def test_operands_of_like_size_take_one_transform(mode, dtype, monkeypatch):
+    monkeypatch.setattr(signals, "filters", None)
+    rng = np.random.default_rng(0)
+    pair = [rng.integers(-9, 9, shape).astype(dtype) for shape in ((2, 131, 140), (1, 62, 71))]
+    for first, second in (pair, pair[::-1]):
+        expected = scipy.signal.correlate(first, second, mode)
+        allowed = {"f8": 1e-9, "f4": 0.02, "i4": 0}[dtype]
+        result = signal.correlate(first, second, mode)
+        np.testing.assert_allclose(result, expected, 0, allowed, strict=True)
 
 
 def test_nan_overflow_and_complex_numbers_get_scipys_results(handed_over):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from llvmlite import ir
 
-from halotile._core.elements import Element, bool_, float32, float64, int32, int64
+from halotile._core.elements import Element, bool_, float32, float64, int32, int64, uint64
 
 if TYPE_CHECKING:
     from halotile._cpu.language import Kernel
@@ -236,6 +236,19 @@ class Value:
     def bits(self) -> Value:
         """This condition's 64 lanes as one int64, with lane 0 as its lowest bit."""
         return Value(self.k, self.k.builder.bitcast(self.node, llvm_type(int64)), int64)
+
+    def nth_bit(self, n: Value) -> Value:
+        """In an int64, the place of the set bit that has `n` others below it."""
+        if self.k.isa.has("avx512f"):  # some earlier CPUs take hundreds of cycles over pdep
+            nodes = [(self.like(1) << n).node, self.node]
+            alone = self._with(self.k.call_llvm("llvm.x86.bmi.pdep.64", nodes[0].type, nodes))
+            return (alone.reinterpret(uint64) - 1).reinterpret(int64).intrinsic("ctpop")
+        place = self.like(0)
+        for half in (32, 16, 8, 4, 2, 1):  # bisection, without a branch
+            lower = ((self >> place) & ((1 << half) - 1)).intrinsic("ctpop")
+            is_above = (lower - n - 1) >> 63  # as -1
+            place, n = place + (is_above & half), n - (is_above & lower)
+        return place
 
 
 class Variable(Value):

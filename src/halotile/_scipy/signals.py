@@ -1,6 +1,7 @@
 """`convolve`, `correlate`, `fftconvolve` and `oaconvolve` of `scipy.signal`.
 
 All four are one filter, whose algorithm is chosen by cost. The smaller operand is its kernel.
+A kernel that is large beside its array takes one whole transform instead.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from halotile._core.elements import Array
 from halotile._ops.filters import api as filters
 from halotile._ops.filters.boundary import MODES
 from halotile._ops.filters.problem import MAX_AXES, check_kernel
-from halotile._scipy import arguments
+from halotile._scipy import arguments, transform
 from halotile._scipy.handover import Rare, or_else
 from halotile._scipy.windows import is_usual
 
@@ -98,7 +99,12 @@ def _convolved(x: Array, kernel: Array, mode: str, dtype: np.dtype[Any], algorit
     if len(axes) > MAX_AXES:
         raise Rare(f"kernels of more than {MAX_AXES} axes")
     taps = np.flip(kernel).reshape([kernel.shape[axis] for axis in axes])
-    result: Array = filters.correlate(
-        x, taps, mode=mode, axes=axes, dtype=dtype, algorithm=algorithm
-    )
+    options: dict[str, Any] = {"mode": mode, "axes": axes, "dtype": dtype, "algorithm": algorithm}
+
+    def filter_seconds() -> float:
+        return filters.describe_correlate(x, taps, **options).schedule.seconds
+
+    if algorithm == "auto" and transform.is_cheaper(x, kernel, mode, filter_seconds):
+        return transform.convolved(x, kernel, mode, axes, dtype)
+    result: Array = filters.correlate(x, taps, **options)
     return result

@@ -161,22 +161,12 @@ class _Window:
             k.leave(below + block.intrinsic("ctpop") > rank)
             below.add(block.intrinsic("ctpop"))
             pivot.add(_BLOCK)
-        found = pivot + _nth_bit(block, rank - below)
+        found = pivot + block.nth_bit(rank - below)
         return self._ranked.patch[self._ranked.order[found]]
 
     def _block(self) -> Value:
         bins: Value = self._bins.load(self._pivot, _BLOCK)
         return (bins >= 0x80).bits()
-
-
-def _nth_bit(word: Value, n: Value) -> Value:
-    """The place of the set bit that has `n` others below it, by bisection without a branch."""
-    place = word.like(0)
-    for half in (32, 16, 8, 4, 2, 1):
-        lower = ((word >> place) & ((1 << half) - 1)).intrinsic("ctpop")
-        is_above = (lower - n - 1) >> 63  # as -1
-        place, n = place + (is_above & half), n - (is_above & lower)
-    return place
 
 
 class _Move(NamedTuple):
@@ -258,7 +248,7 @@ def _places(problem: RankProblem, tiling: tiles.RankTiling) -> tuple[Places, int
     return Places(*places), end
 
 
-def schedule(problem: RankProblem, cpu: Cpu, scale: int = 2) -> Schedule:
+def schedule(problem: RankProblem, cpu: Cpu, scale: int = 3) -> Schedule:
     if problem.is_extreme:
         raise Unsuitable("a minimum or a maximum needs no sorting")
     layout, scale = layout_of(problem), arguments.integer(scale, "scale", 1, 8)
