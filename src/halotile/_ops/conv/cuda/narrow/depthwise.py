@@ -24,7 +24,7 @@ from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
 
-_RATES = costs.Rates(2440, 11, 0.326, 0.64, 0, 0.0193, 370, 1.24, 3.03)
+_RATES = costs.Rates(2400, 10, 0.316, 0.57, 0, 0.0193, 250, 1.65, 3.0)
 
 
 class TiledAxis(NamedTuple):

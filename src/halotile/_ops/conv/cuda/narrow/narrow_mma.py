@@ -24,7 +24,7 @@ from halotile._ops.gpu.recorder import Recorder
 
 _WIDEST = 48  # channels on the narrower side of a layer with one group
 _MOST_ROWS = 32  # of taps, which are unrolled
-_RATES = costs.Rates(2710, 320, 0.313, 0.76, 2.06, 0.049, 1360, 2.04, 2.07)
+_RATES = costs.Rates(2560, 760, 0.317, 0.91, 2.15, 0.048, 1380, 2.21, 2.35)
 
 
 class PatchAxis(NamedTuple):

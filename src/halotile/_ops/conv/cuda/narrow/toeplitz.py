@@ -26,7 +26,7 @@ from halotile._ops.gpu.recorder import Recorder
 
 _WARPS, _CHANNELS, _STACKS, _COLUMNS = 8, 16, 16, 8  # as in toeplitz.cu
 _PIECE = 16  # bytes: a row of a matrix in shared memory
-_RATES = costs.Rates(2700, 100, 0.31, 0.8, 2.06, 0.045, 1000, 2.0, 2.07)
+_RATES = costs.Rates(3000, 100, 0.256, 1.39, 2.93, 0.044, 750, 1.61, 2.44)
 
 
 class StackTiling(NamedTuple):
