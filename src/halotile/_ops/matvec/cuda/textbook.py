@@ -20,7 +20,7 @@ _LEAST_TERMS = 128  # that a thread adds before it writes a part
 _MOST_TILES = 512  # that a thread adds up in a row: float32 then errs by under 2e-5
 _MOST_SPAN = 1 << 16
 _WAIT_SECONDS = 0.7e-6
-_BEST_SHARE = 0.75  # of the memory's peak, that any of them reaches
+_BEST_SHARE = 0.85  # of the memory's peak, that any of them reaches
 _WARPS_PER_PROCESSOR = 32  # enough to hide the memory's latency
 
 
