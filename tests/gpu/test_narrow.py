@@ -9,6 +9,8 @@ from support.narrow_layers import KINDS, assert_same, draw
 from support.real_gpu import to_torch
 
 import halotile
+from halotile._ops.conv.api import plan_conv2d
+from halotile._ops.gpu.bound import program_of
 
 each_layout = pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 each_algorithm = pytest.mark.parametrize(
@@ -55,3 +57,12 @@ def test_the_far_end_of_more_than_two_billion_elements_is_right(algorithm, group
     options = {"groups": groups, "padding": 1, "layout": "NHWC", "algorithm": algorithm}
     layer = halotile.Conv2d(integers(32, 32 // groups, 3, 3), **options)
     assert torch.equal(layer(x)[:, -8:, -8:], layer(corner))
+
+
+def test_one_call_reads_grouped_weights_with_channels_last_in_place():
+    x, weight = integers(2, 9, 9, 64), integers(64, 3, 3, 16).permute(0, 3, 1, 2)
+    options = {"groups": 4, "padding": 1, "layout": "NHWC", "algorithm": "narrow_mma"}
+    steps = program_of(plan_conv2d(x, weight, **options)).steps
+    assert len(steps) == 1
+    expected = halotile.conv2d(x, weight.contiguous(), **options)
+    assert torch.equal(halotile.conv2d(x, weight, **options), expected)

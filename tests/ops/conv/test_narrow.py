@@ -209,3 +209,20 @@ def test_volumes_and_rows_give_the_exact_result(
     options = options | {"groups": groups, "layout": layout}
     expected = convolve(x, weight, **options, algorithm="implicit_gemm", device="cpu")
     assert_same(convolve(x, weight, **options, algorithm=algorithm, device=device), expected)
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("algorithm", "layout", "dtype"),
+    [
+        ("depthwise", "NHWC", HALF),
+        ("depthwise", "NCHW", np.float32),
+        ("depthwise_planes", "NCHW", BRAIN),
+    ],
+)
+def test_one_call_reads_small_depthwise_weights_as_they_are(device, algorithm, layout, dtype):
+    drawn = plain(algorithm, (1, 5, 8, 12), 12, 12, layout=layout, dtype=dtype)
+    (launch,) = planned(drawn, device, algorithm).schedule.launches
+    assert ("IN_PLACE", "1") in launch.kernel.defines
+    options = drawn.options | {"algorithm": algorithm, "device": device}
+    assert_same(halotile.conv2d(drawn.x, drawn.weight, **options), drawn.expected())

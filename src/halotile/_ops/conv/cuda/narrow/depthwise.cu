@@ -4,6 +4,8 @@
 // A tile's outputs lie one dilation apart, so that they share cells whatever the dilation is.
 //
 //   -DINPUT                  float16, bfloat16 or float32. epilogue.cuh has more -D values.
+//   -DWEIGHT                 float32, unless they are read IN_PLACE
+//   -DIN_PLACE               1 if the weights are as the user gave them, and 0 if they are packed
 //   -DTAPS_Y, -DTAPS_X       the taps whose weights a thread holds
 //   -DBANDED                 1 if the window is several such bands of taps, taken in turn
 //   -DSTRIDE_Y, -DSTRIDE_X
@@ -23,10 +25,11 @@
 
 #ifndef INPUT  // the file compiles alone, with these -D values
 #define INPUT float32
+#define WEIGHT float32
 constexpr int TAPS_Y = 3, TAPS_X = 3, BANDED = 0, STRIDE_Y = 1, STRIDE_X = 1, TILE_Y = 2,
               TILE_X = 2;
 constexpr int CHANNELS = 1, BROADCAST = 0, PLANAR = 0, LOAD_RUN = 1, STORE_RUN = 1, HEAD = 0;
-constexpr int AHEAD = 1, THREADS = 128, RESIDENT = 4;
+constexpr int IN_PLACE = 0, AHEAD = 1, THREADS = 128, RESIDENT = 4;
 #endif
 
 constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + TAPS_Y, SPAN_X = (TILE_X - 1) * STRIDE_X + TAPS_X;
@@ -50,7 +53,7 @@ struct DepthAxis {
 
 struct Params {
   const INPUT* source;
-  const float* weights;  // (tap, channel), or if PLANAR (channel, tap)
+  const WEIGHT* weights;  // (tap, channel), or if PLANAR or IN_PLACE (channel, tap)
   OUTPUT* out;
   Epilogue epilogue;
   TensorStrides in_strides, out_strides;
@@ -115,21 +118,20 @@ struct Tile {
     }
   }
 
-  // The weights of each band lie together, and for each channel start at a multiple of 16 bytes.
-  __device__ __forceinline__ void load_weights(float (&weights)[TAPS_Y * TAPS_X][CHANNELS],
+  // The packed weights of each band lie together.
+  template <class T, int TAPS>
+  __device__ __forceinline__ void load_weights(const T* all, float (&weights)[TAPS][CHANNELS],
                                                int band) const {
-    constexpr int TAPS = TAPS_Y * TAPS_X;
-    if constexpr (PLANAR) {
-      constexpr int PADDED = (TAPS + 3) / 4 * 4;
-      const float* from = params.weights + int64(channel) * params.weight_pitch + band * PADDED;
-      const auto run = Run<float, PADDED>::load(from);
-#pragma unroll
-      for (int tap = 0; tap < TAPS; tap++) weights[tap][0] = run[tap];
+    if constexpr (IN_PLACE) {
+      load_plain_weights(all + int64(channel) * TAPS, weights);
+    } else if constexpr (PLANAR) {
+      load_padded_weights(all + channel * params.weight_pitch + band * ((TAPS + 3) / 4 * 4),
+                          weights);
     } else {
-      const float* from = params.weights + int64(band * TAPS) * params.weight_pitch + channel;
+      const T* from = all + int64(band * TAPS) * params.weight_pitch + channel;
 #pragma unroll
       for (int tap = 0; tap < TAPS; tap++) {
-        const auto run = Run<float, CHANNELS>::load(from + tap * params.weight_pitch);
+        const auto run = Run<T, CHANNELS>::load(from + tap * params.weight_pitch);
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) weights[tap][c] = run[c];
       }
@@ -156,7 +158,7 @@ struct Tile {
         rows[NEXT].load(x, corner + NEXT * y.in_step, in_left, exists);
       }
       if constexpr (NEXT == 0) {
-        load_weights(weights, (tap_z * y.bands + band_y) * x.bands + band_x);
+        load_weights(params.weights, weights, (tap_z * y.bands + band_y) * x.bands + band_x);
         if constexpr (!BANDED) start_from_bias();
       }
       unrolled_for<0, TILE_Y>([&](auto row) {

@@ -12,8 +12,8 @@ from halotile._core.integers import ceil_div, round_up
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.gpu import Gpu
-from halotile._cuda.launch import Launch
-from halotile._cuda.views import View, dense_strides
+from halotile._cuda.launch import Kernel, Launch
+from halotile._cuda.views import MOST_ALIGNMENT, View, dense_strides
 from halotile._ops.conv.cuda import layer
 from halotile._ops.conv.cuda.narrow import costs, operands
 from halotile._ops.conv.cuda.narrow import depthwise_tiles as tiles
@@ -24,6 +24,7 @@ from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
 
+_FLOATS = float16, bfloat16, float32
 _RATES = costs.Rates(2400, 10, 0.316, 0.57, 0, 0.0193, 250, 1.65, 3.0)
 
 
@@ -89,8 +90,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
         "THREADS": tiles.THREADS,
         "RESIDENT": tiles.resident(problem, tiling),
     }
-    types = problem.input_type.native, float32
-    kernel = layer.kernel(__file__, "depthwise", "conv_depthwise", problem, *types, **sizes)
+    kernel = kernel_of("depthwise", problem, tiling.planar, **sizes)
     grid = ceil_div(count, tiles.THREADS), 1, 1
     launch = Launch(kernel, grid, (tiles.THREADS, 1, 1), overlaps=gpu.capability >= 90)
     shown = BoxTiling(
@@ -142,7 +142,7 @@ def check(problem: ConvProblem) -> None:
     layer.check(problem)
     if problem.inputs > 1:
         raise Unsuitable(f"each group has {problem.inputs} input channels, and not one")
-    if problem.sum_type != float32 or problem.input_type.native not in (float16, bfloat16, float32):
+    if problem.sum_type != float32 or problem.input_type.native not in _FLOATS:
         raise Unsuitable("it takes floats of 16 or 32 bits")
     if not problem.pixels:
         raise Unsuitable("the result is empty")
@@ -154,10 +154,24 @@ def check(problem: ConvProblem) -> None:
         raise Unsuitable("a tile's coordinates would not fit in 32 bits")
 
 
+def _reads_in_place(problem: ConvProblem, planar: bool) -> bool:
+    """Whether packing the weights on each call would cost more than scattered loads of them."""
+    few = problem.taps <= (tiles.MOST_TAPS if planar else 9) and problem.z.taps == 1
+    return few and not problem.prepared and problem.weight_type.native in _FLOATS
+
+
+def kernel_of(stem: str, problem: ConvProblem, planar: bool, **sizes: int) -> Kernel:
+    in_place = _reads_in_place(problem, planar)
+    types = problem.input_type.native, problem.weight_type.native if in_place else float32
+    return layer.kernel(__file__, stem, f"conv_{stem}", problem, *types, IN_PLACE=in_place, **sizes)
+
+
 def packed(
     call: Recorder, problem: ConvProblem, weights: Weights, taps: tuple[int, int], planar: bool
 ) -> tuple[View, int]:
     """The weights in bands of `taps`, and the elements between their rows."""
+    if _reads_in_place(problem, planar):
+        return call.dense(weights.plain, problem.weight_type.native, MOST_ALIGNMENT), 0
     (band_y, band_x), channels = taps, problem.groups * problem.outputs
     bands_y, bands_x = problem.y.taps // band_y, problem.x.taps // band_x
     band = round_up(band_y * band_x, 4) if planar else band_y * band_x

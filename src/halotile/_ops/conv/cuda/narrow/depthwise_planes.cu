@@ -5,6 +5,7 @@
 // memory 16 bytes at a time, and a thread takes TILE_X columns of one band from there.
 //
 //   -DINPUT                  float16, bfloat16 or float32. epilogue.cuh has more -D values.
+//   -DWEIGHT, -DIN_PLACE     as in depthwise.cu
 //   -DTAPS_Y, -DTAPS_X, -DSTRIDE_Y, -DSTRIDE_X, -DTILE_Y, -DTILE_X
 //
 //   block   (block_bands · columns, rounded up to warps, 1, 1)
@@ -16,11 +17,13 @@
 
 #ifndef INPUT  // the file compiles alone, with these -D values
 #define INPUT float32
+#define WEIGHT float32
+constexpr int IN_PLACE = 0;
 constexpr int TAPS_Y = 3, TAPS_X = 3, STRIDE_Y = 1, STRIDE_X = 1, TILE_Y = 2, TILE_X = 3;
 #endif
 
 constexpr int SPAN_Y = (TILE_Y - 1) * STRIDE_Y + TAPS_Y, SPAN_X = (TILE_X - 1) * STRIDE_X + TAPS_X;
-constexpr int PADDED_TAPS = (TAPS_Y * TAPS_X + 3) / 4 * 4;
+constexpr int TAPS = TAPS_Y * TAPS_X;
 
 struct PlaneAxis {
   int size, outputs, before;
@@ -28,7 +31,7 @@ struct PlaneAxis {
 
 struct Params {
   const INPUT* source;
-  const float* weights;  // PADDED_TAPS for each channel
+  const WEIGHT* weights;
   OUTPUT* out;
   Epilogue epilogue;
   PlaneAxis y, x;
@@ -90,10 +93,16 @@ struct Band {
   }
 };
 
+template <class T>
+__device__ __forceinline__ void load_weights(const T* all, int64 channel, float (&to)[TAPS][1]) {
+  if constexpr (IN_PLACE) load_plain_weights(all + channel * TAPS, to);
+  else load_padded_weights(all + channel * ((TAPS + 3) / 4 * 4), to);
+}
+
 // Rows outside the image are read from the margin, and columns outside it are masked.
 __device__ __forceinline__ void add_taps(const Params& params, float (&sums)[TILE_Y][TILE_X],
-                                         const Run<float, PADDED_TAPS>& weights, int corner,
-                                         int top, int left) {
+                                         const float (&weights)[TAPS][1], int corner, int top,
+                                         int left) {
   unsigned masks[SPAN_X];
 #pragma unroll
   for (int j = 0; j < SPAN_X; j++) masks[j] = unsigned(left + j) < params.x.size ? ~0u : 0;
@@ -111,7 +120,7 @@ __device__ __forceinline__ void add_taps(const Params& params, float (&sums)[TIL
 #pragma unroll
         for (int i = 0; i < TAPS_X * TILE_X; i++)
           sums[R][i % TILE_X] +=
-              weights[TAP_Y * TAPS_X + i / TILE_X] * cells[i % TILE_X * STRIDE_X + i / TILE_X];
+              weights[TAP_Y * TAPS_X + i / TILE_X][0] * cells[i % TILE_X * STRIDE_X + i / TILE_X];
       }
     });
   });
@@ -140,7 +149,8 @@ extern "C" __global__ void __launch_bounds__(256, 2)
   input.load(params.source, params.margin);
   if constexpr (RESIDUAL) result.load(params.epilogue.residual, 0);
   commit_copies();
-  const auto weights = Run<float, PADDED_TAPS>::load(params.weights + int64(channel) * PADDED_TAPS);
+  float weights[TAPS][1];
+  load_weights(params.weights, channel, weights);
   const ChannelEpilogue finish = params.epilogue.of(channel);
   wait_for_copies<0>();
   __syncthreads();

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from halotile._core import arguments
-from halotile._core.elements import float32
 from halotile._core.integers import ceil_div, round_up
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda.divisor import Divisor, divisor
@@ -64,11 +63,10 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     offers = _offers(problem, gpu)
     tile = costs.cheapest(offers)[0] if tile is None else arguments.one_of(tile, "tile", [*offers])
     seconds, tiling = offers[tile]
-    y, x, types = problem.y, problem.x, (problem.input_type.native, float32)
+    y, x = problem.y, problem.x
     sizes = {"TAPS_Y": y.taps, "TAPS_X": x.taps, "STRIDE_Y": y.stride, "STRIDE_X": x.stride}
     sizes |= {"TILE_Y": tiling.rows, "TILE_X": _COLUMNS}
-    stem = "depthwise_planes"
-    kernel = layer.kernel(__file__, stem, f"conv_{stem}", problem, *types, **sizes)
+    kernel = depthwise.kernel_of("depthwise_planes", problem, True, **sizes)
     grid, block = (tiling.blocks, 1, 1), (tiling.warps * WARP, 1, 1)
     launch = Launch(kernel, grid, block, tiling.shared_bytes, overlaps=gpu.capability >= 90)
     shown = BoxTiling((1, tiling.rows, _COLUMNS), 1, problem.taps, tiling)

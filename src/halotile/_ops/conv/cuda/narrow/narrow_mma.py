@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from halotile._core import arguments
 from halotile._core.elements import bfloat16, float16, float32
@@ -12,7 +12,7 @@ from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cuda import launch
 from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.gpu import WARP, Gpu
-from halotile._cuda.views import View
+from halotile._cuda.views import MOST_ALIGNMENT, View, has_strides
 from halotile._ops.conv.cuda import layer
 from halotile._ops.conv.cuda.narrow import bundles, costs, narrow_mma_tiles, operands
 from halotile._ops.conv.cuda.narrow.bundles import Block, Bundle, PatchTiling, SharedLayout
@@ -240,6 +240,9 @@ def _packed(
 
     def pack(weights: Weights) -> View:
         grouped, room = operands.split(weights.plain, 0, *sizes), math.prod(sizes) * row
+        is_usable = isinstance(grouped, View) and not grouped.on_host and grouped.size == room
+        if is_usable and grouped.alignment == MOST_ALIGNMENT and has_strides(grouped, strides):
+            return cast(View, grouped)  # channels last, with nothing to pad
         return call.arranged(grouped, problem.result_type, strides, room, weights.facts.prepared)
 
     return weights.packed(("narrow_mma", problem.result_type, strides), pack)

@@ -154,3 +154,22 @@ __device__ __forceinline__ void repair(Sums sum, bool all, Plain plain_sum) {
     for (int i = 0; i < N; i++) sum(i) = i == which ? plain : sum(i);
   }
 }
+
+// The TAPS weights of each of N neighbouring channels, from an array in the order (channel, tap).
+template <class T, int TAPS, int N>
+__device__ __forceinline__ void load_plain_weights(const T* first, float (&to)[TAPS][N]) {
+#pragma unroll
+  for (int i = 0; i < TAPS * N; i += N) {
+    const auto run = Run<T, N>::load(first + i);
+#pragma unroll
+    for (int j = i; j < i + N; j++) to[j % TAPS][j / TAPS] = run[j - i];
+  }
+}
+
+// Those of one channel, from float32 that is padded to a multiple of 16 bytes.
+template <int TAPS>
+__device__ __forceinline__ void load_padded_weights(const float* first, float (&to)[TAPS][1]) {
+  const auto run = Run<float, (TAPS + 3) / 4 * 4>::load(first);
+#pragma unroll
+  for (int tap = 0; tap < TAPS; tap++) to[tap][0] = run[tap];
+}
