@@ -3,6 +3,7 @@
 import numpy as np
 
 from halotile._ops.filters import api
+from halotile._scipy.gpu import describing, engine
 
 
 def calls(device):
@@ -12,3 +13,5 @@ def calls(device):
     yield api.plan_gaussian_blur(image, 2, algorithm="strips", device=device)
     yield api.plan_gaussian_blur(volume, 1.5, algorithm="slabs", device=device)
     yield api.plan_gaussian_blur(volume, 9, axes=0, algorithm="columns", device=device)
+    gradient = describing.derivatives, None, None, (1, 2.0, "reflect", 0.0, None, ())
+    yield engine._plan(("auto", device, *gradient), (image, None), None)

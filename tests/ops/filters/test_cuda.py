@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.checks import FORMS, assert_close, small_integers
-from support.far_ends import run_in_part
 from support.gpus import assert_launched, emulating, on_each_device
+from support.in_place import run_in_place
 
 import halotile
 from halotile import Algorithm, emulator
@@ -201,7 +201,7 @@ def test_an_array_of_over_two_to_the_31_cells_is_right_at_its_far_end(name):
         return launch._replace(grid=(1, 2, 1)), params._replace(first_y=first)
 
     algorithm = Algorithm(name, block=(32, 8))
-    run_in_part(
+    run_in_place(
         api.plan_correlate(x, kernel, algorithm=algorithm, device="emulator", out=out), last_blocks
     )
     assert x.size > 2**31

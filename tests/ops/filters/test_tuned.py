@@ -1,6 +1,7 @@
 """The kernels that "auto" prefers on a GPU. Each test keeps to a few compilations."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.checks import assert_close, small_integers
 from support.gpus import assert_launched, emulating, on_each_device, total
+from support.in_place import run_in_place
 
 import halotile
 from halotile import Algorithm, emulator
 from halotile._ops.filters import api, reference
 from halotile._ops.filters.boundary import BOUNDARIES, MODES
+from halotile._ops.filters.cuda.tuned import march
 
 PADDING = BOUNDARIES[:5]
 
@@ -68,7 +71,7 @@ def test_any_shape_mode_and_boundary_match_the_reference_exactly(device, case, d
     axes = tuple(range(len(outer), len(outer) + len(taps)))
     options = {"axes": axes, "mode": one(MODES[: 2 + fits]), "boundary": one(PADDING), "cval": 2.0}
     marches = name in ("strips", "slabs") or case == "register_tile 3-D"
-    knobs = {"length": one([64, 1] if name == "strips" else [4, 99])} if marches else {}
+    knobs = {"length": one([64, 1] if name == "strips" else [4, 99, 0])} if marches else {}
     function, algorithm = one(["correlate", "convolve"]), Algorithm(name, **knobs)
     result = run(function, x, kernel, algorithm=algorithm, device=device, **options)
     assert np.array_equal(result, getattr(reference, function)(x, kernel, **options))
@@ -150,6 +153,58 @@ def test_axes_between_the_filtered_ones_and_a_lone_tap_that_carries_the_scale(de
         assert np.array_equal(result, reference.correlate(x, kernel, axes=axes))
 
 
+@each_kernel
+@pytest.mark.parametrize("form", ["offset", "crop", "upside down", "every other"])
+def test_views_with_contiguous_rows_are_used_in_place(name, shape, taps, form):
+    def view_of(array):
+        if form == "offset":
+            return array.reshape(-1)[1 : 1 + math.prod(shape)].reshape(shape)
+        first = {"crop": np.s_[: shape[0]], "upside down": np.s_[: shape[0] - 1 : -1]}
+        return array[first.get(form, np.s_[::2]), : shape[1]]
+
+    whole = small_integers((2 * shape[0], shape[1] + 4, *shape[2:]))
+    x, target = view_of(whole), np.full_like(whole, 99)
+    options = {"axes": range(len(taps))}
+    call = api.plan_box_blur(
+        x, taps, algorithm=name, device="emulator", out=view_of(target), **options
+    )
+    assert "copy" not in run_in_place(call) or name == "staged"
+    assert_close(view_of(target), reference.box_blur(x, taps, **options))
+    assert (target != 99).sum() == x.size
+
+
+@pytest.mark.parametrize("name", ["register_tile", "sliding_window", "strips"])
+def test_an_array_of_over_two_to_the_31_cells_is_right_at_its_far_end(name):
+    """Only a last tile runs, and pages that are never touched take no memory."""
+    x, out = (np.zeros((65536 * 8 + 3, 4097), np.uint8) for _ in range(2))
+    x[-9:, :300], kernel = small_integers((9, 300), np.uint8), of_rank_one((3, 3)) / 4
+
+    def last_tile(launch, params):  # the start of the result moves there, and that of the windows
+        f, first = params.filter, len(x) - 3
+        y = f.y._replace(before=1 - first, outputs=3)
+        moved = f._replace(target=f.target.advanced(first * x.shape[1]), y=y)
+        return launch._replace(grid=(1, 1, 1)), params._replace(filter=moved)
+
+    run_in_place(
+        api.plan_correlate(x, kernel, algorithm=name, device="emulator", out=out), last_tile
+    )
+    expected = reference.rounded(reference.correlate(x[-9:, :40], kernel), np.uint8)
+    assert np.array_equal(out[-3:, :30], expected[-3:, :30])
+
+
+@pytest.mark.parametrize(("name", "taps"), [("slabs", (2, 5, 3)), ("register_tile", (3, 2, 3))])
+@pytest.mark.parametrize("deal", [(6, 1, 4), (5, 0, 14)])
+def test_blocks_that_share_out_the_last_planes_cover_each_once(name, taps, deal, monkeypatch):
+    x, kernel = small_integers((9 + deal[1], 37, 137)), of_rank_one(taps)
+
+    def only_deal(layout, tile, *_):
+        return [march.Deal(math.prod(layout.tiles((*tile, 99))), len(x), *deal)]
+
+    monkeypatch.setattr(march, "deals", only_deal)
+    result = run("correlate", x, kernel, algorithm=name, device="emulator")
+    assert np.array_equal(result, reference.correlate(x, kernel))
+
+
 def planned(describe, shape, window, dtype=np.float32, **options):
     x = np.broadcast_to(np.zeros((), dtype), shape)
     return describe(x, window, device="emulator:sm_90", **options)
@@ -162,7 +217,7 @@ def planned(describe, shape, window, dtype=np.float32, **options):
         (api.describe_correlate, (300, 400, 500), small_integers((3, 3, 3)), ["register_tile"]),
         (api.describe_correlate, (5000, 7000), np.eye(15), ["sliding_window"]),
         (api.describe_correlate, (5000, 7000), np.ones((15, 15)), ["strips"]),
-        (api.describe_gaussian_blur, (5000, 7000), 8, ["strips"]),
+        (api.describe_gaussian_blur, (5000, 7000), 5, ["strips"]),
         (api.describe_gaussian_blur, (300, 400, 500), 1.5, ["slabs"]),
         (api.describe_gaussian_blur, (5000, 7000), 200, ["sliding_window", "columns"]),
         (api.describe_gaussian_blur, (64, 64), 1, ["strips"]),

@@ -14,7 +14,8 @@ from halotile._ops.filters.problem import MAX_AXES, check_kernel, check_radius
 from halotile._scipy import arguments
 from halotile._scipy.arguments import boundary_of, centre_of, each
 from halotile._scipy.gpu import engine
-from halotile._scipy.gpu.engine import WIDE_FLOATS, Line, Operands, Rare, Step, Work
+from halotile._scipy.gpu.engine import WIDE_FLOATS, Line, Operands, Step, Work
+from halotile._scipy.handover import Rare
 from halotile._scipy.lines import bell
 
 _NO_BLUR = 1e-15  # a sigma up to this leaves its axis alone

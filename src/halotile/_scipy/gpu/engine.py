@@ -28,16 +28,13 @@ from halotile._ops.filters.problem import MAX_AXES, Problem, Rules, refuse_huge
 from halotile._ops.filters.weights import Unread, Weights
 from halotile._ops.gpu.recorder import Recorder
 from halotile._scipy.dispatch import cupyx_ndimage, is_cupy
+from halotile._scipy.handover import Rare
 
 WIDE_FLOATS = (float32, float64)
 
 _AUTO = Algorithm("auto")
 _BINDER = Binder(OPERATION, "input", "kernel")
 _COMBINED_CELLS = 1024  # by a block of combine.cu
-
-
-class Rare(Exception):
-    """A valid call of a form that is left to cupyx."""
 
 
 class Line(NamedTuple):
@@ -161,7 +158,7 @@ def _is_complex(array: Any) -> bool:
 
 
 def _plan(options: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
-    _, _, describe, dtype, known, arguments = options
+    _, device, describe, dtype, known, arguments = options
     x = arrays.as_operand(inputs[0], "input")
     kernel = None if inputs[1] is None else arrays.as_operand(inputs[1], "weights")
     taps = kernel if known is None else np.frombuffer(known[2], known[0]).reshape(known[1])
@@ -170,7 +167,7 @@ def _plan(options: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
     dtype = next(each for each in (dtype, getattr(out, "dtype", None), x.dtype) if each is not None)
     if dtype.kind not in "biuf" or _is_complex(taps) or not x.size or not x.ndim:
         raise Rare
-    result, gpu = element_of(dtype), machine_for(None, x, out)
+    result, gpu = element_of(dtype), machine_for(device, x, out)
     work = describe(Operands(x.shape, element_of(x.dtype), result, taps), *arguments)
     terms = [[(_plan_of(each.problem, gpu), each.weights) for each in term] for term in work.terms]
 

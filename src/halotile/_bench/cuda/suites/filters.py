@@ -68,7 +68,7 @@ def filter_case(
             Entrant("CuPy", [partial(theirs, x, their_window, output=y) for x, y in pairs])
         )
         entrants += [] if is_tiny else images.copies(pairs)
-        return Race(entrants, theirs(pairs[0][0].astype("float64"), their_window).astype("float32"))
+        return Race(entrants, theirs(pairs[0][0].astype("float32"), their_window))
 
     is_small = picture.dtype == "float32" and size <= (
         3 if (kind, rank) == ("dense", 3) else _SMALL[kind]

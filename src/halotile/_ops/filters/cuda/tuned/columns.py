@@ -49,15 +49,13 @@ def _plan(problem: Problem, gpu: Gpu, layout: Layout) -> Pass:
     at_edges = min((taps - 1 + block.rows) / layout.outputs[1], 1)
     per_thread += rows * at_edges * (25 + outputs)
     per_thread += outputs * costs.per_store(problem, layout.aligned)
-    seconds = costs.seconds(
-        problem,
-        gpu,
-        blocks=blocks,
-        resident=tiles.resident_blocks(gpu, block, 0),
+    work = costs.Work(
+        *(blocks, block.threads, tiles.resident_blocks(gpu, layout, block, 0)),
         instructions=block.threads * per_thread,
         loads=block.width * rows,
         steps=ceil_div(rows, block.rows),
     )
+    seconds = costs.seconds(problem, gpu, layout, work)
     launch = tiles.launch_of(
         "columns", problem, gpu, layout, block, blocks, 0, taps, ROWS=block.rows, COLS=block.cols
     )

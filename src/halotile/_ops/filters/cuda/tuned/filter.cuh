@@ -18,6 +18,12 @@ __device__ constexpr int round_up(int count, int multiple) {
   return (count + multiple - 1) / multiple * multiple;
 }
 
+// The length of the fewest equal parts, of up to `most`, that cover `count`.
+__device__ constexpr int even_part(int count, int most) {
+  const int parts = round_up(count, most) / most;
+  return round_up(count, parts) / parts;
+}
+
 // Rows that lie an odd number of vectors apart start in different banks of shared memory.
 __device__ constexpr int odd_pitch(int cells) {
   return (round_up(cells, VECTOR) / VECTOR | 1) * VECTOR;

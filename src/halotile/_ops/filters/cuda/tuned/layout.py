@@ -45,6 +45,7 @@ class Layout(NamedTuple):
     z: Line
     batch: tuple[Line, ...]  # the inner first
     cell_bytes: int
+    converts: bool  # the input passes through registers on its way to shared memory
     aligned: bool  # rows are whole vectors, and start on one
 
     @property
@@ -84,6 +85,11 @@ class Layout(NamedTuple):
 
     def tiles(self, tile: Sequence[int]) -> tuple[int, ...]:
         return tuple(map(ceil_div, self.outputs, tile))
+
+    def filled(self, width: int, height: int) -> float:
+        """The share of the cells of such tiles that are outputs."""
+        x, y, _ = self.outputs
+        return x * y / (round_up(x, width) * round_up(y, height))
 
     def can_address(self, view: View) -> bool:
         """Whether a kernel can work on `view` where it lies."""
@@ -159,7 +165,8 @@ def layout_of(problem: Problem, interleaves: bool = True) -> Layout:
     vector = VECTOR_BYTES // cell_bytes(problem)
     is_whole = all(n * channels % vector == 0 for n in (x.span.size, x.span.outputs))
     fits = vector * max(problem.x.size, problem.out.size) <= VECTOR_BYTES
-    layout = Layout(pixel, x, y, z, tuple(batch), cell_bytes(problem), is_whole and fits)
+    converts = problem.x.native != between_passes(problem)
+    layout = Layout(pixel, x, y, z, tuple(batch), cell_bytes(problem), converts, is_whole and fits)
     if longest >= _LONGEST or not layout.can_step(
         row_stride, max(problem.x.size, problem.out.size)
     ):

@@ -20,6 +20,7 @@ template <int WIDTH, int M, int N> struct RegisterTile {
 
   int x, y;  // of the thread's first output
   int z;
+  bool is_whole;  // the block's tile lies inside the result
   OUTPUT* to;
 
   // (left, top) is the corner of the block's tile.
@@ -27,7 +28,13 @@ template <int WIDTH, int M, int N> struct RegisterTile {
       : x(left + column()),
         y(top + row()),
         z(z),
+        is_whole(left + WIDTH <= filter.out_length() && top + HEIGHT <= filter.y.outputs),
         to(stepped(out + z * filter.z.out_stride + x, y, filter.y.out_stride)) {}
+
+  // In a ragged tile, whole warps may have none.
+  __device__ bool has_any(const Filter& filter) const {
+    return x < filter.out_length() && y < filter.y.outputs;
+  }
 
   // Each call fills the next plane.
   template <bool SEPARABLE = false>
@@ -44,9 +51,8 @@ template <int WIDTH, int M, int N> struct RegisterTile {
           if (exists(r, c)) write_cells<PACK, PACK>(row + c * SPACING, sums[r] + c);
       }
     };
-    if (rows >= M && columns > (N - PACK) * SPACING) store_where([](int, int) { return true; });
-    else if (columns > 0)
-      store_where([&](int r, int c) { return r < rows && c * SPACING < columns; });
+    if (is_whole) store_where([](int, int) { return true; });
+    else store_where([&](int r, int c) { return r < rows && c * SPACING < columns; });
     to += filter.z.out_stride, z++;
   }
 };

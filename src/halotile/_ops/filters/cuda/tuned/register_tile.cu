@@ -5,19 +5,21 @@
 //   -DTAPS_X, _Y, _Z   the kernel's shape
 //   -DSKEW             pixels by which a tile starts before its first window, to start on a vector
 //   -DTILE_WIDTH, -DROWS, -DCOLS
-//   -DDIRECT           1 reads the inner tiles of an image without shared memory
 //   -DSTAGES           planes in shared memory
+#include "march.cuh"
 #include "outputs.cuh"
 #include "planes.cuh"
+#include "tile.cuh"
 
 using Outputs = RegisterTile<TILE_WIDTH, ROWS, COLS>;
 constexpr int REACH = (SKEW + TAPS_X - 1) * CHANNELS;
 constexpr int PITCH = TILE_WIDTH + round_up(REACH, VECTOR);
 constexpr int STAGE = PITCH * (Outputs::HEIGHT + TAPS_Y - 1);
+constexpr int CELLS = ROWS * COLS;
 
 struct Params {
   Filter filter;
-  int slab;  // output planes of a block
+  March march;  // in 3-D
   Taps taps;
 };
 
@@ -52,65 +54,89 @@ template <class RowAt> __device__ __forceinline__ void add_plane(Cell (&sums)[TA
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    register_tile(const __grid_constant__ Params params) {
-  const Filter& filter = params.filter;
-  const Place at = filter.place(blockIdx.x);
+__device__ __forceinline__ Region region_of(const Filter& filter, const Place& at) {
   const int x = at.x * TILE_WIDTH, y = at.y * Outputs::HEIGHT;
   const int width = min(filter.out_length() - x, TILE_WIDTH);
   const int height = min(filter.y.outputs - y, Outputs::HEIGHT);
-  const Region region = {at.in,
-                         x - (filter.x.before + SKEW) * CHANNELS,
-                         y - filter.y.before,
-                         round_up(width + REACH, VECTOR),
-                         0,
-                         height + TAPS_Y - 1};
-  const int z = TAPS_Z == 1 ? 0 : at.z * params.slab;
-  Outputs outputs(filter, at.out, x, y, z);
-  Cell* stages = shared_memory<Cell>();
-  const Cell* corner = stages + Outputs::row() * PITCH + Outputs::column();
-  Cell sums[TAPS_Z][ROWS][COLS] = {};
+  return {at.in,
+          x - (filter.x.before + SKEW) * CHANNELS,
+          y - filter.y.before,
+          round_up(width + REACH, VECTOR),
+          0,
+          height + TAPS_Y - 1};
+}
 
-#if TAPS_Z == 1
-#if DIRECT
-  // Inside an image, the overlapping loads of neighbours meet in L1, and need no barrier.
-  if (region.x >= 0 && region.x + PITCH <= filter.in_length() && region.y >= 0 &&
-      region.y + Outputs::HEIGHT + TAPS_Y - 1 <= filter.y.size) {
+__device__ __forceinline__ bool is_ragged(const Region& region) {
+  return region.columns < PITCH || region.end_row < STAGE / PITCH;
+}
+
+__device__ __forceinline__ void filter_image(const Params& params, const Place& at) {
+  const Filter& filter = params.filter;
+  const Region region = region_of(filter, at);
+  Outputs outputs(filter, at.out, at.x * TILE_WIDTH, at.y * Outputs::HEIGHT);
+  Cell sums[TAPS_Z][ROWS][COLS] = {};
+  if (ALIGNED && region.x >= 0 && region.x + PITCH <= filter.in_length() && region.y >= 0 &&
+      region.y + STAGE / PITCH <= filter.y.size) {
+    // The overlapping loads of neighbouring threads meet in L1, and need no barrier.
     const int stride = filter.y.in_stride;
     const INPUT* first =
         stepped(at.in + region.x + Outputs::column(), region.y + Outputs::row(), stride);
     add_plane(sums, [&](int row) { return stepped(first, row, stride); }, params.taps);
-    outputs.store(filter, params.taps, sums[0]);
-    return;
-  }
-#endif
-  if (width < TILE_WIDTH || height < Outputs::HEIGHT) clear_shared(stages, STAGE);
-  load_tile<TILE_WIDTH, Outputs::HEIGHT>(filter, region, stages, PITCH);
-  commit_tile();
-  await_tiles();
-  add_plane(sums, [&](int row) { return corner + row * PITCH; }, params.taps);
-  outputs.store(filter, params.taps, sums[0]);
-#else
-  const int planes = min(filter.z.outputs - z, params.slab) + TAPS_Z - 1;
-  PlaneLoader<PITCH, STAGE / PITCH, STAGES> loader(filter, region, z - filter.z.before);
-  int stage = 0;
-#pragma unroll 1
-  for (int plane = 1 - STAGES; plane < planes; plane++) {
-    // The barrier also frees the stage of the plane before, which the next load takes.
-    if (plane >= 0) await_tiles<STAGES - 2>();
-    if (plane + STAGES - 1 < planes) loader.load_next(filter, stages);
+  } else {
+    Cell* tile = shared_memory<Cell>();
+    if (is_ragged(region)) fill_shared(tile, STAGE);
+    load_tile<TILE_WIDTH, STAGE / PITCH>(filter, region, tile, PITCH);
     commit_tile();
-    if (plane < 0) continue;
-
-    const Cell* first = corner + stage;
-    stage = loader.after(stage);
+    await_tiles();
+    const Cell* first = tile + Outputs::row() * PITCH + Outputs::column();
     add_plane(sums, [&](int row) { return first + row * PITCH; }, params.taps);
-    if (plane >= TAPS_Z - 1) outputs.store(filter, params.taps, sums[TAPS_Z - 1]);
-#pragma unroll
-    for (int tz = TAPS_Z - 1; tz >= 0; tz--)
-#pragma unroll
-      for (int i = 0; i < ROWS * COLS; i++)
-        sums[tz][i / COLS][i % COLS] = tz ? sums[tz - 1][i / COLS][i % COLS] : Cell{};
   }
-#endif
+  outputs.store(filter, params.taps, sums[0]);
+}
+
+__device__ __forceinline__ void filter_slab(const Params& params, const Place& at, int z,
+                                            int depth) {
+  const Filter& filter = params.filter;
+  const Region region = region_of(filter, at);
+  Outputs outputs(filter, at.out, at.x * TILE_WIDTH, at.y * Outputs::HEIGHT, z);
+  Cell* stages = shared_memory<Cell>();
+  PlaneLoader<PITCH, STAGE / PITCH, STAGES> loader(filter, region, z - filter.z.before, stages,
+                                                   is_ragged(region));
+#pragma unroll 1
+  for (int plane = 0; plane < STAGES - 1; plane++) loader.load(filter);
+
+  Cell carried[TAPS_Z * CELLS] = {};  // the sums that await further planes
+  const bool has_outputs = outputs.has_any(filter);
+  const int planes = depth + TAPS_Z - 1;
+#pragma unroll 1
+  for (int plane = 0, stage = 0; plane < planes; plane++, stage = loader.after(stage)) {
+    await_tiles<TAPS_Z == 1 ? 0 : STAGES - 2>();  // which also frees the stage of the plane before
+    loader.aim(filter, plane + STAGES - 1 < planes);
+    loader.fetch();
+    if (has_outputs) {
+      Cell sums[TAPS_Z][ROWS][COLS] = {};
+#pragma unroll
+      for (int i = 0; i < (TAPS_Z - 1) * CELLS; i++)
+        sums[i / CELLS + 1][i % CELLS / COLS][i % COLS] = carried[i];
+      const Cell* first = stages + stage + (Outputs::row() * PITCH + Outputs::column());
+      add_plane(sums, [&](int row) { return first + row * PITCH; }, params.taps);
+#pragma unroll
+      for (int i = 0; i < (TAPS_Z - 1) * CELLS; i++)
+        carried[i] = sums[i / CELLS][i % CELLS / COLS][i % COLS];
+      if (plane >= TAPS_Z - 1) outputs.store(filter, params.taps, sums[TAPS_Z - 1]);
+    }
+    loader.deposit();
+  }
+  await_tiles();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    register_tile(const __grid_constant__ Params params) {
+  if constexpr (TAPS_Z == 1) {
+    filter_image(params, params.filter.place(blockIdx.x));
+  } else {
+    params.march.for_each_part(params.filter.z.outputs, [&](int tile, int z, int depth) {
+      filter_slab(params, params.filter.place(tile), z, depth);
+    });
+  }
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from halotile._core.plan import Method, Schedule, Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.filters.cuda.structs import Taps
-from halotile._ops.filters.cuda.tuned import costs, recording, tiles
+from halotile._ops.filters.cuda.tuned import costs, march, recording, tiles
 from halotile._ops.filters.cuda.tuned.layout import Layout, cell_bytes, layout_of
 from halotile._ops.filters.cuda.tuned.recording import Filter
 from halotile._ops.filters.cuda.tuned.tiles import Block, Pass
@@ -17,17 +17,17 @@ from halotile._ops.filters.weights import require_dense
 
 _WIDEST, _DEEPEST, _MOST_TAPS = 7, 3, 49  # each shape of kernel is compiled
 _WIDEST_BLUR = 3
-_FLAT = [Block(128, 128, 4, 4, 64), Block(128, 32, 4, 2, 64)]
-_DEEP = [Block(256, 128, 8, 1, 80, stages=4)]
+_FLAT = [Block(128, 128, 4, 4, 64), Block(128, 128, 8, 4, 80), Block(128, 32, 4, 2, 64)]
+_DEEP = [Block(128, 128, 4, 4, 128, stages=3)]
 
 
 class Params(NamedTuple):
     filter: Filter
-    slab: int
+    march: march.March
     taps: Taps
 
 
-def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = None) -> Schedule:
+def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = 0) -> Schedule:
     require_dense(problem)
     layout = layout_of(problem)
     if (
@@ -42,34 +42,44 @@ def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = None) -
     if problem.form == "separable" and max(layout.taps) > _WIDEST_BLUR:
         raise Unsuitable(f"a Gaussian of over {_WIDEST_BLUR} taps would compile for each radius")
     plan = functools.partial(_plan, problem, gpu, length)
-    only = tiles.cheapest(plan, layout, _blocks(layout), tile)
-    return tiles.schedule_of(only, **({"length": only.tile[2]} if layout.taps[2] > 1 else {}))
+    return tiles.schedule_of(tiles.cheapest(plan, layout, _blocks(layout), tile))
 
 
 def _blocks(layout: Layout) -> list[Block]:
-    return _DEEP if layout.taps[2] > 1 else _FLAT
+    """Rows that are read where they lie, in vectors, want many threads. Others want many rows."""
+    if layout.taps[2] > 1:
+        return _DEEP
+    short, tall, narrow = _FLAT
+    return (
+        [short, tall, narrow] if layout.aligned and not layout.converts else [tall, short, narrow]
+    )
 
 
 def _plan(problem: Problem, gpu: Gpu, length: Any, layout: Layout, block: Block) -> Pass:
-    taps_x, taps_y, taps_z = layout.taps
+    (taps_x, taps_y, taps_z), ghosts = layout.taps, 1
+    if taps_z > 1:
+        layout, ghosts = march.with_ghosts(layout, block.width)
     stage = (block.width + layout.reach(taps_x)) * (block.height + taps_y - 1)
-    resident = tiles.resident_blocks(gpu, block, block.stages * stage * layout.cell_bytes)
-    reads = (1 + (taps_y - 1) / block.rows) * (1 if layout.aligned else taps_x)
+    reads = (1 + (taps_y - 1) / block.rows) * taps_x / (block.cols if layout.aligned else 1)
     per_output = math.prod(layout.taps) * costs.per_tap(problem, gpu) + reads
     per_output += costs.per_store(problem, layout.aligned)
     per_plane = block.width * block.height * per_output + 60 * block.threads
-    per_plane += stage * costs.per_load(problem, layout.aligned)
-
-    def seconds(slab: int) -> float:
-        planes = slab + taps_z - 1
-        blocks = tiles.count_blocks(layout, (block.width, block.height, slab))
-        work = {"instructions": planes * per_plane, "loads": planes * stage}
-        return costs.seconds(problem, gpu, blocks=blocks, resident=resident, steps=planes, **work)
-
-    slab = min(tiles.march_lengths(layout.outputs[2], 1, length), key=seconds)
-    tile = block.width, block.height, slab
+    per_plane += stage * costs.per_load(layout)
+    work: dict[str, Any] = {"instructions": per_plane, "loads": stage}
+    if taps_z > 1:
+        seconds, deal = march.cheapest_deal(
+            problem, gpu, layout, block, length, shared_cells=block.stages * stage, **work
+        )
+    else:
+        deal = march.Deal(tiles.count_blocks(layout, (block.width, block.height, 1)), 1, 1, 1)
+        resident = tiles.resident_blocks(gpu, layout, block, stage)
+        if layout.aligned:  # inner tiles are read with no barrier, and their halos are hits in L1
+            work = {"instructions": per_plane - stage, "loads": block.width * block.height}
+        filled = layout.filled(block.width, block.height)
+        flat = costs.Work(deal.blocks, block.threads, resident, filled=filled, **work)
+        seconds = costs.seconds(problem, gpu, layout, flat)
     launch = tiles.launch_of(
-        *("register_tile", problem, gpu, layout, block, tiles.count_blocks(layout, tile)),
+        *("register_tile", problem, gpu, layout, block, deal.blocks),
         shared_cells=block.stages * stage,
         taps=math.prod(layout.taps),
         TAPS_X=taps_x,
@@ -80,10 +90,13 @@ def _plan(problem: Problem, gpu: Gpu, length: Any, layout: Layout, block: Block)
         ROWS=block.rows,
         COLS=block.cols,
         STAGES=block.stages,
-        DIRECT=layout.aligned and taps_z == 1,
+        GHOSTS=ghosts,
     )
     return Pass(
-        problem, layout, block, tile, launch, seconds(slab), lambda f, t: Params(f, slab, t)
+        *(problem, layout, block, (block.width, block.height, deal.slab), launch, seconds),
+        params=lambda f, t: Params(f, deal.struct(), t),
+        counted=(block.width, block.height, deal.depth),
+        length=deal.length if taps_z > 1 else None,
     )
 
 

@@ -8,6 +8,7 @@
 //   -DTILE_WIDTH, -DROWS, -DCOLS   the tile, and a thread's outputs along y and z
 //   -DSPAN                         a thread's outputs along x
 //   -DSTAGES                       planes of the input in shared memory
+#include "march.cuh"
 #include "outputs.cuh"
 #include "planes.cuh"
 #include "windows.cuh"
@@ -16,22 +17,51 @@ using Outputs = RegisterTile<TILE_WIDTH, ROWS, COLS>;
 constexpr int MOST_ROWS = Outputs::HEIGHT + TAPS - 1;
 constexpr int PITCH = odd_pitch(TILE_WIDTH + (SKEW + TAPS - 1) * CHANNELS);
 constexpr int MIDDLE_PITCH = odd_pitch(TILE_WIDTH);
-constexpr int STAGE = MOST_ROWS * PITCH, MIDDLE = MOST_ROWS * MIDDLE_PITCH;
-constexpr int SPANS = MOST_ROWS * TILE_WIDTH / SPAN;
+constexpr int MIDDLE_ROWS = round_up(MOST_ROWS, 8);  // eight threads' vectors move together
+constexpr int STAGE = MOST_ROWS * PITCH, MIDDLE = MIDDLE_ROWS * MIDDLE_PITCH;
+constexpr int SPANS = MIDDLE_ROWS * TILE_WIDTH / SPAN;
 
 struct Params {
   Filter filter;
-  int slab;   // output planes of a block
+  March march;
   int skew;   // pixels by which a tile starts before its first window
   Taps taps;  // TAPS for each of z, y and x. Those of z come last in theirs, and the others first.
 };
 
+using Loader = PlaneLoader<PITCH, MOST_ROWS, STAGES>;
+
+// Neighbouring threads take different rows, which start in different banks.
+__device__ __forceinline__ void filter_along_x(const Cell* stage, Cell* middle, int width,
+                                               int height, const Taps& taps, int count, int skew) {
+#pragma unroll
+  for (int first = 0; first < SPANS; first += THREADS) {
+    const unsigned item = first + threadIdx.x;
+    const int row = item % MIDDLE_ROWS, column = item / MIDDLE_ROWS * SPAN;
+    if (row >= height || column >= width) continue;
+    Cell sums[SPAN] = {};
+    add_along_row<SPAN, round_up(SKEW + TAPS - 1, VECTOR)>(sums, stage + (row * PITCH + column),
+                                                           taps, 2 * TAPS, count, skew);
+    write_cells<SPAN, VECTOR>(middle + (row * MIDDLE_PITCH + column), sums);
+  }
+}
+
+__device__ __forceinline__ void filter_along_y(Cell (&cells)[ROWS][COLS], const Cell* middle,
+                                               const Taps& taps, int count) {
+  const Cell* rows = middle + (Outputs::row() * MIDDLE_PITCH + Outputs::column());
+  const auto next_rows = [&] {
+    const Cell* first = rows;
+    rows += ROWS * MIDDLE_PITCH;
+    return [=](int r, Cell(&row)[COLS]) { Outputs::read(row, first + r * MIDDLE_PITCH); };
+  };
+  add_down_columns<(TAPS + ROWS - 2) / ROWS>(cells, next_rows, taps, TAPS, count);
+}
+
 // A filter in transposed form: each multiply-add also moves its sum one place on, so the sums need
-// no copying. `cells` comes in as a plane, and leaves as the output that this plane completes.
-__device__ __forceinline__ void add_along_z(Cell (&cells)[ROWS][COLS],
-                                            Cell (&partial)[TAPS - 1][ROWS][COLS], const Taps& taps,
-                                            int count) {
-  Cell done[ROWS][COLS];
+// no copying. `done` becomes the output that the plane of `cells` completes.
+__device__ __forceinline__ void filter_along_z(Cell (&done)[ROWS][COLS],
+                                               const Cell (&cells)[ROWS][COLS],
+                                               Cell (&partial)[TAPS - 1][ROWS][COLS],
+                                               const Taps& taps, int count) {
 #pragma unroll
   for (int t = TAPS - 1; t >= 0; t--) {
     if (TAPS - t > count && t < TAPS - 1) break;
@@ -44,68 +74,62 @@ __device__ __forceinline__ void add_along_z(Cell (&cells)[ROWS][COLS],
         (t == TAPS - 1 ? done : partial[t])[r][c] = sum;
       }
   }
-#pragma unroll
-  for (int i = 0; i < ROWS * COLS; i++) cells[i / COLS][i % COLS] = done[i / COLS][i % COLS];
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    slabs(const __grid_constant__ Params params) {
+__device__ __forceinline__ void filter_slab(const Params& params, const Place& at, int z,
+                                            int depth) {
   const Filter& filter = params.filter;
-  const Place at = filter.place(blockIdx.x);
-  const int x = at.x * TILE_WIDTH, y = at.y * Outputs::HEIGHT, z = at.z * params.slab;
+  const int x = at.x * TILE_WIDTH, y = at.y * Outputs::HEIGHT;
   const int width = min(filter.out_length() - x, TILE_WIDTH);
   const int height = min(filter.y.outputs - y, Outputs::HEIGHT);
   const int taps_x = EXACT ? TAPS : min(filter.x.taps, TAPS);
   const int taps_y = EXACT ? TAPS : min(filter.y.taps, TAPS);
   const int taps_z = EXACT ? TAPS : filter.z.taps, skew = EXACT || !ALIGNED ? SKEW : params.skew;
-  const int planes = min(filter.z.outputs - z, params.slab) + taps_z - 1;
-  const int reach = (skew + taps_x - 1) * CHANNELS;
   const Region region = {at.in,
                          x - (filter.x.before + skew) * CHANNELS,
                          y - filter.y.before,
-                         round_up(width + reach, VECTOR),
+                         round_up(width + (skew + taps_x - 1) * CHANNELS, VECTOR),
                          0,
                          height + taps_y - 1};
   Cell* stages = shared_memory<Cell>();
   Cell* middles = stages + STAGES * STAGE;
-  PlaneLoader<PITCH, MOST_ROWS, STAGES> loader(filter, region, z - filter.z.before);
+  const bool is_ragged = width < TILE_WIDTH || region.end_row < MOST_ROWS;
+  if (is_ragged) fill_shared(middles, 2 * MIDDLE);
+  Loader loader(filter, region, z - filter.z.before, stages, is_ragged);
   Outputs outputs(filter, at.out, x, y, z);
-  if (width < TILE_WIDTH || height < Outputs::HEIGHT) clear_shared(middles, 2 * MIDDLE);
+  const auto along_x = [&](int stage, int middle) {
+    filter_along_x(stages + stage, middles + middle, width, region.end_row, params.taps, taps_x,
+                   skew);
+  };
+#pragma unroll 1
+  for (int plane = 0; plane < STAGES; plane++) loader.load(filter);
+  await_tiles<STAGES - 1>();
+  along_x(0, 0);
 
   Cell partial[TAPS - 1][ROWS][COLS] = {};
-  int stage = 0,
-      middle = MIDDLE;  // offsets, of the plane that is next filtered along x, and along y
+  const bool has_outputs = outputs.has_any(filter);
+  const int planes = depth + taps_z - 1;
 #pragma unroll 1
-  for (int plane = -STAGES; plane < planes; plane++) {
-    if (plane >= -1) await_tiles<STAGES - 2>();
-    if (plane + STAGES < planes) loader.load_next(filter, stages);
-    commit_tile();
-    if (plane < -1) continue;
-
-    // Neighbouring threads take different rows, which start in different banks.
-#pragma unroll
-    for (int first = 0; first < SPANS; first += THREADS) {
-      const unsigned item = first + threadIdx.x;
-      const int row = item % MOST_ROWS, column = item / MOST_ROWS * SPAN;
-      if (plane + 1 == planes || row >= region.end_row || column >= width) continue;
-      Cell sums[SPAN] = {};
-      add_along_row<SPAN, round_up(SKEW + TAPS - 1, VECTOR)>(
-          sums, stages + stage + (row * PITCH + column), params.taps, 2 * TAPS, taps_x, skew);
-      write_cells<SPAN, VECTOR>(middles + (MIDDLE - middle) + (row * MIDDLE_PITCH + column), sums);
+  for (int plane = 0, stage = 0, middle = 0; plane < planes; plane++, middle = MIDDLE - middle) {
+    await_tiles<STAGES - 2>();
+    loader.aim(filter, plane + STAGES < planes);
+    loader.fetch();
+    stage = loader.after(stage);
+    along_x(stage, MIDDLE - middle);
+    if (has_outputs) {
+      Cell cells[ROWS][COLS] = {}, done[ROWS][COLS];
+      filter_along_y(cells, middles + middle, params.taps, taps_y);
+      filter_along_z(done, cells, partial, params.taps, taps_z);
+      if (plane >= taps_z - 1) outputs.store<true>(filter, params.taps, done);
     }
-
-    if (plane >= 0 && Outputs::row() < height) {
-      const Cell* rows = middles + middle + (Outputs::row() * MIDDLE_PITCH + Outputs::column());
-      const auto next_rows = [&] {
-        const Cell* first = rows;
-        rows += ROWS * MIDDLE_PITCH;
-        return [=](int r, Cell(&cells)[COLS]) { Outputs::read(cells, first + r * MIDDLE_PITCH); };
-      };
-      Cell cells[ROWS][COLS] = {};
-      add_down_columns<(TAPS + ROWS - 2) / ROWS>(cells, next_rows, params.taps, TAPS, taps_y);
-      add_along_z(cells, partial, params.taps, taps_z);
-      if (plane >= taps_z - 1) outputs.store<true>(filter, params.taps, cells);
-    }
-    stage = loader.after(stage), middle = MIDDLE - middle;
+    loader.deposit();
   }
+  await_tiles();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    slabs(const __grid_constant__ Params params) {
+  params.march.for_each_part(params.filter.z.outputs, [&](int tile, int z, int depth) {
+    filter_slab(params, params.filter.place(tile), z, depth);
+  });
 }

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halotile._core.elements import Array
+from halotile._core.integers import round_up
 from halotile._core.plan import Method, Schedule, Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.filters.cuda.structs import Taps
-from halotile._ops.filters.cuda.tuned import costs, recording, tiles
+from halotile._ops.filters.cuda.tuned import costs, march, recording, tiles
 from halotile._ops.filters.cuda.tuned.layout import Layout, cell_bytes, layout_of
 from halotile._ops.filters.cuda.tuned.recording import Filter
 from halotile._ops.filters.cuda.tuned.tiles import Block, Pass
@@ -20,19 +21,22 @@ from halotile._ops.filters.problem import Problem
 _BLOCKS = {
     5: [Block(256, 64, 4, 2, 80, span=16, stages=3)],
     9: [Block(256, 64, 4, 2, 128, span=16, stages=3)],
-    13: [Block(256, 64, 12, 1, 255, span=16, stages=3)],
+    13: [
+        Block(384, 64, 8, 1, 168, span=16, stages=3),
+        Block(192, 64, 8, 1, 168, span=16, stages=3),
+    ],
     17: [Block(256, 64, 4, 2, 255, span=16, stages=3)],
 }
 
 
 class Params(NamedTuple):
     filter: Filter
-    slab: int
+    march: march.March
     skew: int
     taps: Taps
 
 
-def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = None) -> Schedule:
+def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = 0) -> Schedule:
     layout = layout_of(problem)
     if not problem.is_separable or layout.z.factor is None or max(layout.taps) > max(_BLOCKS):
         raise Unsuitable(
@@ -40,7 +44,7 @@ def schedule(problem: Problem, gpu: Gpu, tile: Any = None, length: Any = None) -
         )
     plan = functools.partial(_plan, problem, gpu, length)
     only = tiles.cheapest(plan, layout, _BLOCKS[_class_of(max(layout.taps))], tile)
-    return tiles.schedule_of(only, length=only.tile[2])
+    return tiles.schedule_of(only)
 
 
 def _class_of(taps: int) -> int:
@@ -48,14 +52,14 @@ def _class_of(taps: int) -> int:
 
 
 def _plan(problem: Problem, gpu: Gpu, length: Any, layout: Layout, block: Block) -> Pass:
+    layout, ghosts = march.with_ghosts(layout, block.width)
     taps_x, taps_y, taps_z = layout.taps
     is_exact = taps_x == taps_y == taps_z == 2 * layout.x.span.before + 1
     most = taps_x if is_exact else _class_of(max(layout.taps))
     skew = layout.skew if is_exact or not layout.aligned else layout.vector - 1
     pitch = layout.odd_pitch(block.width + (skew + most - 1) * layout.channels)
-    shared_cells = block.stages * pitch + 2 * layout.odd_pitch(block.width)
-    shared_cells *= block.height + most - 1
-    resident = tiles.resident_blocks(gpu, block, shared_cells * layout.cell_bytes)
+    shared_cells = block.stages * pitch * (block.height + most - 1)
+    shared_cells += 2 * layout.odd_pitch(block.width) * round_up(block.height + most - 1, 8)
 
     rows, outputs = block.height + taps_y - 1, block.rows * block.cols
     stage = rows * (block.width + layout.reach(taps_x))
@@ -63,18 +67,17 @@ def _plan(problem: Problem, gpu: Gpu, length: Any, layout: Layout, block: Block)
     reads = (1 + (taps_y - 1) / block.rows) / (block.cols if layout.aligned else 1)
     per_output = (taps_y + taps_z) * per_tap + reads + costs.per_store(problem, layout.aligned)
     per_plane = block.width * (rows * (taps_x * per_tap + 1) + block.height * per_output)
-    per_plane += stage * costs.per_load(problem, layout.aligned) + 60 * block.threads
+    per_plane += stage * costs.per_load(layout) + 60 * block.threads
 
-    def seconds(slab: int) -> float:
-        planes = slab + taps_z - 1
-        blocks = tiles.count_blocks(layout, (block.width, block.height, slab))
-        work = {"instructions": planes * per_plane, "loads": planes * stage}
-        return costs.seconds(problem, gpu, blocks=blocks, resident=resident, steps=planes, **work)
-
-    slab = min(tiles.march_lengths(layout.outputs[2], 1, length), key=seconds)
-    tile = block.width, block.height, slab
+    seconds, deal = march.cheapest_deal(
+        *(problem, gpu, layout, block, length),
+        shared_cells=shared_cells,
+        instructions=per_plane,
+        loads=stage,
+    )
+    tile = block.width, block.height, deal.slab
     launch = tiles.launch_of(
-        *("slabs", problem, gpu, layout, block, tiles.count_blocks(layout, tile)),
+        *("slabs", problem, gpu, layout, block, deal.blocks),
         shared_cells=shared_cells,
         taps=3 * most,
         TAPS=most,
@@ -85,11 +88,14 @@ def _plan(problem: Problem, gpu: Gpu, length: Any, layout: Layout, block: Block)
         COLS=block.cols,
         SPAN=block.span,
         STAGES=block.stages,
+        GHOSTS=ghosts,
     )
     return Pass(
-        *(problem, layout, block, tile, launch, seconds(slab)),
-        params=lambda f, t: Params(f, slab, layout.skew, t),
+        *(problem, layout, block, tile, launch, seconds),
+        params=lambda f, t: Params(f, deal.struct(), layout.skew, t),
         arrange=functools.partial(_arrange, most),
+        counted=(block.width, block.height, deal.depth),
+        length=deal.length,
     )
 
 

@@ -69,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
                                round_up(width, SPAN) + reach,
                                0,
                                height + rows - 1};
-        load_tile<TILE_WIDTH, TILE_HEIGHT>(filter, region, tile, params.pitch);
+        load_tile<TILE_WIDTH, TILE_HEIGHT == 1 ? 1 : TILE_HEIGHT + 8>(filter, region, tile,
+                                                                      params.pitch);
         commit_tile();
         await_tiles();
         if (row < height && column < width) {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from halotile._core.integers import ceil_div, even_part, round_up
-from halotile._core.plan import Method, Schedule
+from halotile._core.plan import Method, Schedule, Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.filters.cuda.structs import Taps
 from halotile._ops.filters.cuda.tuned import costs, recording, tiles
@@ -19,10 +19,11 @@ from halotile._ops.filters.weights import require_dense
 # A thread's outputs are one row of five vectors. The second is for narrow arrays, and the third
 # for signals, which have one row.
 _BLOCKS = [
-    Block(128, 160, 1, 20, 80),
-    Block(128, 40, 1, 20, 80),
-    Block(128, 2560, 1, 20, 80),
+    Block(128, 160, 1, 20, 96),
+    Block(128, 40, 1, 20, 96),
+    Block(128, 2560, 1, 20, 96),
 ]
+_NARROW_TILES = 3  # in a row of fewer of the first, the last may waste much
 _CHUNK_VECTORS, _CHUNK_ROWS = 32, 24  # of halo
 
 
@@ -37,9 +38,15 @@ class Params(NamedTuple):
 
 def schedule(problem: Problem, gpu: Gpu, tile: Any = None) -> Schedule:
     require_dense(problem)
-    problem = problem.tap_by_tap if len(wide_axes(problem)) > 1 else problem
+    if len(wide_axes(problem)) > 1:
+        if problem.form == "separable":
+            raise Unsuitable("it takes a Gaussian along one axis only, since others separate it")
+        problem = problem.tap_by_tap
     plan = functools.partial(_plan, problem, gpu)
-    return tiles.schedule_of(tiles.cheapest(plan, layout_of(problem), _BLOCKS, tile))
+    layout, (usual, _, signal) = layout_of(problem), _BLOCKS
+    is_narrow = layout.outputs[0] < _NARROW_TILES * usual.for_cells(layout.cell_bytes).width
+    blocks = _BLOCKS if tile or is_narrow else [usual, signal]
+    return tiles.schedule_of(tiles.cheapest(plan, layout, blocks, tile))
 
 
 def _plan(problem: Problem, gpu: Gpu, layout: Layout, block: Block) -> Pass:
@@ -54,20 +61,19 @@ def _plan(problem: Problem, gpu: Gpu, layout: Layout, block: Block) -> Pass:
     per_row = chunk_x * (block.cols * costs.per_tap(problem, gpu) + 3 + layout.channels / 4) + 20
     per_thread = chunks * (chunk_y * per_row + 60)
     per_thread += block.cols * (
-        costs.per_store(problem, layout.aligned) + (2 if layout.aligned else 8)
+        costs.per_store(problem, layout.aligned) + (2 if layout.aligned else 3)
     )
-    per_load = costs.per_load(problem, layout.aligned)
+    per_load = costs.per_load(layout)
     tile = block.width, block.height, 1
     blocks = tiles.count_blocks(layout, tile)
-    seconds = costs.seconds(
-        problem,
-        gpu,
-        blocks=blocks,
-        resident=tiles.resident_blocks(gpu, block, stage * layout.cell_bytes),
+    work = costs.Work(
+        *(blocks, block.threads, tiles.resident_blocks(gpu, layout, block, stage)),
         instructions=block.threads * per_thread + chunks * stage * per_load,
         loads=chunks * stage,
         steps=chunks,
+        filled=layout.filled(block.width, block.height),
     )
+    seconds = costs.seconds(problem, gpu, layout, work)
     launch = tiles.launch_of(
         *("sliding_window", problem, gpu, layout, block, blocks),
         shared_cells=stage,

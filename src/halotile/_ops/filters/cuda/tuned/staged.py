@@ -9,6 +9,9 @@ from halotile._ops.filters.cuda.tuned.layout import between_passes, wide_axes
 from halotile._ops.filters.cuda.tuned.tiles import Pass, Tiling
 from halotile._ops.filters.problem import Problem
 
+_HOST_SECONDS = 4e-6  # for each further launch, and for the scratch memory
+_MARGIN = 1.2  # by which another kernel must beat `strips`
+
 
 def schedule(problem: Problem, gpu: Gpu) -> Schedule:
     wide = wide_axes(problem)
@@ -29,7 +32,7 @@ def schedule(problem: Problem, gpu: Gpu) -> Schedule:
     first, size = passes[0], between_passes(problem).size
     return Schedule(
         knobs={},
-        seconds=sum(each.seconds for each in passes),
+        seconds=sum(each.seconds for each in passes) + _HOST_SECONDS * len(passes),
         scratch_bytes=sum(math.prod(each.problem.shape) * size for each in passes[1:]),
         tiling=Tiling(first.layout.along_array(first.tile, first.problem.out_shape), passes),
         launches=tuple(each.launch for each in passes),
@@ -60,8 +63,11 @@ def _cheapest_pass(part: Problem, gpu: Gpu) -> Pass:
             refusal = error
     if not offers:
         raise Unsuitable(str(refusal))
-    only: Pass = min(offers, key=lambda offer: offer.seconds).tiling.passes[0]
-    return only
+    # `strips` has run the narrower blurs, and loading another kernel waits for the GPU.
+    passes: list[Pass] = [offer.tiling.passes[0] for offer in offers]
+    return min(
+        passes, key=lambda p: p.seconds * (1 if p.launch.kernel.name == "strips" else _MARGIN)
+    )
 
 
 METHOD = Method("staged", "cuda", schedule, recording.build)

@@ -13,7 +13,8 @@ constexpr int STEP = Outputs::HEIGHT, RING_PITCH = odd_pitch(TILE_WIDTH);
 
 struct Params {
   Filter filter;
-  int strip;      // output rows of a block: whole steps
+  int strip;      // output rows of a block: with the halo, in whole groups of ROWS, they are whole
+                  // steps
   int ring_rows;  // a step and the halo, in whole groups of ROWS
   int skew;       // pixels by which a strip starts before its first window
   int pitch;      // of the rows that arrive
@@ -30,13 +31,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const int taps_x = filter.x.taps, taps_y = filter.y.taps, halo = taps_y - 1;
   const int skew = ALIGNED ? params.skew : 0, pitch = params.pitch;
   const int reach = (skew + taps_x - 1) * CHANNELS;
+  const int lead = round_up(halo, ROWS);
   Cell* ring = shared_memory<Cell>();
   Cell* arrived = ring + params.ring_rows * RING_PITCH;
-  if (width < TILE_WIDTH || height % STEP)
-    clear_shared(ring, params.ring_rows * RING_PITCH + STEP * pitch);
+  if (width < TILE_WIDTH || (height + lead) % STEP)
+    fill_shared(ring, params.ring_rows * RING_PITCH + STEP * pitch);
 
   // Rows are counted from the top of the halo. The step that ends in outputs from `top` on
-  // loads from `top + halo` on, and the first steps only fill the halo.
+  // loads from `top + halo` on, and the first `lead` outputs do not exist.
   const auto rows_of = [&](int top) {
     return Region{at.in,
                   x - (filter.x.before + skew) * CHANNELS,
@@ -51,11 +53,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 
   int top_slot = 0;
 #pragma unroll 1
-  for (int top = -round_up(halo, STEP) - STEP; top < height; top += STEP) {
-    if (top + halo + STEP > 0) {
+  for (int top = -lead - STEP; top < height; top += STEP) {
+    if (top >= -lead) {
       await_tiles();
       const Region rows = rows_of(top);
-      const int first_slot = top < 0 ? top + halo : top_slot + halo;
+      const int first_slot = top_slot + halo;
 #pragma unroll 1
       for (unsigned item = threadIdx.x; item < STEP * TILE_WIDTH / SPAN; item += THREADS) {
         const int row = item % STEP, column = item / STEP * SPAN;
@@ -69,9 +71,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     if (top + STEP < height)
       load_tile<TILE_WIDTH, STEP>(filter, rows_of(top + STEP), arrived, pitch);
     commit_tile();
-    if (top < 0) continue;
+    if (top < -lead) continue;
 
     int slot = wrapped(top_slot + Outputs::row());
+    top_slot = wrapped(top_slot + STEP);
+    if (top + Outputs::row() < 0 || top + Outputs::row() >= height) continue;
     const auto next_rows = [&] {
       const Cell* first = ring + slot * RING_PITCH + Outputs::column();
       slot = wrapped(slot + ROWS);
@@ -80,6 +84,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     Cell sums[ROWS][COLS] = {};
     add_down_columns(sums, next_rows, params.taps, 0, taps_y);
     Outputs(filter, at.out, x, y + top).store<true>(filter, params.taps, sums);
-    top_slot = wrapped(top_slot + STEP);
   }
 }

@@ -1,78 +1,7 @@
-// A tile's way from the input into shared memory.
-//
-// The part that lies inside the array is copied with no thought of the boundary, and ghost rows and
-// columns afterwards. Cells that need no conversion go by cp.async, and hold no register.
+// A tile's way into shared memory. The part that lies inside the array is copied with no thought
+// of the boundary, and ghost rows and columns afterwards.
 #pragma once
-#include "filter.cuh"
-
-#if __CUDA_ARCH__ >= 800
-constexpr bool ASYNC = same<INPUT, Cell> || (same<INPUT, Sum> && !OMIT);
-#else
-constexpr bool ASYNC = false;
-#endif
-constexpr int LOAD_CELLS = ALIGNED ? VECTOR : 1;
-
-// Starts to copy N cells to the address `to` in shared memory.
-template <int N> __device__ __forceinline__ void copy_async(unsigned to, const INPUT* from) {
-  if constexpr (N == VECTOR)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));
-  else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from),
-                 "n"(sizeof(Cell)));
-}
-
-// For each i under COUNT that `is_wanted`, copies N cells from `source(i)` to `to + offset(i)`.
-template <int N, int COUNT, class Offset, class IsWanted, class Source>
-__device__ __forceinline__ void copy_each(Cell* to, Offset offset, IsWanted is_wanted,
-                                          Source source) {
-  if constexpr (ASYNC) {
-    const unsigned first = __cvta_generic_to_shared(to);
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-      const INPUT* from = source(i);
-      if (is_wanted(i)) copy_async<N>(first + offset(i) * sizeof(Cell), from);
-    }
-  } else {
-    Pack<INPUT, N> loaded[COUNT] = {};  // all are in flight before the first is converted
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-      const INPUT* from = source(i);
-      if (is_wanted(i)) loaded[i] = *reinterpret_cast<const Pack<INPUT, N>*>(from);
-    }
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-      Cell cells[N];
-#pragma unroll
-      for (int c = 0; c < N; c++) cells[c] = cell_of(loaded[i].at[c]);
-      if (is_wanted(i)) write_cells<N, N>(to + offset(i), cells);
-    }
-  }
-}
-
-__device__ __forceinline__ void commit_tile() {
-  if constexpr (ASYNC) asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Returns when the block can read all but the latest PENDING tiles that were committed.
-template <int PENDING = 0> __device__ __forceinline__ void await_tiles() {
-  if constexpr (ASYNC) asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-  __syncthreads();
-}
-
-// For a ragged tile, whose threads also read cells that no output needs and no load writes.
-__device__ __forceinline__ void clear_shared(Cell* cells, int count) {
-  for (int i = threadIdx.x * VECTOR; i < count; i += THREADS * VECTOR)
-    *reinterpret_cast<Pack<Cell, VECTOR>*>(cells + i) = {};
-  __syncthreads();
-}
-
-// The part of the input that a tile holds.
-struct Region {
-  const INPUT* plane;      // null for one of ghost cells
-  int x, y;                // the indices of the tile's corner. If ALIGNED, x starts a vector.
-  int columns;             // to load, in whole vectors
-  int first_row, end_row;  // the rows to load
-};
+#include "copies.cuh"
 
 // The columns of a region outside `left` to `right`, cell by cell and eight side by side.
 __device__ __forceinline__ void load_ghost_columns(const Filter& filter, const Region& region,
@@ -99,16 +28,19 @@ __device__ __forceinline__ void load_ghost_columns(const Filter& filter, const R
   }
 }
 
-// Starts the copies of a region, for a tile of WIDTH × HEIGHT outputs. They are done after
-// `commit_tile` and `await_tiles`.
+// Starts the copies of a region that is WIDTH outputs wide and usually HEIGHT rows high. They are
+// done after `commit_tile` and `await_tiles`.
 template <int WIDTH, int HEIGHT> __device__ __forceinline__ void load_tile(const Filter& filter,
                                                                            const Region& region,
                                                                            Cell* tile, int pitch) {
   // LANES threads share a row. Each makes COPIES of it at a time, the last for a usual halo.
   constexpr int N = LOAD_CELLS, WIDE = ALIGNED ? 16 : 32;
   constexpr int LANES = HEIGHT == 1 ? THREADS : WIDTH / N >= WIDE ? WIDE : WIDE / 2;
-  constexpr int GROUPS = THREADS / LANES, STEP = LANES * N, COPIES = WIDTH / STEP + 1;
-  constexpr int BATCH = ASYNC || HEIGHT == 1 ? 1 : 4;  // rows whose loads are in flight together
+  constexpr int GROUPS = THREADS / LANES, STEP = LANES * N;
+  constexpr int COPIES = (WIDTH + 16 * CHANNELS + STEP - 1) / STEP;
+  // Loads that pass through registers are in flight together, for so many rows.
+  constexpr int ROOM = ASYNC ? 1 : 48 / (COPIES * ((N * sizeof(INPUT) + 3) / 4));
+  constexpr int BATCH = even_part((HEIGHT + GROUPS - 1) / GROUPS, ROOM ? ROOM : 1);
   const int left = min(max(-region.x, 0), region.columns);
   const int right = max(min(filter.in_length() - region.x, region.columns), left);
   const int top = min(max(-region.y, region.first_row), region.end_row);
@@ -122,13 +54,14 @@ template <int WIDTH, int HEIGHT> __device__ __forceinline__ void load_tile(const
     const INPUT* from = stepped(column, region.y + top + group, stride);
 #pragma unroll 1
     for (int r = top + group; r < bottom; r += GROUPS * BATCH) {
+      // Rows past the last repeat the first. With a branch, their loads would wait behind it.
+      const auto down = [&](int i) {
+        return i < COPIES || r + i / COPIES * GROUPS < bottom ? i / COPIES * GROUPS : 0;
+      };
       copy_each<N, COPIES * BATCH>(
-          tile + r * pitch + c,
-          [&](int i) { return i / COPIES * GROUPS * pitch + i % COPIES * STEP; },
-          [&](int i) {
-            return is_inside(i % COPIES) && (i < COPIES || r + i / COPIES * GROUPS < bottom);
-          },
-          [&](int i) { return from + int64(i / COPIES * GROUPS) * stride + i % COPIES * STEP; });
+          tile + r * pitch + c, [&](int i) { return down(i) * pitch + i % COPIES * STEP; },
+          [&](int i) { return is_inside(i % COPIES); },
+          [&](int i) { return from + int64(down(i)) * stride + i % COPIES * STEP; });
       from += int64(GROUPS * BATCH) * stride;
     }
 #pragma unroll 1

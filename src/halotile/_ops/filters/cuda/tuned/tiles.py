@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from halotile._core import arguments
 from halotile._core.elements import Array
 from halotile._core.integers import ceil_div
 from halotile._core.plan import Schedule, Unsuitable
@@ -20,6 +19,7 @@ from halotile._ops.filters.problem import Problem
 Sizes: TypeAlias = tuple[int, int, int]  # x, in cells of all channels; then y and z
 
 _REGISTERS = 1 << 16
+_LOAD_REGISTERS = 32  # for cells that are on their way to shared memory
 _MOST_SCALES = 1 << 20
 _SEPARABLE = ("strips", "slabs")
 
@@ -65,6 +65,7 @@ class Pass(NamedTuple):
     # The factors along x, y and z -> the taps in the kernel's order. None takes a dense kernel.
     arrange: Callable[[Array, Array, Array], Array] | None = None
     counted: Sizes | None = None  # the tile that the kernel numbers, if it is not a block's
+    length: int | None = None  # its knob of that name, if it marches
     unaligned: Callable[[], "Pass"] | None = None  # for arrays that do not start on a vector
 
 
@@ -105,7 +106,7 @@ def launch_of(
         ALIGNED=layout.aligned,
         INLINE_TAPS=inline_room(taps, problem.sums),
         THREADS=block.threads,
-        BLOCKS=_most_blocks(gpu, block),
+        BLOCKS=_most_blocks(gpu, layout, block),
         **defines,
     )
     shared_bytes = shared_cells * layout.cell_bytes
@@ -118,25 +119,15 @@ def renormalizes(problem: Problem) -> bool:
     return problem.skips and not problem.omit_nan
 
 
-def resident_blocks(gpu: Gpu, block: Block, shared_bytes: int) -> int:
+def resident_blocks(gpu: Gpu, layout: Layout, block: Block, shared_cells: int) -> int:
+    shared_bytes = shared_cells * layout.cell_bytes
     reserved = gpu.processor_shared - gpu.shared_limit
     fitting = gpu.processor_shared // max(shared_bytes + reserved, 1)
-    return max(min(_most_blocks(gpu, block), fitting), 1)
+    return max(min(_most_blocks(gpu, layout, block), fitting), 1)
 
 
 def count_blocks(layout: Layout, tile: Sizes) -> int:
     return math.prod(layout.tiles(tile)) * layout.items
-
-
-def march_lengths(outputs: int, step: int, length: Any) -> Iterator[int]:
-    """The lengths, in whole steps, into which a block's march may cut an axis evenly."""
-    if length is not None:
-        yield ceil_div(min(arguments.integer(length, "length", 1), outputs), step) * step
-        return
-    steps = ceil_div(outputs, step)
-    lengths = {ceil_div(steps, parts) for parts in range(1, 25)}
-    lengths |= {ceil_div(steps, ceil_div(steps, most)) for most in (1, 2, 3, 4, 6, 8, 12, 16, 32)}
-    yield from (each * step for each in sorted(lengths, reverse=True))
 
 
 def cheapest(
@@ -163,9 +154,11 @@ def cheapest(
     return best._replace(unaligned=loose)
 
 
-def schedule_of(only: Pass, **knobs: Any) -> Schedule:
+def schedule_of(only: Pass) -> Schedule:
     tile = only.layout.along_array(only.tile, only.problem.out_shape)
-    knobs = {"tile": (only.block.width, only.block.height), **knobs}
+    knobs: dict[str, Any] = {"tile": (only.block.width, only.block.height)}
+    if only.length is not None:
+        knobs["length"] = only.length
     return Schedule(knobs, only.seconds, 0, Tiling(tile, (only,)), (only.launch,))
 
 
@@ -184,13 +177,14 @@ def variants(
         except Unsuitable:
             continue
         yield knobs
-        if "length" in knobs:
+        if knobs.get("length"):
             yield from ({**knobs, "length": ceil_div(knobs["length"] * n, 2)} for n in (1, 4))
 
 
-def _most_blocks(gpu: Gpu, block: Block) -> int:
+def _most_blocks(gpu: Gpu, layout: Layout, block: Block) -> int:
     """That a multiprocessor's registers and threads allow."""
     threads = (
         2048 if gpu.capability in (80, 90, 100, 103) else 1024 if gpu.capability < 80 else 1536
     )
-    return max(min(_REGISTERS // block.registers, threads, 16 * block.threads) // block.threads, 1)
+    registers = block.registers + _LOAD_REGISTERS * (layout.converts or gpu.capability < 80)
+    return max(min(_REGISTERS // registers, threads, 16 * block.threads) // block.threads, 1)
