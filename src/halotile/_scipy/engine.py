@@ -17,6 +17,7 @@ from halotile._ops.filters import weights as kernels
 from halotile._ops.filters.algorithms import OPERATION, Runner
 from halotile._ops.filters.boundary import Span, padded_window
 from halotile._ops.filters.call import REMEMBERED_BYTES
+from halotile._ops.filters.cpu import bands
 from halotile._ops.filters.cpu.layout import SHORT_ROW
 from halotile._ops.filters.problem import MAX_AXES, Problem, Rules, check_radius
 from halotile._ops.filters.weights import Weights
@@ -25,6 +26,7 @@ from halotile._scipy.temporaries import Temporary
 _SPARE = Temporary()
 _DIRECT, _SEPARABLE = Algorithm("direct"), Algorithm("separable")
 _FUSED_SCRATCH = 4 << 20  # bytes; with more, the halos cost more than a pass over the array
+_MOST_BETWEEN = 256 << 20  # bytes of a temporary volume that is taken only because it is quicker
 _EPSILON = 2.0**-52
 
 Step = tuple[Runner, Weights]
@@ -130,12 +132,20 @@ def _lines(
         while count > 1 and plan.schedule.scratch_bytes > _FUSED_SCRATCH:
             count -= 1
             plan = _plan(shape, x, out, rest[:count], cpu)
+        if count == MAX_AXES and math.prod(shape) * out.size <= _MOST_BETWEEN:
+            first, others = (
+                _plan(shape, x, out, rest[:1], cpu),
+                _plan(shape, out, out, rest[1:3], cpu),
+            )
+            if all(bands.suits(each.problem, cpu, cval) for each in (first, others)):
+                count, plan = 1, first
         group, rest, x = rest[:count], rest[count:], out
         if plan.problem.form == "box":
             weights = kernels.box([line.taps for line in group], cval)
         else:
             weights = Weights("separable", cval, [_factor(line, out) for line in group])
-        steps.append((plan.runner, weights))
+        in_bands = bands.suits(plan.problem, cpu, cval)
+        steps.append((bands.BandRunner(plan, weights) if in_bands else plan.runner, weights))
     return steps
 
 
