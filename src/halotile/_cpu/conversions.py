@@ -50,6 +50,18 @@ def convert(value: Value, to: Element) -> Value:
     return _emit("sext" if source.kind == "int" else "zext", value, to)
 
 
+def x86_truncation(value: Value) -> Value | None:
+    """float64 to int32, with −2³¹ for all that is out of range. None if no instruction does it."""
+    k, kind = value.k, llvm_type(int32, value.lanes)
+    if value.element == float64 and value.lanes == 8 and k.isa.has("avx512f"):
+        every_lane, current_rounding = ir.IntType(8)(-1), ir.IntType(32)(4)
+        operands = [value.node, ir.Constant(kind, None), every_lane, current_rounding]
+        return Value(k, k.call_llvm("llvm.x86.avx512.mask.cvttpd2dq.512", kind, operands), int32, 8)
+    if value.element == float64 and value.lanes == 4 and k.isa.has("avx"):
+        return Value(k, k.call_llvm("llvm.x86.avx.cvtt.pd2dq.256", kind, [value.node]), int32, 4)
+    return None
+
+
 def _emit(instruction: str, value: Value, to: Element) -> Value:
     node = getattr(value.k.builder, instruction)(value.node, llvm_type(to, value.lanes))
     return Value(value.k, node, to, value.lanes)

@@ -10,7 +10,7 @@ and a ghost column is a copy of one vector.
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from halotile._core.elements import Element, float64, int64, uint8
+from halotile._core.elements import Element, float64, int32, int64, uint8
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.values import transpose
 from halotile._ops.filters.cpu import sliding
@@ -88,9 +88,9 @@ def filter_bands(k: Kernel, _: None) -> None:
     out += image * params.out_image + first * params.out_size
     zeros, surplus = k.scratch + params.scratch.zeros, k.scratch + params.scratch.surplus
     is_inner = (top >= params.y.before) & (top + params.rows + params.y.taps <= params.y.size)
-    with k.when((params.reads_zeros > 0) & ~is_inner):
-        with k.loop(0, length * params.x_size, k.target.vector_bytes) as at:
-            zeros.store(at, k.constant(0, uint8, k.target.vector_bytes))
+    zero_bytes = ((params.reads_zeros > 0) & ~is_inner).select(length * params.x_size, 0)
+    with k.loop(0, zero_bytes, k.target.vector_bytes) as at:
+        zeros.store(at, k.constant(0, uint8, k.target.vector_bytes))
     targets, sources = _rows(k, k.scratch.address)
     with k.loop(top, (top + params.rows).min(params.y.size), lanes) as row:
         with k.loop(lanes) as n:
@@ -126,15 +126,17 @@ def pass_down(k: Kernel, spec: Down, _: Value, scratch: Value, length: Value) ->
     targets, sources = _rows(k, scratch)
     columns = k.pointer(scratch + params.scratch.columns, float64)
     columns += params.x.before * params.channels * lanes
+    is_whole = spec.order == "box" and spec.x.kind != "float" and spec.x.size <= 2
+    sums_type = int32 if is_whole else float64  # which saves converting every cell
     for start in _vectors(k, length):
 
         def cell(row: Int, start: Value = start) -> Value:
-            value = k.pointer(sources[row], spec.x).load(start, lanes).to(float64)
+            value = k.pointer(sources[row], spec.x).load(start, lanes).to(sums_type)
             return value * _weights(k)[SCALE] if spec.scaled else value
 
         for n in range(lanes):
             k.pointer(sources[params.y.taps - 1 + lanes + n], spec.x).prefetch(start, level=2)
-        sums = _sums(k, spec.order, cell, params.y)
+        sums: Sequence[Value] = [s.to(float64) for s in _sums(k, spec.order, cell, params.y)]
         if spec.order == "box" and (spec.is_last or spec.out.kind != "float"):
             sums = _mean(k, sums, params.y, spec.out)
         if spec.is_last:

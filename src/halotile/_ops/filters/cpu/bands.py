@@ -79,7 +79,7 @@ def suits(problem: Problem, cpu: Cpu, cval: float) -> bool:
 
 
 class BandRunner:
-    """It is made for one set of weights. Arrays whose rows are not dense go to the plan's runner."""
+    """For one set of weights. Arrays whose rows are not dense go to the plan's runner."""
 
     def __init__(self, plan: Plan, weights: Weights) -> None:
         self._plan, self._jobs = plan, dict[tuple[tuple[int, ...], ...], Job | None]()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from halotile._core.elements import Element, bool_, int16, int32, int64, uint16, uint32, uint64
+from halotile._cpu.conversions import x86_truncation
 from halotile._cpu.values import Value
 
 
@@ -46,5 +47,7 @@ def truncated(value: Value, to: Element) -> Value:
         high = value >= 2.0**63
         return truncated(high.select(value - 2.0**63, value), int64).to(to) ^ (high.to(to) << 63)
     through = int64 if to in (uint32, int64) else int32
+    if through == int32 and (whole := x86_truncation(value)) is not None:
+        return whole.to(to)
     limit = 2.0 ** (8 * through.size - 1)
     return (abs(value) < limit).select(value, -limit).to(through).to(to)

@@ -61,11 +61,12 @@ def weighted(
     left = _Window(k, cell, 0, outputs)
     right = None if order == "general" else _Window(k, cell, taps - 1, outputs)
     for tap in _taps(k, lead, left, right, taps - 1):
+        weight = weights[tap]
         for n, total in enumerate(totals):
             term: Value = left.cells[n]
             if right:
                 term = term + right.cells[n] if order == "symmetric" else term - right.cells[n]
-            product = term * weights[tap]
+            product = term * weight
             total.set(product.fma(one, total) if right and n % 2 else total + product)
             k.settle([total])
     return totals
