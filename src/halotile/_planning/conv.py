@@ -1,8 +1,9 @@
 """A convolution's plan, as tiles of an image and as a matrix product."""
 
 from halotile._core.plan import Plan
-from halotile._ops.conv.cpu import folds, winograd
+from halotile._ops.conv.cpu import winograd
 from halotile._ops.conv.cpu.tiles import ConvTiling
+from halotile._ops.conv.cpu.winograd_transforms import Transform
 from halotile._ops.conv.cuda.hopper.tiling import GemmTiling
 from halotile._ops.conv.cuda.narrow.tiling import BoxTiling
 from halotile._ops.conv.options import LAYOUTS
@@ -74,10 +75,10 @@ def _direct(plan: Plan) -> View:
 
 def _winograd(plan: Plan) -> View:
     p, blocks, m = plan.problem, plan.schedule.tiling, plan.schedule.knobs["tile"]
-    spec = winograd.transform_for(p, m)
+    spec = Transform.of(p, m)
     count, points, size = winograd.tile_count(p, spec), spec.points, f"{spec.rows}×{spec.columns}"
     product = Product(
-        (count, folds.count(p) * p.inputs, p.outputs),
+        (count, spec.all_folds(p) * p.inputs, p.outputs),
         (blocks.rows, p.inputs, blocks.channels),
         ("tile", "channel", "channel"),
         ("transformed tiles", "transformed weights", "sums"),

@@ -104,7 +104,8 @@ def test_a_refused_call_leaves_out_untouched():
     ("size", "weight", "options", "name"),
     [
         (56, (64, 64, 3, 3), {}, "winograd"),
-        (56, (64, 64, 3, 3), {"stride": 2}, "implicit_gemm"),
+        (56, (64, 16, 3, 3), {"stride": 2}, "implicit_gemm"),
+        (19, (96, 128, 5, 5), {}, "winograd"),
         (224, (64, 3, 3, 3), {}, "implicit_gemm"),
         (56, (144, 1, 3, 3), {"groups": 144}, "depthwise"),
     ],

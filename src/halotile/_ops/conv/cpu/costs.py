@@ -4,7 +4,7 @@ It counts cycles, of which each does two vector multiply-adds. It looks at shape
 strides, so that an array and its clean copy get the same algorithm, and so the same bits.
 """
 
-from halotile._core.integers import ceil_div
+from halotile._core.integers import ceil_div, even_part
 from halotile._core.machine import CLOCK, Cpu
 from halotile._ops.conv.cpu import folds
 from halotile._ops.conv.cpu.multiply import Panels
@@ -14,6 +14,7 @@ from halotile._ops.conv.problem import ConvProblem
 L3_BYTES, MEMORY_BYTES = 20, 8  # per cycle and core
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
 _UNSHARED = 0.2  # of the slices at the two ends of a block, for each of its outputs along z
+_LEAST_BLOCK = 24  # tiles
 _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
 
@@ -26,17 +27,21 @@ def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
 
 def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: int) -> float:
     inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
-    planes, count = spec.points, folds.count(p)
-    products = _multiplying(p, cpu, panels, tiles, planes * count * p.inputs * outputs)
-    slices = 1 + (p.z.taps - 1) * (_UNSHARED if folds.shares_slices(p) else 1)
-    vectors = slices * folds.in_a_plane(p) * inputs + outputs
-    transforms = (
-        p.groups * tiles * vectors * (planes * 5 + spec.rows * spec.columns * STAGING[p.layout])
+    planes, count = spec.points, spec.all_folds(p)
+    # The weights are fetched again for each block of tiles, whose planes stay near the core.
+    fitting = 2 * cpu.l2 // (planes * spec.plane_folds(p) * inputs * cpu.target.vector_bytes)
+    rows = even_part(max(tiles, 1), max(fitting, _LEAST_BLOCK))
+    products = (
+        _multiplying(p, cpu, panels, rows, planes * count * p.inputs * outputs) * tiles / rows
     )
-    passes = p.groups * planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
-    return (
-        products + transforms + passes + _packing(p, cpu, planes * count) + _WINOGRAD_CALL
-    ) / CLOCK
+    slices = 1 + (p.z.taps - 1) * (_UNSHARED if folds.shares_slices(p) else 1)
+    per_point = 5 if p.inputs >= cpu.target.lanes(p.sum_type) else 8  # fewer channels are staged
+    reading = planes * per_point + spec.y.advance * spec.x.advance * STAGING[p.layout]
+    writing = planes * 5 + spec.rows * spec.columns * STAGING[p.layout]
+    transforms = tiles * (slices * spec.plane_folds(p) * inputs * reading + outputs * writing)
+    passes = planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
+    fixed = _packing(p, cpu, planes * count) + _WINOGRAD_CALL
+    return (products + p.groups * (transforms + passes) + fixed) / CLOCK
 
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:

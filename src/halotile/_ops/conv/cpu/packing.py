@@ -7,7 +7,7 @@ patches: each output channel is a "channel" to it, and each (input, tap) a "pixe
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element
@@ -23,7 +23,7 @@ from halotile._ops.conv.problem import ConvProblem, Strides
 from halotile._ops.conv.weights import Weights
 
 
-class _Packing(NamedTuple):
+class Params(NamedTuple):
     frame: Frame
     panels: Panels
     padded: int
@@ -58,7 +58,7 @@ class Piece(NamedTuple):
 
 def piece_of_task(k: Kernel, element: Element) -> Piece:
     source, packed = k.arrays(k.scratch.element, element)
-    params = k.numbers(_Packing)
+    params = k.numbers(Params)
     first, panel = (
         k.task % params.blocks * params.block,
         k.task // params.blocks % params.panels.number,
@@ -103,8 +103,12 @@ def packer(
     *,
     block: int,
     planes: int,
+    extended: Callable[[Params], tuple[Any, ...]] = lambda params: params,
 ) -> Callable[[Weights], Array]:
-    """The function that packs with `writer`, which makes `planes` values of each set of taps."""
+    """The function that packs with `writer`, which makes `planes` values of each set of taps.
+
+    `extended` gives the writer's own params, which begin with these.
+    """
     shape = (p.groups, planes * p.inputs, panels.padded)
     size, depth = p.weight_type.size, p.inputs * p.taps
     strides = Strides(image=0, row=0, pixel=size, channel=depth * size)
@@ -116,7 +120,7 @@ def packer(
         frame = Frame(strides, height=1, width=depth, load_patch=load)
         return Job(
             compiled(writer, spec, target),
-            _Packing(frame, panels, panels.padded, p.inputs, p.taps, block, blocks),
+            extended(Params(frame, panels, panels.padded, p.inputs, p.taps, block, blocks)),
             tasks=p.groups * panels.number * blocks,
             seconds=math.prod(shape) * p.sum_type.size / 1e10,
             scratch_bytes=block * p.taps * panels.width * p.sum_type.size + patches.SLACK,

@@ -1,27 +1,82 @@
-"""Winograd's F(m, 3) along one axis, derived from its interpolation points in exact arithmetic.
+"""Winograd's F(m, r) along one axis, derived from its interpolation points in exact arithmetic.
 
     outputs = Aᵀ[(G·taps) ⊙ (Bᵀ·cells)]
 
-The points are 0, some pairs ±p, and infinity. The two rows of a pair differ only in the sign of
-their odd terms, so they share most of their work.
+Of the m + r − 1 points, one is infinity, one is 0 if that leaves an even number, and the others are
+pairs ±p. The two rows of a pair differ only in the sign of their odd terms, so they share most of
+their work. With a stride, each phase of the taps is such a filter on its own phase of the cells.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from halotile._cpu.language import Value
 
 Row: TypeAlias = list[Fraction]
 
+MOST_POINTS = 6  # with eight, the error in float32 would be several times as large
+
 # Points near 1 whose product is 1 keep the terms level: the error is a third of that of 1 and 2.
-PAIRS = {2: [Fraction(1)], 4: [Fraction(3, 2), Fraction(2, 3)]}
+_PAIRS = {
+    3: [Fraction(1)],
+    4: [Fraction(1)],
+    5: [Fraction(5, 4), Fraction(1, 2)],
+    6: [Fraction(3, 2), Fraction(2, 3)],
+}  # by the number of points
 
 
-def _points(m: int) -> Row:
-    return [Fraction(0), *(sign * p for p in PAIRS[m] for sign in (1, -1))]
+class Scheme(NamedTuple):
+    """One axis of a tile. It has as many points as cells."""
+
+    outputs: int
+    taps: int
+    stride: int = 1
+
+    @property
+    def cells(self) -> int:
+        return (self.outputs - 1) * self.stride + self.taps
+
+    @property
+    def advance(self) -> int:
+        """Cells from one tile to the next."""
+        return self.outputs * self.stride
+
+    def of_cells(self, values: list[Value]) -> list[Value]:
+        points = []
+        for phase in self._phases(values):
+            is_plain = len(phase) == self.outputs  # a phase of one tap
+            points += phase if is_plain else _to_points(input_matrix(len(phase)), phase)
+        return points
+
+    def of_taps(self, values: list[Value]) -> list[Value]:
+        points = []
+        for phase in self._phases(values):
+            if len(phase) == 1:
+                points += phase * self.outputs
+            else:
+                points += _to_points(weight_matrix(self.outputs, len(phase)), phase)
+        return points
+
+    def to_outputs(self, values: list[Value]) -> list[Value]:
+        parts, rest = [], iter(values)
+        for phase in range(self.stride):
+            points = list(itertools.islice(rest, len(values[phase :: self.stride])))
+            is_plain = len(points) == self.outputs
+            matrix = None if is_plain else output_matrix(self.outputs, len(points))
+            parts.append(_from_points(matrix, points) if matrix else points)
+        return [sum(others, first) for first, *others in zip(*parts, strict=True)]
+
+    def _phases(self, values: list[Value]) -> list[list[Value]]:
+        return [values[phase :: self.stride] for phase in range(self.stride)]
+
+
+def _points(count: int) -> Row:
+    """The finite ones, of `count` in all."""
+    zeros = 1 - count % 2
+    return [*[Fraction(0)] * zeros, *(sign * p for p in _PAIRS[count] for sign in (1, -1))]
 
 
 def _with_roots(roots: Row) -> Row:
@@ -32,63 +87,47 @@ def _with_roots(roots: Row) -> Row:
     return terms
 
 
-def input_matrix(m: int) -> list[Row]:
+def input_matrix(count: int) -> list[Row]:
     """Bᵀ: for each point, the polynomial that is zero at all the others."""
-    points = _points(m)
+    points = _points(count)
     finite = [[*_with_roots([q for q in points if q != p]), Fraction(0)] for p in points]
     return [*finite, _with_roots(points)]
 
 
-def weight_matrix(m: int) -> list[Row]:
+def weight_matrix(m: int, r: int) -> list[Row]:
     """G: the taps as a polynomial at each point, over the value there of Bᵀ's polynomial."""
-    points = _points(m)
-    rows = [[p**i / math.prod(p - q for q in points if q != p) for i in range(3)] for p in points]
-    return [*rows, [Fraction(i == 2) for i in range(3)]]
+    points = _points(m + r - 1)
+    rows = [[p**i / math.prod(p - q for q in points if q != p) for i in range(r)] for p in points]
+    return [*rows, [Fraction(i == r - 1) for i in range(r)]]
 
 
-def output_matrix(m: int) -> list[Row]:
+def output_matrix(m: int, count: int) -> list[Row]:
     """Aᵀ: the powers of the points."""
-    return [[*(p**i for p in _points(m)), Fraction(i == m - 1)] for i in range(m)]
-
-
-def cells(m: int) -> int:
-    """Along a tile of `m` outputs. With one, the axis has one tap and is left as it is."""
-    return m + taps(m) - 1
-
-
-def taps(m: int) -> int:
-    return 3 if m > 1 else 1
-
-
-def of_cells(m: int, values: list[Value]) -> list[Value]:
-    return _to_points(input_matrix(m), values) if m > 1 else values
-
-
-def of_taps(m: int, values: list[Value]) -> list[Value]:
-    return _to_points(weight_matrix(m), values) if m > 1 else values
-
-
-def to_outputs(m: int, values: list[Value]) -> list[Value]:
-    return _from_points(output_matrix(m), values) if m > 1 else values
+    return [[*(p**i for p in _points(count)), Fraction(i == m - 1)] for i in range(m)]
 
 
 def _to_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
     """Bᵀ or G, times a column of vectors."""
-    results = [_dot(matrix[0], values)]
-    for row in matrix[1:-1:2]:
-        scale = next(term for term in reversed(row[1::2]) if term)
-        even = _dot(row[::2], values[::2])
-        odd = _dot([term / scale for term in row[1::2]], values[1::2])
-        results += [_dot([Fraction(1), sign * scale], [even, odd]) for sign in (1, -1)]
+    zeros = 1 - len(matrix) % 2
+    results = [_dot(row, values) for row in matrix[:zeros]]
+    for row, mirror in zip(matrix[zeros:-1:2], matrix[zeros + 1 : -1 : 2], strict=True):
+        same = [a if a == b else Fraction(0) for a, b in zip(row, mirror, strict=True)]
+        opposite = [a - b for a, b in zip(row, same, strict=True)]
+        scale = next(term for term in reversed(opposite) if term)
+        halves = _dot(same, values), _dot([term / scale for term in opposite], values)
+        results += [_dot([Fraction(1), sign * scale], halves) for sign in (1, -1)]
     return [*results, _dot(matrix[-1], values)]
 
 
 def _from_points(matrix: list[Row], values: Sequence[Value]) -> list[Value]:
     """Aᵀ, times a column of vectors."""
-    pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
+    zeros = 1 - len(values) % 2
+    pairs = list(zip(values[zeros:-1:2], values[zeros + 1 : -1 : 2], strict=True))
     folded = [a + b for a, b in pairs], [a - b for a, b in pairs]
     return [
-        _dot([row[0], *row[1:-1:2], row[-1]], [values[0], *folded[i % 2], values[-1]])
+        _dot(
+            [*row[:zeros], *row[zeros:-1:2], row[-1]], [*values[:zeros], *folded[i % 2], values[-1]]
+        )
         for i, row in enumerate(matrix)
     ]
 

@@ -1,7 +1,7 @@
 """Winograd's F(4×4, 3×3), which multiplies 36 times for 16 outputs and not 144.
 
 F(2×2, 3×3) multiplies 16 times for 4. It wins on small images, where the weights must stream.
-Other kernels are sums of 3×3 ones, as folds.py has them, or of 1×3 ones if they have one row.
+Other kernels and strides have their own transforms, or are sums of 3×3 ones: see folds.py.
 """
 
 import functools
@@ -33,6 +33,7 @@ from halotile._ops.conv.cpu import winograd_transforms as transforms
 from halotile._ops.conv.cpu.epilogue import Epilogue
 from halotile._ops.conv.cpu.frame import Frame, job_of, run_job
 from halotile._ops.conv.cpu.multiply import Panels, Routines
+from halotile._ops.conv.cpu.toom_cook import Scheme
 from halotile._ops.conv.cpu.winograd_kernel import (
     STAGED_CHANNELS,
     Blocks,
@@ -51,24 +52,21 @@ _MOST_DEPTH = 16  # outputs along z, in one task
 _MOST_FOLDS = 64
 _MOST_SCRATCH = 12 << 20  # bytes
 _STAGED_TILES = 16  # side by side, that one patch serves
-_PACKED_INPUTS = 32  # channels whose weights one task transforms
+_PACKED_WEIGHTS = 288  # of each output channel, that one task transforms
 
 
-def transform_for(p: ConvProblem, m: int) -> Transform:
-    rows, columns = (m if folds.is_transformed(axis) else 1 for axis in (p.y, p.x))
-    return Transform(p.sum_type, rows, columns)
-
-
-def _side(axis: Axis, m: int) -> Side:
+def _side(axis: Axis, scheme: Scheme) -> Side:
     """With a dilation d, the tiles of d interleaved grids cover each m·d outputs."""
-    dilation = axis.dilation if axis.taps > 1 else 1
+    m, dilation = scheme.outputs, axis.dilation if axis.taps > 1 else 1
     whole, rest = divmod(axis.outputs, m * dilation)
-    tiles, step = whole * dilation + min(rest, dilation), axis.stride * dilation
-    return Side(tiles, axis.outputs, dilation, axis.before, axis.stride, step, folds.along(axis))
+    tiles, step = whole * dilation + min(rest, dilation), axis.stride // scheme.stride * dilation
+    return Side(
+        tiles, axis.outputs, dilation, axis.before, axis.stride, step, folds.along(axis, scheme)
+    )
 
 
 def tile_count(p: ConvProblem, spec: Transform) -> int:
-    return p.planes * _side(p.y, spec.rows).tiles * _side(p.x, spec.columns).tiles
+    return p.planes * _side(p.y, spec.y).tiles * _side(p.x, spec.x).tiles
 
 
 def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Schedule:
@@ -77,12 +75,12 @@ def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Sched
     panels = multiply.panels_for(p, vectors, cpu.target)
 
     def cost(m: int) -> float:
-        spec = transform_for(p, m)
+        spec = Transform.of(p, m)
         return costs.winograd(p, cpu, panels, spec, tile_count(p, spec))
 
     sizes = [arguments.one_of(tile, "the knob tile", (2, 4))] if tile else [2, 4]
     seconds, m = min((cost(m), m) for m in sizes)
-    spec = transform_for(p, m)
+    spec = Transform.of(p, m)
     blocks = _blocks(p, spec, panels, search.with_useful_threads(cpu, seconds))
     scratch = _scratch(p, spec, blocks).end
     if scratch > _MOST_SCRATCH:
@@ -99,10 +97,8 @@ def _check(p: ConvProblem) -> None:
         )
     if any(min(axis.taps, axis.stride, axis.dilation) > 1 for axis in (p.y, p.x)):
         raise Unsuitable("it takes a stride or a dilation along an axis, but not both")
-    if folds.count(p) > _MOST_FOLDS:
-        raise Unsuitable(
-            f"the kernel has {folds.count(p):,} parts of 3×3, and its limit is {_MOST_FOLDS}"
-        )
+    if (count := Transform.of(p, 4).all_folds(p)) > _MOST_FOLDS:
+        raise Unsuitable(f"the kernel has {count:,} parts of 3×3, and its limit is {_MOST_FOLDS}")
 
 
 def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
@@ -110,29 +106,32 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
         yield {"tile": m, "vectors": vectors}
 
 
-def _input_rows(p: ConvProblem, blocks: Blocks) -> int:
-    return (blocks.depth + p.z.taps - 1) * folds.in_a_plane(p) * blocks.tiles
+def _input_rows(p: ConvProblem, spec: Transform, blocks: Blocks) -> int:
+    return (blocks.depth + p.z.taps - 1) * spec.plane_folds(p) * blocks.tiles
 
 
 def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
-    size, rows = p.sum_type.size, max(multiply.rows_written(blocks.rows), _input_rows(p, blocks))
+    size, rows = (
+        p.sum_type.size,
+        max(multiply.rows_written(blocks.rows), _input_rows(p, spec, blocks)),
+    )
     pitch = odd_multiple(max(p.inputs, blocks.channels) * size, CACHE_LINE)
     plane = odd_multiple(rows * pitch, pitch)
     offsets = multiply.ROW_BYTES * (blocks.rows + multiply.MOST_PIXELS)
-    staged = round_up(offsets + 8 * folds.count(p), CACHE_LINE)
-    planes = staged + spec.cells[0] * (_STAGED_TILES * spec.columns + 16) * STAGED_CHANNELS * size
+    staged = round_up(offsets + 8 * spec.all_folds(p), CACHE_LINE)
+    planes = staged + spec.cells[0] * (_STAGED_TILES * spec.x.advance + 16) * STAGED_CHANNELS * size
     return Scratch(offsets, staged, planes, plane, pitch, planes + (spec.points + 1) * plane)
 
 
 def _blocks(p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu) -> Blocks:
     count, lanes = tile_count(p, spec), cpu.target.lanes(p.sum_type)
-    slice_tiles, depth = count // max(p.z.outputs, 1), folds.count(p) * p.inputs
+    slice_tiles, depth = count // max(p.z.outputs, 1), spec.all_folds(p) * p.inputs
     weights = spec.points * p.groups * depth * panels.padded * p.sum_type.size
 
     def cycles(blocks: Blocks) -> float:
         inputs, outputs = ceil_div(p.inputs, lanes), ceil_div(blocks.channels, lanes)
         products = depth * outputs * costs.per_weight(p, blocks.rows, count, weights, cpu)
-        vectors = _input_rows(p, blocks) * inputs, blocks.rows * outputs
+        vectors = _input_rows(p, spec, blocks) * inputs, blocks.rows * outputs
         planes = spec.points * max(vectors) * cpu.target.vector_bytes
         # Weights that fit stay in L2 beside the planes, and larger ones stream through part of it.
         cached = planes + (weights if weights < 0.7 * cpu.l2 else cpu.l2 / 4) < 0.8 * cpu.l2
@@ -154,10 +153,10 @@ def _blocks(p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu) -> Blocks
 def build(plan: Plan) -> Runner:
     p: ConvProblem = plan.problem
     cpu, blocks = plan.machine, plan.schedule.tiling
-    spec, target, element = transform_for(p, plan.schedule.knobs["tile"]), cpu.target, p.sum_type
+    spec, target, element = Transform.of(p, plan.schedule.knobs["tile"]), cpu.target, p.sum_type
     panels = multiply.panels_for(p, plan.schedule.knobs["vectors"], target)
     lanes, epilogue = target.lanes(element), Epilogue.from_registers(p)
-    y, x = _side(p.y, spec.rows), _side(p.x, spec.columns)
+    y, x = _side(p.y, spec.y), _side(p.x, spec.x)
     load = loading.loader(p.input_type, element, p.input_strides, x.step, target)
     store = storing.storer(p, target, column_step=x.dilation)
     count, parts = p.batch * y.tiles * x.tiles, ceil_div(p.outputs, blocks.channels)
@@ -175,8 +174,8 @@ def build(plan: Plan) -> Runner:
         padded=panels.padded,
         in_channels=p.inputs,
         block=even_part(p.inputs, _BLOCK),
-        folds=folds.count(p),
-        joined=even_part(folds.count(p), max(1, _BLOCK // p.inputs)),
+        folds=spec.all_folds(p),
+        joined=even_part(spec.all_folds(p), max(1, _BLOCK // p.inputs)),
         input_routine=compiled(transforms.transform_input, spec, target),
         result_routine=compiled(transforms.transform_output, to_result, target) if epilogue else 0,
         buffer_routine=compiled(transforms.transform_output, spec, target),
@@ -204,13 +203,14 @@ def build(plan: Plan) -> Runner:
 def _packer(
     p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu
 ) -> Callable[[Weights], Array]:
-    as_folds = p._replace(z=Axis(1), y=Axis(1), x=Axis(1, taps=folds.taps(p)))
-    sizes = {
-        "block": max(1, _PACKED_INPUTS // folds.count(p)),
-        "planes": spec.points * folds.count(p),
-    }
-    pack = packing.packer(transforms.transform_weights, spec, as_folds, panels, cpu.target, **sizes)
-    return lambda w: pack(Weights(folds.folded(p, w.plain), None, None, w.facts))
+    y = transforms.FoldedAxis(p.y.taps, p.y.stride, folds.along(p.y, spec.y))
+    x = transforms.FoldedAxis(p.x.taps, p.x.stride, folds.along(p.x, spec.x))
+    return packing.packer(
+        *(transforms.transform_weights, spec, p, panels, cpu.target),
+        block=max(1, _PACKED_WEIGHTS // p.taps),
+        planes=spec.points * spec.all_folds(p),
+        extended=lambda params: transforms.WeightParams(params, p.z.taps, y, x),
+    )
 
 
 def _redo(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from halotile._core.elements import int64
 from halotile._cpu.language import Kernel, Pointer, Value
-from halotile._ops.conv.cpu import multiply, patches, storing
+from halotile._ops.conv.cpu import folds, multiply, patches, storing
 from halotile._ops.conv.cpu.frame import Frame, Plane, operands, result_plane, source_plane
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.winograd_transforms import Transform
@@ -134,10 +134,7 @@ def convolve_block(k: Kernel, spec: Transform) -> None:
     part = k.task // across // down
     group, channel = part // params.parts, part % params.parts * params.blocks.channels
     channels = params.blocks.channels.min(params.panels.out_channels - channel)
-    origin, folds = (
-        operands(k).source + group * params.in_channels * params.frame.source.channel,
-        params.y.folds * params.x.folds,
-    )
+    origin = operands(k).source + group * params.in_channels * params.frame.source.channel
 
     with k.loop(block.depth + params.frame.z.taps - 1) as slice_:
         for run in _runs(
@@ -145,7 +142,7 @@ def convolve_block(k: Kernel, spec: Transform) -> None:
         ):
             plane = source_plane(params.frame, run.image, slice_)
             with k.loop(params.y.folds) as i, k.loop(params.x.folds) as j:
-                row = (slice_ * folds + i * params.x.folds + j) * block.tiles + run.first
+                row = ((slice_ * params.y.folds + i) * params.x.folds + j) * block.tiles + run.first
                 corner = _first_cell(params.y, run.top, i), _first_cell(params.x, run.left, j)
                 _transform_inputs(k, spec, params, origin, plane, corner, run.tiles, row)
     _multiply_planes(k, spec, params, block, group, channel, channel + channels)
@@ -160,7 +157,7 @@ def convolve_block(k: Kernel, spec: Transform) -> None:
 
 
 def _first_cell(side: Side, output: Value, fold: Value) -> Value:
-    tap = fold + fold // side.stride * (2 * side.stride)
+    tap = folds.first_tap(fold, side.stride)
     return output * side.stride + tap * side.dilation - side.before
 
 
@@ -177,7 +174,7 @@ def _transform_inputs(
     strides, size, (high, wide) = params.frame.source, spec.element.size, spec.cells
     origin = source + plane.offset
     y = patches.Cells(plane.hidden(corner[0], params.frame), params.y.step, high)
-    x = patches.Cells(corner[1], params.x.step, (tiles - 1) * spec.columns + wide)
+    x = patches.Cells(corner[1], params.x.step, (tiles - 1) * spec.x.advance + wide)
     planes = k.scratch + (
         params.scratch.planes + params.scratch.plane + first_row * params.scratch.pitch
     )
@@ -201,7 +198,7 @@ def _transform_inputs(
             depth = (params.in_channels - c).min(STAGED_CHANNELS)
             patches.stage(k, origin + c * strides.channel, patch, y, x, depth, pixel, row)
             with k.loop(tiles) as tile:
-                cell = patch + tile * spec.columns * pixel
+                cell = patch + tile * spec.x.advance * pixel
                 to = planes + (tile * params.scratch.pitch + c * size)
                 whole = depth.max(k.target.lanes(spec.element))
                 k.call_address(

@@ -5,24 +5,45 @@ A tile goes through a small buffer between its two axes, since no target has 36 
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from halotile._core.elements import Element, int64
 from halotile._cpu.language import Int, Kernel, Pointer, Value
-from halotile._ops.conv.cpu import packing, toom_cook
+from halotile._ops.conv.cpu import folds, packing
 from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
+from halotile._ops.conv.cpu.toom_cook import Scheme
+from halotile._ops.conv.problem import ConvProblem
 
 
 class Transform(NamedTuple):
     element: Element
-    rows: int  # of a tile's outputs. 1 stands for an axis of one tap, which is not transformed.
-    columns: int
+    y: Scheme
+    x: Scheme
     epilogue: Epilogue | None = None
+
+    @staticmethod
+    def of(p: ConvProblem, m: int) -> "Transform":
+        return Transform(p.sum_type, folds.scheme_for(p.y, m), folds.scheme_for(p.x, m))
+
+    def plane_folds(self, p: ConvProblem) -> int:
+        return folds.along(p.y, self.y) * folds.along(p.x, self.x)
+
+    def all_folds(self, p: ConvProblem) -> int:
+        return p.z.taps * self.plane_folds(p)
+
+    @property
+    def rows(self) -> int:
+        """Of a tile's outputs."""
+        return self.y.outputs
+
+    @property
+    def columns(self) -> int:
+        return self.x.outputs
 
     @property
     def cells(self) -> tuple[int, int]:
         """Down and across a tile."""
-        return toom_cook.cells(self.rows), toom_cook.cells(self.columns)
+        return self.y.cells, self.x.cells
 
     @property
     def points(self) -> int:
@@ -71,11 +92,11 @@ def transform_input(
         for j in _each_line(k, wide, high):
             column = k.pointer(source + j * pixel, spec.element) + c
             for r in range(high):  # the next tile's; the CPU cannot follow so many streams itself
-                column.plus_bytes(spec.columns * pixel + r * row).prefetch()
+                column.plus_bytes(spec.x.advance * pixel + r * row).prefetch()
             cells = _load(column, row, high)
-            _store(half + j * lanes, wide * vector, toom_cook.of_cells(spec.rows, cells))
+            _store(half + j * lanes, wide * vector, spec.y.of_cells(cells))
         for i in _each_line(k, high, wide):
-            values = toom_cook.of_cells(spec.columns, _load(half + i * wide * lanes, vector, wide))
+            values = spec.x.of_cells(_load(half + i * wide * lanes, vector, wide))
             _store(k.pointer(planes + i * wide * plane, spec.element) + c, plane, values)
 
 
@@ -102,9 +123,9 @@ def transform_output(
     for c in _vectors(k, channels, lanes):
         for j in _each_line(k, wide, high):
             cells = _load(k.pointer(planes + j * plane, spec.element) + c, wide * plane, high)
-            _store(half + j * lanes, wide * vector, toom_cook.to_outputs(spec.rows, cells))
+            _store(half + j * lanes, wide * vector, spec.y.to_outputs(cells))
         for i in _each_line(k, spec.rows, spec.columns):
-            sums = toom_cook.to_outputs(spec.columns, _load(half + i * wide * lanes, vector, wide))
+            sums = spec.x.to_outputs(_load(half + i * wide * lanes, vector, wide))
             for probe, total in zip(probes, sums, strict=True):
                 probe.add_product(total, 0)
             if spec.epilogue:
@@ -120,23 +141,45 @@ def transform_output(
         k.pointer(flag, int64)[0] = 1
 
 
+class FoldedAxis(NamedTuple):
+    taps: int
+    stride: int
+    folds: int
+
+
+class WeightParams(NamedTuple):
+    packing: packing.Params
+    planes: int  # taps along z
+    y: FoldedAxis
+    x: FoldedAxis
+
+
 def transform_weights(k: Kernel, spec: Transform) -> None:
     """G·taps·Gᵀ for each fold of the taps, packed as [group][point][panel][fold][input][width]."""
     piece, lanes = packing.piece_of_task(k, spec.element), k.target.lanes(spec.element)
-    (high, wide), width = spec.cells, piece.width
-    across, count = (
-        toom_cook.taps(spec.columns),
-        toom_cook.taps(spec.rows) * toom_cook.taps(spec.columns),
-    )
-    depth = piece.taps // count * piece.in_channels
+    params, (high, wide), width = k.numbers(WeightParams), spec.cells, piece.width
+    depth = params.planes * params.y.folds * params.x.folds * piece.in_channels
     plane = piece.padded * depth
     panel = piece.group * spec.points * plane + piece.channel * depth
-    for i in range(high):  # few planes at a time, since each is a stream of stores
-        with k.loop(piece.taps // count) as fold:
-            block = piece.packed + (panel + (fold * piece.in_channels + piece.first) * width)
+    with k.loop(params.planes) as z, k.loop(params.y.folds) as fy, k.loop(params.x.folds) as fx:
+        fold = (z * params.y.folds + fy) * params.x.folds + fx
+        block = piece.packed + (panel + (fold * piece.in_channels + piece.first) * width)
+        rows, columns = _taps_of_fold(params.y, spec.y, fy), _taps_of_fold(params.x, spec.x, fx)
+
+        def weight(first: Pointer, y: Value, x: Value) -> Value:
+            exists = (y < params.y.taps) & (x < params.x.taps)
+            tap = exists.select((z * params.y.taps + y) * params.x.taps + x, 0)
+            return exists.select(first.load(tap * width, lanes), 0)
+
+        for i in range(high):  # few planes at a time, since each is a stream of stores
             for c, lane in piece.vectors(k):
-                first = piece.staged + ((c * piece.taps + fold * count) * width + lane)
-                taps = [first.load(tap * width, lanes) for tap in range(count)]
-                row = [toom_cook.of_taps(spec.rows, taps[j::across])[i] for j in range(across)]
-                for j, value in enumerate(toom_cook.of_taps(spec.columns, row)):
+                first = piece.staged + (c * piece.taps * width + lane)
+                row = [spec.y.of_taps([weight(first, y, x) for y in rows])[i] for x in columns]
+                for j, value in enumerate(spec.x.of_taps(row)):
                     block.store((i * wide + j) * plane + c * width + lane, value)
+
+
+def _taps_of_fold(axis: Any, scheme: Scheme, fold: Value) -> list[Value]:
+    """Some may lie beyond the kernel."""
+    first, step = folds.first_tap(fold, axis.stride), axis.stride // scheme.stride
+    return [first + n * step for n in range(scheme.taps)]
