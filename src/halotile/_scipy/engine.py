@@ -21,12 +21,11 @@ from halotile._ops.filters.cpu import bands
 from halotile._ops.filters.cpu.layout import SHORT_ROW
 from halotile._ops.filters.problem import MAX_AXES, Problem, Rules, check_radius
 from halotile._ops.filters.weights import Weights
-from halotile._scipy.temporaries import Temporary
+from halotile._scipy.temporaries import MOST_BYTES, Temporary
 
 _SPARE = Temporary()
 _DIRECT, _SEPARABLE = Algorithm("direct"), Algorithm("separable")
 _FUSED_SCRATCH = 4 << 20  # bytes; with more, the halos cost more than a pass over the array
-_MOST_BETWEEN = 256 << 20  # bytes of a temporary volume that is taken only because it is quicker
 _EPSILON = 2.0**-52
 
 Step = tuple[Runner, Weights]
@@ -132,11 +131,10 @@ def _lines(
         while count > 1 and plan.schedule.scratch_bytes > _FUSED_SCRATCH:
             count -= 1
             plan = _plan(shape, x, out, rest[:count], cpu)
-        if count == MAX_AXES and math.prod(shape) * out.size <= _MOST_BETWEEN:
-            first, others = (
-                _plan(shape, x, out, rest[:1], cpu),
-                _plan(shape, out, out, rest[1:3], cpu),
-            )
+        if count == MAX_AXES and math.prod(shape) * out.size <= MOST_BYTES:
+            # Two sweeps in bands are quicker than one of any other kind.
+            first = _plan(shape, x, out, rest[:1], cpu)
+            others = _plan(shape, out, out, rest[1:count], cpu)
             if all(bands.suits(each.problem, cpu, cval) for each in (first, others)):
                 count, plan = 1, first
         group, rest, x = rest[:count], rest[count:], out
