@@ -17,7 +17,7 @@ CALLS = [
     ("morphological_gradient", BYTES, {"size": 3}),
     ("binary_opening", MASK, {"structure": disk(2)}),
     ("binary_dilation", BYTES > 250, {"iterations": 0, "mask": BYTES > 120}),
-    ("grey_erosion", BYTES.astype(np.float32), {"structure": np.eye(3)}),  # it goes to cupyx
+    ("grey_erosion", BYTES / 4, {"footprint": disk(1), "structure": np.eye(3)}),  # to cupyx
 ]
 
 

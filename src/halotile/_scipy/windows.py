@@ -121,18 +121,12 @@ def _output_for(output: Any, x: Any) -> Any:
     """Only a type that holds every value of x commutes with choosing one of them."""
     xp = library_of(x)
     if output is None:
-        return (
-            arrays.empty(x.shape, element_of(x.dtype)) if xp is np else xp.empty(x.shape, x.dtype)
-        )
+        return xp.empty(x.shape, x.dtype.newbyteorder("="))
     out = xp.empty(x.shape, output) if isinstance(output, type | np.dtype) else output
-    if (
-        type(out) is not xp.ndarray
-        or out.shape != x.shape
-        or (xp is np and not out.flags.writeable)
-    ):
-        raise Rare(
-            "an output that is neither a type nor a plain, writable array of the right shape"
-        )
+    if not isinstance(out, xp.ndarray) or out.shape != x.shape:
+        raise Rare("an output that is neither a type nor an array of the input's shape")
+    if xp is np and not (out := np.asarray(out)).flags.writeable:
+        raise Rare("a read-only output")
     if not (is_usual(out.dtype) and np.can_cast(x.dtype, out.dtype)):
         raise Rare("an output of a narrower type")
     return out

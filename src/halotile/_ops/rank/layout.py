@@ -78,14 +78,13 @@ def layout_of(problem: RankProblem) -> Layout:
     shape, every = problem.shape, range(len(problem.shape))
     spans = {axis: span for axis, span in problem.span_of.items() if span.taps > 1}
     *outer, last = list(spans) or [every[-1]]
-    x, c = (last,), tuple(every[last + 1 :])
+    columns, c = tuple(every[last : last + 1]), tuple(every[last + 1 :])
     channels, longest = math.prod(shape[last + 1 :]), max(every, key=lambda a: (shape[a], a))
     line, others = shape[last] * channels, [axis for axis in spans if axis != longest]
-    columns: tuple[int, ...] = x
     if line < _SHORT_LINE and shape[longest] > 8 * line and len(others) < 3:
         outer, columns, c = others, (longest,), ()
     elif channels >= _MANY_CHANNELS:
-        outer, columns, c = ([*outer, last], c, ()) if len(spans) < 3 else (outer, x, ())
+        outer, columns, c = ([*outer, last], c, ()) if len(spans) < 3 else (outer, columns, ())
     batch = [axis for axis in every if axis not in (*outer, *columns, *c)]
     if batch and not outer:  # unfiltered rows let one tile take many short ones
         outer = [max(batch, key=lambda a: (shape[a], a))]
@@ -95,17 +94,29 @@ def layout_of(problem: RankProblem) -> Layout:
         return math.prod(shape[axis] for axis in axes)
 
     def span(axes: tuple[int, ...]) -> Span:
-        return spans[axes[0]] if axes and axes[0] in spans else Span(size(axes), 1, 0, 0, "nearest")
+        if not axes or axes[0] not in spans:
+            return Span(size(axes), 1, 0, 0, "nearest")
+        is_plain = problem.is_extreme and problem.footprint is None
+        return _shortened(spans[axes[0]]) if is_plain else spans[axes[0]]
 
     z, y, rest = tuple(outer[:1]), tuple(outer[1:]), tuple(batch)
     along = span(z), span(y), span(columns)
     return Layout(rest, z, y, columns, c, along, max(size(c), 1), size(rest))
 
 
+def _shortened(span: Span) -> Span:
+    """A box that reaches further than the axis is long meets no new value, under any boundary."""
+    before, after = (min(reach, max(span.size, 1)) for reach in (span.before, span.after))
+    return span._replace(taps=before + 1 + after, before=before, after=after)
+
+
 def window_of(problem: RankProblem, layout: Layout) -> Array:
     """The footprint, with its axes as z, y and x."""
+    taps = [span.taps for span in layout.spans]
+    if problem.footprint is None:
+        return np.broadcast_to(True, taps)
     places = [layout.order.index(axis) for axis in problem.axes]
-    return problem.window.transpose(np.argsort(places)).reshape([s.taps for s in layout.spans])
+    return problem.window.transpose(np.argsort(places)).reshape(taps)
 
 
 def cells_of(problem: RankProblem, layout: Layout) -> tuple[Three, ...]:

@@ -254,7 +254,8 @@ def schedule(problem: RankProblem, cpu: Cpu, scale: int = 3) -> Schedule:
     layout, scale = layout_of(problem), arguments.integer(scale, "scale", 1, 8)
     edge = min(_edge_sizes(window_of(problem, layout)))
     extents = _extents(layout, scale, edge)
-    tiling = tiles.tiling_of(problem, layout, extents, slack=0)
+    (_, lines, width), tile = layout.patch(extents), layout.along_axes(extents, problem.shape)
+    tiling = tiles.RankTiling(tile, layout, extents, pitch=width, slab=lines * width)
     sorting = math.prod(layout.patch(extents)) * (4 + 4 * problem.x.size) * layout.tiles(extents)
     seconds = 2e-7 + (sorting + math.prod(problem.shape) * (40 + 3 * edge)) / CLOCK
     return Schedule({"scale": scale}, seconds, _places(problem, tiling)[1], tiling)

@@ -161,7 +161,7 @@ class _Loader:
             target.store(count - lanes, self._key(source.load(count - lanes, lanes)))
 
     def fill(self, target: Pointer, count: Value) -> None:
-        """A whole line, whose pitch has room for the last vector."""
+        """A whole line. The last vector may run on into what is not yet loaded."""
         key = self._fill_key().spread(self._lanes)
         with self._k.loop(0, count, self._lanes) as i:
             target.store(i, key)

@@ -32,10 +32,10 @@ class RankTiling(NamedTuple):
     slab: int  # keys from one slab to the next
 
 
-def tiling_of(problem: RankProblem, layout: Layout, extents: Three, slack: int) -> RankTiling:
+def _ring_tiling(problem: RankProblem, layout: Layout, extents: Three) -> RankTiling:
     (_, lines, width), size = layout.patch(extents), problem.x.size
     pitch = round_up(width * size, arrays.CACHE_LINE)
-    slab = odd_multiple(lines * pitch + slack, arrays.CACHE_LINE)
+    slab = odd_multiple(lines * pitch + SLACK, arrays.CACHE_LINE)
     tile = layout.along_axes(extents, problem.shape)
     return RankTiling(tile, layout, extents, pitch // size, slab // size)
 
@@ -68,7 +68,7 @@ def swept(
     count = math.ceil(max(bands, seconds / longest / across, 1))
     if across * count % cpu.threads and across * count < wanted:
         count = round_up(count, cpu.threads)
-    return tiling_of(problem, layout, (ceil_div(depth, count), lines, columns), SLACK)
+    return _ring_tiling(problem, layout, (ceil_div(depth, count), lines, columns))
 
 
 def widths(problem: RankProblem, cpu: Cpu) -> list[dict[str, int]]:
