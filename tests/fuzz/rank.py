@@ -13,6 +13,8 @@ from halotile._ops.filters.boundary import BOUNDARIES
 from halotile._ops.rank import api, reference
 from halotile._ops.rank.algorithms import OPERATION
 
+_ONLY_MEDIANS = ("network", "histogram", "bisection")
+
 
 class Family(NamedTuple):
     setting: trial.Setting
@@ -23,14 +25,9 @@ class Family(NamedTuple):
 
 def draw_family(dice, device):
     setting = trial.draw_setting(dice, device, OPERATION, ALL_FORMS)
-    statistics = ["median", "median", "minimum", "maximum"]
-    suited = {
-        "network": slice(2),
-        "histogram": slice(2),
-        "runs": slice(2, 4),
-        "separable": slice(2, 4),
-    }
-    statistic = dice.choice(statistics[suited.get(setting.algorithm, slice(4))])
+    statistics = ["minimum", "maximum"] * (setting.algorithm not in _ONLY_MEDIANS)
+    statistics += ["median", "median"] * (setting.algorithm not in ("runs", "separable"))
+    statistic = dice.choice(statistics)
     return Family(setting, dice.element_type(), statistic, _draw_window(dice, 5))
 
 
@@ -69,7 +66,7 @@ def _draw_window(dice, most):
 
 def _draw_geometry(dice, family):
     on_cpu = family.setting.device == "cpu"
-    is_free = family.statistic != "median" or family.setting.algorithm in ("histogram", "direct")
+    is_free = family.statistic != "median" or family.setting.algorithm not in ("auto", "network")
     while True:
         window = _draw_window(dice, dice.one(6, 40)) if is_free else family.window
         shape = [dice.size(dice.one(6, 40, 600)) for _ in range(window.ndim + dice.one(0, 0, 1, 2))]

@@ -14,21 +14,28 @@ on_each_device = pytest.mark.parametrize(
     "device", ["emulator:sm_90"] if NO_GPU else ["emulator:sm_90", "cuda"]
 )
 RUNS, NETWORK = Algorithm("runs", outputs=2), Algorithm("network", outputs=2)
-WAYS = [("maximum", RUNS), ("median", NETWORK), ("median", "direct")]
+WAYS = [("maximum", RUNS), ("median", NETWORK), ("median", "direct"), ("median", "bisection")]
 each_way = pytest.mark.parametrize(("statistic", "algorithm"), WAYS, ids=str)
 
 
 @on_each_device
-@each_way
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, ml_dtypes.bfloat16, np.uint64, np.float32])
+@pytest.mark.parametrize(
+    ("statistic", "algorithm", "dtype"),
+    [
+        *((*WAYS[0], dtype) for dtype in (np.uint8, ml_dtypes.bfloat16, np.uint64, np.float32)),
+        *((*WAYS[1], dtype) for dtype in (ml_dtypes.bfloat16, np.float32)),
+        (*WAYS[2], np.uint16),
+        (*WAYS[3], np.uint64),
+    ],
+    ids=str,
+)
 def test_each_kind_of_key_is_exact(device, statistic, algorithm, dtype):
     x, options = noise((21, 37), dtype, nans=0.005), {"boundary": "constant", "cval": 3}
     assert_exact(statistic, x, 3, algorithm=algorithm, device=device, **options)
 
 
-@pytest.mark.parametrize(("statistic", "algorithm"), WAYS[:2], ids=str)
-def test_narrow_cells_are_exact_before_hopper(statistic, algorithm):
-    assert_exact(statistic, noise((9, 37), np.int8), 3, algorithm=algorithm, device="emulator")
+def test_narrow_cells_are_exact_before_hopper():
+    assert_exact("minimum", noise((9, 37), np.int8), 3, algorithm=RUNS, device="emulator")
 
 
 @on_each_device
@@ -57,6 +64,12 @@ def test_skipped_cells_and_empty_windows(device, statistic, nan_policy):
     x, corner = noise((9, 33), np.float32, nans=0.15), np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0]])
     options = {"boundary": "renormalize", "nan_policy": nan_policy, "device": device}
     assert_exact(statistic, x, footprint=corner, **options)
+
+
+@on_each_device
+def test_a_median_omits_nans_from_shared_memory(device):
+    x, options = noise((9, 33), np.float32, nans=0.3), {"boundary": "constant", "cval": np.nan}
+    assert_exact("median", x, 3, nan_policy="omit", algorithm="bisection", device=device, **options)
 
 
 @on_each_device

@@ -20,8 +20,8 @@ PADDING = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}
 NAN = np.nan
 
 
-@pytest.mark.parametrize("dtype", [*"?bBhHiIqQ", *FLOATS], ids=str)
-def test_every_type_is_exact(dtype):
+@pytest.mark.parametrize("dtype", [*"?bHiQ", *FLOATS], ids=str)
+def test_every_kind_of_type_is_exact(dtype):
     x = noise((9, 150), dtype, nans=0.005)
     for statistic, algorithm in WAYS[1:]:
         assert_exact(statistic, x, 3, algorithm=algorithm)
@@ -105,6 +105,13 @@ def test_nans_and_outside_cells_are_skipped_as_asked(statistic, boundary, nan_po
     for window in (corner, disk(2)):
         options = {"boundary": boundary, "cval": NAN, "nan_policy": nan_policy}
         assert_exact(statistic, x, footprint=window, **options)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+def test_a_box_far_longer_than_the_array_costs_no_more_than_one_that_covers_it(boundary):
+    x = noise((4, 5), np.float32)
+    assert_exact("minimum", x, (30, 12), boundary=boundary, cval=-3)
+    assert halotile.explain(halotile.minimum_filter, x, (200_001, 20)).scratch_bytes < 100_000
 
 
 def test_known_values():

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from halotile._core.plan import Operation
 from halotile._ops.rank.cpu import histogram, network, runs
-from halotile._ops.rank.cuda import direct, separable
+from halotile._ops.rank.cuda import bisection, direct, separable
 from halotile._ops.rank.cuda import network as cuda_network
 from halotile._ops.rank.cuda import runs as cuda_runs
 
@@ -17,5 +17,5 @@ from halotile._ops.rank.cuda import runs as cuda_runs
 # it met a NaN. Both arrays have any strides. `fill` is the key of the cells outside the array.
 Runner: TypeAlias = Callable[[Any, int, Any], bool]
 
-_MODULES = (runs, network, histogram, cuda_runs, cuda_network, separable, direct)
+_MODULES = (runs, network, histogram, cuda_runs, cuda_network, bisection, separable, direct)
 OPERATION = Operation("rank", [each.METHOD for each in _MODULES])

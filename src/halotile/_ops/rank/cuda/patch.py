@@ -90,6 +90,7 @@ class Work(NamedTuple):
     buffers: int
     per_word: float
     per_output: float
+    can_pack: bool = True  # whether it needs only the minima and maxima of words
 
 
 def schedule(
@@ -101,7 +102,8 @@ def schedule(
     outputs: Any,
 ) -> Schedule:
     """The cheapest tile that fits, of those that the knobs allow."""
-    layout, packed = layout_of(problem), 2 if problem.x.size <= 2 and gpu.capability >= 90 else 1
+    layout = layout_of(problem)
+    packed = 2 if work.can_pack and problem.x.size <= 2 and gpu.capability >= 90 else 1
     cells.check_batch(layout)
     tilings = [
         PatchTiling(problem.shape, layout, *each, count, packed)

@@ -44,7 +44,8 @@ def schedule(problem: RankProblem, gpu: Gpu, block: Any = None, outputs: Any = N
         is_maximum = problem.statistic == "maximum"
         return cells.kernel_for(problem, "runs", IS_MAXIMUM=is_maximum, OUTPUTS=tiling.outputs)
 
-    work = patch.Work(min(len(tables), 2), *(_PER_LOAD * count for count in loads_of(tables)))
+    per_word, per_output = loads_of(tables)
+    work = patch.Work(min(len(tables), 2), _PER_LOAD * per_word, _PER_LOAD * per_output)
     return patch.schedule(problem, gpu, work, kernel, block, outputs)
 
 
