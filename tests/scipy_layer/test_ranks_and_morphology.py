@@ -92,6 +92,13 @@ def test_one_axis_gives_scipys_results(name, handed_over):
     assert not handed_over.called
 
 
+@pytest.mark.parametrize("name", ["minimum_filter", "grey_dilation"])
+def test_a_box_may_have_more_than_three_axes(name, handed_over):
+    x = np.random.default_rng(0).normal(size=(3, 4, 5, 6, 4, 3))
+    assert_same(name, x, (2, 3, 4, 1, 3, 2), mode=MODES, cval=0.5)
+    assert not handed_over.called
+
+
 @pytest.mark.parametrize("name", BINARY)
 def test_binary_morphology_gives_scipys_results(name, handed_over):
     rng = np.random.default_rng(BINARY.index(name))
@@ -131,7 +138,7 @@ RARE = {
     "huge integers": ("maximum_filter", GRID.astype(np.int64) + 2**60, {"size": 2}),
     "narrower output": ("grey_dilation", GRID * 100, {"size": 3, "output": np.uint8}),
     "heights": ("grey_erosion", GRID, {"structure": np.eye(3)}),
-    "four axes": ("maximum_filter", GRID.reshape(5, 3, 2, 1), {"size": 2}),
+    "four axes": ("median_filter", GRID.reshape(5, 3, 2, 1), {"size": 2}),
     "past the limit": ("maximum_filter", GRID, {"size": 3000}),
     "both windows": ("white_tophat", GRID, {"size": 3, "footprint": np.eye(3)}),
     "holes in 1-D": ("median_filter", GRID.ravel(), {"footprint": [1, 0, 1, 1]}),

@@ -45,6 +45,11 @@ class Window(NamedTuple):
     def cells(self) -> int:
         return self.footprint.size if self.is_box else int(np.count_nonzero(self.footprint))
 
+    def part(self, axes: slice) -> "Window":
+        """The box along some of its axes."""
+        footprint = np.broadcast_to(True, self.footprint.shape[axes])
+        return Window(self.axes[axes], footprint, self.centres[axes], self.boundaries[axes], True)
+
     def mirrored(self) -> "Window":
         centres = (n - 1 - c for n, c in zip(self.footprint.shape, self.centres, strict=True))
         return self._replace(footprint=np.flip(self.footprint), centres=tuple(centres))
@@ -85,8 +90,8 @@ def window_of(x: Any, size: Any, footprint: Any, mode: Any, origin: Any, axes: A
     except _REFUSALS as error:
         raise Rare(f"these arguments ({error})") from None
     is_box = footprint is None or bool(cells.all())
-    if list(axes) != sorted(axes) or sum(n > 1 for n in taps) > MAX_AXES:
-        raise Rare(f"axes that do not ascend, or more than {MAX_AXES}")
+    if list(axes) != sorted(axes):
+        raise Rare("axes that do not ascend")
     if not is_box and not (isinstance(mode, str) and cells.any()):
         raise Rare("empty footprints, and footprints with a mode for each axis")
     return Window(axes, cells, centres, boundaries, is_box)
@@ -97,6 +102,12 @@ def filtered(x: Any, window: Window, rank: int, cval: Any, output: Any) -> Any:
     out = _output_for(output, x)
     fill = _fill(cval, x, out, "constant" in window.boundaries)
     problem = _problem(x, window, rank)
+    if len(problem.axes) > MAX_AXES:
+        if not (problem.is_extreme and window.is_box):
+            raise Rare(f"windows of more than {MAX_AXES} axes, but for the extremes of a box")
+        first, rest = window.part(slice(2)), window.part(slice(2, None))
+        between = filtered(x, first, rank and first.cells - 1, cval, None)
+        return filtered(between, rest, rank and rest.cells - 1, cval, out)
     if type(x) is not np.ndarray:
         target = out if out.dtype == x.dtype else None
         result = _BINDER.run(_on_gpu, ("auto", None, problem, fill), (x, None), target)
