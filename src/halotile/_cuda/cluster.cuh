@@ -15,7 +15,7 @@ __device__ __forceinline__ void cluster_wait() {
 // The same address, in the block of this rank.
 __device__ __forceinline__ uint32 in_rank(uint32 address, uint32 rank) {
   uint32 remote;
-  asm volatile("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
   return remote;
 }
 
@@ -27,9 +27,4 @@ __device__ __forceinline__ void send_to_rank(uint32 rank, uint32 to, uint32 from
       "[%3];" ::"r"(in_rank(to, rank)),
       "r"(from), "r"(bytes), "r"(in_rank(barrier.address, rank))
       : "memory");
-}
-
-// On a barrier of this block, or one whose address is from `in_rank`.
-__device__ __forceinline__ void arrive_in_cluster(Mbarrier barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier.address) : "memory");
 }

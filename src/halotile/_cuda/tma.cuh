@@ -11,60 +11,54 @@ __device__ __forceinline__ void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Tiled maps have five axes. A kernel with fewer gives the outer ones one cell.
+// Of a map of four axes or five. The instructions for four ignore the last.
 struct Coordinates {
   int at[5];
 };
 
-#define COORDINATES(c) "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(c.at[4])
-
 // clang-format off
-#define LOAD(AXES, MODE, PLACE, MULTICAST, OFFSETS) \
+#define COORDINATES(c) "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(c.at[4])
+#define FOUR "{%2, %3, %4, %5}"
+#define FIVE "{%2, %3, %4, %5, %6}"
+#define LOAD(AXES, MODE, CORNER, OFFSET) \
   asm volatile("cp.async.bulk.tensor." AXES ".shared::cluster.global" MODE \
-               ".mbarrier::complete_tx::bytes" MULTICAST " [%0], [%1, " PLACE "], [%2]" OFFSETS ";" \
-               :: "r"(to.address), "l"(&map), "r"(to.barrier.address), COORDINATES(corner), \
-                  "h"(uint16(offset.x)), "h"(uint16(offset.y)), "h"(uint16(offset.z)), "h"(to.ranks) \
-               : "memory")
-#define LOAD_TO_RANKS(AXES, MODE, PLACE, OFFSETS) \
-  if (to.ranks) LOAD(AXES, MODE, PLACE, ".multicast::cluster", OFFSETS ", %11"); \
-  else LOAD(AXES, MODE, PLACE, "", OFFSETS)
+               ".mbarrier::complete_tx::bytes [%0], [%1, " CORNER "], [%7]" OFFSET ";" \
+               :: "r"(to), "l"(&map), COORDINATES(corner), "r"(barrier.address), \
+                  "h"(uint16(offset.x)), "h"(uint16(offset.y)), "h"(uint16(offset.z)) : "memory")
+#define STORE_BOX(AXES, CORNER) \
+  asm volatile("cp.async.bulk.tensor." AXES ".global.shared::cta.bulk_group [%1, " CORNER "], [%0];" \
+               :: "r"(from), "l"(&map), COORDINATES(corner) : "memory")
 // clang-format on
 
-// Where a load goes. `barrier` counts the bytes of the whole box, zeros included.
-struct Destination {
-  uint32 address;
-  Mbarrier barrier;
-  uint16 ranks = 0;  // unless 0, a bit for each block of the cluster that gets both
-};
-
-__device__ __forceinline__ void load_box(Destination to, const TensorMap& map, Coordinates corner) {
+// `barrier` counts the bytes of the whole box, zeros included.
+template <int AXES> __device__ __forceinline__ void load_box(uint32 to, const TensorMap& map,
+                                                             Coordinates corner, Mbarrier barrier) {
   const int3 offset = {};
-  LOAD_TO_RANKS("5d", "", "{%3, %4, %5, %6, %7}", "");
+  if constexpr (AXES == 4) LOAD("4d", "", FOUR, "");
+  else LOAD("5d", "", FIVE, "");
 }
 
 // The cell at `offset` in each of a run of windows. The first has its corner at (channel, x, y,
-// image), or in a map of volumes at (channel, x, y, z, volume).
-__device__ __forceinline__ void load_im2col(Destination to, const TensorMap& map, bool has_volumes,
-                                            Coordinates corner, int3 offset) {
-  if (has_volumes) {
-    LOAD_TO_RANKS("5d", ".im2col", "{%3, %4, %5, %6, %7}", ", {%8, %9, %10}");
-  } else {
-    LOAD_TO_RANKS("4d", ".im2col", "{%3, %4, %5, %6}", ", {%8, %9}");
-  }
+// image), or with five axes at (channel, x, y, z, volume).
+template <int AXES> __device__ __forceinline__ void load_im2col(uint32 to, const TensorMap& map,
+                                                                Coordinates corner, int3 offset,
+                                                                Mbarrier barrier) {
+  if constexpr (AXES == 4) LOAD("4d", ".im2col", FOUR, ", {%8, %9}");
+  else LOAD("5d", ".im2col", FIVE, ", {%8, %9, %10}");
 }
 
+template <int AXES>
 __device__ __forceinline__ void store_box(uint32 from, const TensorMap& map, Coordinates corner) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];" ::
-          "r"(from),
-      "l"(&map), COORDINATES(corner)
-      : "memory");
+  if constexpr (AXES == 4) STORE_BOX("4d", FOUR);
+  else STORE_BOX("5d", FIVE);
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-#undef LOAD
-#undef LOAD_TO_RANKS
 #undef COORDINATES
+#undef FOUR
+#undef FIVE
+#undef LOAD
+#undef STORE_BOX
 
 // Until all but this thread's last PENDING stores have read their shared memory.
 template <int PENDING> __device__ __forceinline__ void wait_for_stores() {

@@ -70,15 +70,6 @@ def test_clusters_split_the_steps_even_within_a_slab(patch, split, device):
 
 
 @on_each_hopper
-@pytest.mark.parametrize("patch", ["box", "gathered"])
-@pytest.mark.parametrize("pair", ["patches", "weights"])
-def test_a_pair_of_blocks_shares_its_loads(pair, patch, device):
-    """Five tiles of pixels leave one block of the last pair without a tile of its own."""
-    algorithm = tiled(SMALL, patch, pair=pair, blocks=4)
-    check((1, 17, 37, 128), (120, 128, 2, 3), algorithm, device, **NHWC)
-
-
-@on_each_hopper
 def test_a_pointwise_layer_loads_its_weights_once(device):
     algorithm, shapes = tiled(SMALL, "run", split=1, blocks=2), ((3, 14, 15, 128), (128, 128, 1, 1))
     plan = describe_conv2d(*map(integers, shapes), algorithm=algorithm, device=device, **NHWC)
@@ -129,9 +120,10 @@ def test_axes_of_one_cell_may_have_any_stride(shape, patch, device):
 
 @on_each_hopper
 @pytest.mark.parametrize("patch", ["box", "gathered"])
-def test_groups_whose_slabs_reach_into_the_next_group_stay_apart(patch, device):
-    x, weight = integers((1, 4, 9, 3 * 80)), integers((3 * 64, 80, 2, 2))
-    x[0, 1, 1, 80] = np.nan
+@pytest.mark.parametrize("inputs", [16, 80], ids=["less than a slab", "into the next group"])
+def test_groups_stay_apart(inputs, patch, device):
+    x, weight = integers((1, 4, 9, 3 * inputs)), integers((3 * 64, inputs, 2, 2))
+    x[0, 1, 1, inputs] = np.nan
     options = {"groups": 3, **NHWC}
     got = halotile.conv2d(x, weight, algorithm=tiled(SMALL, patch), device=device, **options)
     np.testing.assert_array_equal(got, expected(x, weight, **options))

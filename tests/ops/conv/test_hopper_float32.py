@@ -99,3 +99,12 @@ def test_volumes(device):
     want = halotile.conv3d(x, weight, layout="NDHWC", algorithm="implicit_gemm", device="cpu")
     got = halotile.conv3d(x, weight, layout="NDHWC", algorithm=ACCURATE, device=device)
     np.testing.assert_array_equal(got, want)
+
+
+@on_each_hopper
+@pytest.mark.parametrize("name", ["wgmma", "tf32"])
+def test_a_pointwise_layer_reads_planes_in_place(name, device):
+    x, weight = integers((2, 43, 10, 14), np.float32), integers((35, 43, 1, 1), np.float32, 1)
+    layer = halotile.Conv2d(weight, algorithm=tiled((128, 32), "run", name), device=device)
+    assert len(halotile.explain(layer, x).launches) == 1
+    np.testing.assert_array_equal(layer(x), expected(x, weight))

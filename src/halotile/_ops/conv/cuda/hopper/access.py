@@ -8,6 +8,7 @@ from halotile._ops.conv.problem import Axis, ConvProblem, Strides
 ALIGNMENT = 16  # bytes, of every address and stride that TMA takes
 MOST_BOX = 256  # cells along one axis of a box
 _MOST_STRIDE = 1 << 40
+_LEAST_PLANE = {2: 48, 4: 96}  # pixels, by the size of an element
 _MOST_WINDOW_STRIDE = 8  # in im2col mode
 _WINDOW_BITS = {2: 8, 3: 5}  # that this mode has for a corner or an offset, by the number of axes
 
@@ -43,6 +44,15 @@ class Access(NamedTuple):
     def converts(self) -> bool:
         return self.x.order == "scattered"
 
+    @property
+    def reads_planes(self) -> bool:
+        return self.x.order == "by_planes"
+
+    @property
+    def in_registers(self) -> bool:
+        """Whether the input passes through registers, as in multiply_parts.cuh."""
+        return self.operand == float32 or (self.reads_planes and self.operand == tfloat32)
+
 
 def stored_as(operand: Element) -> Element:
     return float32 if operand == tfloat32 else operand
@@ -58,6 +68,8 @@ def access(
         x = Reach("scattered")  # a tap's sideways shift would break the alignment
     if out_aligned:
         out = _reach(result_layout(problem), operand.size)
+    if out.order == "by_planes" and operand.size == 4:
+        out = Reach("scattered")  # whose stores fill whole sectors
     return Access(operand, x, out)
 
 
@@ -101,11 +113,18 @@ def _layout(
 
 
 def _reach(layout: Layout, size: int) -> Reach:
-    (_, depth, height, width, channels), (volume, image, row, pixel, channel) = layout
+    (volumes, depth, height, width, channels), (volume, image, row, pixel, channel) = layout
     joins_rows = row == width * pixel
     if channel == size and are_mappable(volume, image, row, pixel, channels * size):
         joins_images = joins_rows and image == height * row and volume == depth * image
         return Reach("by_pixels", joins_rows, joins_images)
-    if pixel == size == 2 and joins_rows and are_mappable(volume, image, channel, height * row):
+    # Tiles of planes cannot span images, so small ones would be mostly empty.
+    fills_tiles = volumes * depth == 1 or height * width >= _LEAST_PLANE[size]
+    if (
+        pixel == size
+        and joins_rows
+        and fills_tiles
+        and are_mappable(volume, image, channel, height * row)
+    ):
         return Reach("by_planes", joins_rows)
     return Reach("scattered")

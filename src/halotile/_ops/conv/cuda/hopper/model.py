@@ -15,32 +15,36 @@ from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES, GemmT
 from halotile._ops.conv.problem import ConvProblem
 
 _HERTZ = 1.98e9
-_LAUNCH = 2.62e-6  # seconds from one kernel's last store to the next one's first product
-_PASS = 1.5e-6  # the same for a pass that only moves data
-_THROTTLE = 0.239  # how much longer a cycle lasts if the tensor cores never rest
+_LAUNCH = 2.2e-6  # seconds from one kernel's last store to the next one's first product
+_PASS = 3e-6  # the same for a pass that only moves data
+_THROTTLE = 0.231  # how much longer a cycle lasts if the tensor cores never rest
 
 # Bytes a cycle.
-_SHARED_RATE = 197  # of one multiprocessor
-_L2_RATE = 10600  # to all of them
-_L2_DISTINCT_RATE = 6020  # counting once what several ask for together
-_L2_STORE_RATE = 2640
-_LAST_STORE_RATE = 4840
-_GATHER_COST = 1.21  # of a byte in im2col mode
+_SHARED_RATE = 198  # of one multiprocessor
+_L2_RATE = 11000  # to all of them
+_L2_DISTINCT_RATE = 5160  # counting once what several ask for together
+_L2_STORE_RATE = 2280
+_LAST_STORE_RATE = 3260
+# What a byte from L2 counts for.
+_GATHER_COST = 1.16  # in im2col mode
+_SPLIT_COST = 1.61  # in a cluster, whose neighbouring blocks share no loads
 
 # Cycles.
-_LEAST_STEP = {True: 279, False: 343}  # by whether the warpgroups take alternate tiles
-_LOAD_LATENCY = 1060
-_CUTTING, _CUTTING_EXPOSED = 635, 0.618  # in float32, with this share of the products
-_EPILOGUE = 435
-_SPLIT, _SPLIT_RANK = 1430, 139
+_LEAST_STEP = 262
+_LOAD_LATENCY, _MISS_LATENCY = 742, 876
+_CUTTING, _CUTTING_EXPOSED = 482, 0.699  # in float32, with this share of the products
+_EPILOGUE = 1030
+_SPLIT, _SPLIT_RANK = 1880, 308
 # Cycles for each of a tile's outputs.
-_STAGING = {True: 0.0559, False: 0.0182}
+_STAGING = {True: 0.0696, False: 0.0258}  # by whether the warpgroups take alternate tiles
 _SCATTERING, _SCATTERING_EXPOSED = 0.312, 0.233
-_EXCHANGING = 0.433
+_EXCHANGING = 0.403
 
-_MEMORY_EFFICIENCY = 0.864
-_L2_SHARE = 0.565  # a layer of this share of the cache misses half the time
-_STEP_SHARPNESS, _LAYER_SHARPNESS = 6.34, 2.05
+_MEMORY_EFFICIENCY = 0.859
+_PASS_EFFICIENCY = 0.6
+_REREADING = 0.0756  # the share of the input that comes twice if several tiles need it
+_L2_SHARE = 0.497  # a layer of this share of the cache misses half the time
+_STEP_SHARPNESS, _LAYER_SHARPNESS = 7.12, 2.56
 
 
 class _Step(NamedTuple):
@@ -49,11 +53,16 @@ class _Step(NamedTuple):
 
 
 def seconds(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
-    step = _step(problem, gpu, t)
+    x_bytes, moved = _traffic(problem, t.access.operand)
+    missed = 1 / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)
+    moved += _REREADING * x_bytes * (t.counts[3] > problem.groups)
+    storing = _out_bytes(problem) / _L2_STORE_RATE / _HERTZ
+    moving = max(moved * missed / (_MEMORY_EFFICIENCY * gpu.bandwidth), storing)
+    step = _step(problem, gpu, t, missed)
     cycles = _block_cycles(problem, t, step.cycles)
     busy = step.product_cycles * ceil_div(t.steps, t.split) * t.tiles * t.split / gpu.processors
     computing = (cycles + _THROTTLE * busy) / _HERTZ
-    return _LAUNCH + _slowest(_LAYER_SHARPNESS, computing, _memory_seconds(problem, gpu, t))
+    return _LAUNCH + _slowest(_LAYER_SHARPNESS, computing, moving)
 
 
 def least_seconds(
@@ -65,14 +74,14 @@ def least_seconds(
     steps = ceil_div(problem.inputs * operand.size, SLAB_BYTES) * problem.taps / split
     products = _products(problem, operand, shape) * shape.n / 2
     busy = products * steps * tiles * split / gpu.processors
-    step = _slowest(_STEP_SHARPNESS, products, _LEAST_STEP[shape.pingpong])
+    step = _slowest(_STEP_SHARPNESS, products, _LEAST_STEP)
     cycles = ceil_div(tiles, gpu.clusters(split)) * steps * step
     cycles += _SPLIT + _EXCHANGING * shape.m * shape.n if split > 1 else _EPILOGUE
     return _LAUNCH + (cycles + _THROTTLE * busy) / _HERTZ
 
 
 def pass_seconds(gpu: Gpu, moved: int) -> float:
-    return _PASS + moved / (_MEMORY_EFFICIENCY * gpu.bandwidth)
+    return _PASS + moved / (_PASS_EFFICIENCY * gpu.bandwidth)
 
 
 def _slowest(sharpness: float, *times: float) -> float:
@@ -87,8 +96,8 @@ def _products(problem: ConvProblem, operand: Element, shape: TileShape) -> float
     return per_slab * shape.m / MMA_M * (2 if operand == float32 else 1)
 
 
-def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> _Step:
-    rings, in_parts = t.rings, t.access.operand == float32
+def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling, missed: float) -> _Step:
+    rings, in_parts = t.rings, t.access.in_registers
     products = _products(problem, t.access.operand, t.shape)
     product_cycles = products * t.shape.n / 2
     taps = t.patch_taps
@@ -104,10 +113,10 @@ def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> _Step:
         _STEP_SHARPNESS,
         product_cycles,
         (operand_bytes + x_bytes + weight_bytes) / _SHARED_RATE,
-        (x_bytes + weight_bytes) * blocks / _L2_RATE,
+        (x_bytes + weight_bytes) * blocks / _L2_RATE * (_SPLIT_COST if t.split > 1 else 1),
         distinct_bytes / _L2_DISTINCT_RATE,
-        _LOAD_LATENCY / steps_ahead,
-        cutting if in_parts else _LEAST_STEP[t.shape.pingpong],
+        (_LOAD_LATENCY + _MISS_LATENCY * missed) / steps_ahead,
+        cutting if in_parts else _LEAST_STEP,
     )
     return _Step(cycles, product_cycles)
 
@@ -131,13 +140,9 @@ def _out_bytes(problem: ConvProblem) -> int:
     return problem.pixels * problem.groups * problem.outputs * problem.result_type.size
 
 
-def _memory_seconds(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
-    operand = t.access.operand
-    cells = (
-        min(problem.input_pixels, problem.pixels * problem.taps) * problem.groups * problem.inputs
-    )
-    cells += problem.weights * (2 if operand == float32 else 1)
-    moved = cells * operand.size + _out_bytes(problem)
-    missed = moved / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)
-    storing = _out_bytes(problem) / _L2_STORE_RATE / _HERTZ
-    return max(missed / (_MEMORY_EFFICIENCY * gpu.bandwidth), storing)
+def _traffic(problem: ConvProblem, operand: Element) -> tuple[float, float]:
+    """The bytes of input that are read, and of all that is read or written."""
+    pixels = min(problem.input_pixels, problem.pixels * problem.taps)
+    x_bytes = pixels * problem.groups * problem.inputs * operand.size
+    weight_bytes = problem.weights * operand.size * (2 if operand == float32 else 1)
+    return x_bytes, x_bytes + weight_bytes + _out_bytes(problem)

@@ -27,27 +27,10 @@ struct TapCursor {
   }
 };
 
-// How a warp frees a slot of a ring: in its own block, and if the ring is shared, in the other too.
-struct Releaser {
-  bool arrives;
-  uint32 offset;  // from this block's barrier to the one on which this lane arrives
-
-  __device__ Releaser(const Ring& ring, bool is_shared, bool stays = false) {
-    const uint32 lane = threadIdx.x % WARP;
-    arrives = !stays && lane <= is_shared;
-    offset = is_shared ? in_rank(ring.first_pair, lane % 2) - ring.first_pair : 0;
-  }
-
-  __device__ void operator()(Mbarrier empty, bool is_due = true) const {
-    if (arrives && is_due) arrive_in_cluster({empty.address + offset});
-  }
-};
-
 // A warpgroup's way through both rings for one tile.
 struct MainLoop {
   const Walk& walk;
   Ring &patches, &weights;
-  Releaser release_patch, release_weights;
   TapCursor tap;
   Descriptor first_patch, first_weights;
   uint32 a_block_bytes;  // from one product's rows to the next's
@@ -59,8 +42,6 @@ struct MainLoop {
       : walk(params.walk),
         patches(patches),
         weights(weights),
-        release_patch(patches, params.tiles.shares_patches),
-        release_weights(weights, params.tiles.shares_weights, walk.weights_stay),
         tap(walk, share.first_step),
         first_patch(Descriptor::of(patches.buffers, walk.patch.group_bytes)),
         first_weights(Descriptor::of(weights.buffers)),
@@ -103,8 +84,9 @@ struct MainLoop {
   }
 
   __device__ void release(bool the_weights, bool the_patch) const {
-    release_weights(used_weights, the_weights);
-    release_patch(used_patch, the_patch);
+    const bool is_first_lane = threadIdx.x % WARP == 0;
+    if (is_first_lane && the_weights && !walk.weights_stay) used_weights.arrive();
+    if (is_first_lane && the_patch) used_patch.arrive();
   }
 };
 

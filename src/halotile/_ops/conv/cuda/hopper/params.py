@@ -35,8 +35,6 @@ class TileGrid(NamedTuple):
     row_tiles: Divisor
     image_tiles: Divisor
     is_run: int
-    shares_patches: int
-    shares_weights: int
     image_shift: int
 
 
@@ -63,12 +61,13 @@ class Walk(NamedTuple):
     taps: Divisor
     taps_down: Divisor
     taps_across: Divisor
-    has_volumes: int
+    patch_taps: Divisor
     group_outputs: Divisor
     group_inputs: int
     steps: int
     gathers: int
     patch: Patch
+    weight_bytes: int
     split: Divisor
     portion: Divisor
     quads: Divisor
@@ -138,10 +137,8 @@ def params(
 ) -> Params:
     """`x` and `out` have the five axes of a `Layout`."""
     patches, weight_ring, *chunks, turns = _ring_layouts(t)
-    cells = weights.cells.viewed(
-        (1, *weights.cells.shape), (weights.cells.strides[0], *weights.cells.strides)
-    )
-    weight_map = tensor_map(cells, (t.depth, 1, t.channels, cells.shape[1], 1), swizzle=SLAB_BYTES)
+    box = t.depth, 1, t.channels, len(weights.cells)
+    weight_map = tensor_map(weights.cells, box, swizzle=SLAB_BYTES)
     residual = epilogue.residual.viewed(out.shape, out.strides) if problem.residual else None
     return Params(
         dataclasses.replace(_x_map(problem, t, x), element=t.access.operand),
@@ -164,12 +161,7 @@ def params(
 
 def _tile_grid(t: GemmTiling) -> TileGrid:
     images, rows, columns, channels = map(divisor, t.counts)
-    kind = (
-        int(t.patch != "box"),
-        int(t.pair == "patches"),
-        int(t.pair == "weights"),
-        t.tile[0].bit_length() - 1,
-    )
+    kind = int(t.patch != "box"), t.tile[0].bit_length() - 1
     return TileGrid(t.tiles, t.pixels, t.channels, channels, columns, rows, images, *kind)
 
 
@@ -203,12 +195,13 @@ def _walk(problem: ConvProblem, t: GemmTiling, weights_are_constant: bool) -> Wa
         divisor(problem.taps),
         divisor(y.taps),
         divisor(x.taps),
-        int(len(problem.axes) == 3),
+        divisor(t.patch_taps),
         divisor(problem.outputs),
         problem.inputs,
         t.steps,
         int(t.patch == "gathered"),
         patch,
+        t.rings.weight_bytes // SLAB_BYTES * t.depth * t.access.operand.size,
         divisor(t.split),
         divisor(t.portion),
         divisor(t.channels // 4),
@@ -222,7 +215,7 @@ def _walk(problem: ConvProblem, t: GemmTiling, weights_are_constant: bool) -> Wa
 def _patch(problem: ConvProblem, t: GemmTiling) -> Patch:
     images, _, columns = t.patch_box
     group = columns if t.patch == "box" else BOX_COLUMNS
-    sizes = t.patch_pixels * SLAB_BYTES, group * SLAB_BYTES
+    sizes = t.patch_pixels * t.depth * t.access.operand.size, group * SLAB_BYTES
     if t.is_flat:
         return Patch(*sizes, 1, 1, 0, 0)
     y, x = problem.y, problem.x
@@ -236,10 +229,12 @@ def _x_map(problem: ConvProblem, t: GemmTiling, x: View) -> TensorMap:
         axes = problem.axes[::-1]
         lower, upper = zip(*map(corners, axes), strict=True)
         strides = 1, *(axis.stride for axis in axes), 1
-        x = x.viewed(x.shape[-len(strides) :], x.strides[-len(strides) :])
+        x = x.transpose(range(x.ndim)[-t.map_axes :])
         box, windows = (t.depth, t.pixels), Im2col(lower, upper)
         return tensor_map(x, box, swizzle=SLAB_BYTES, traversal_strides=strides, im2col=windows)
-    if t.access.x.order == "by_planes":
+    if t.access.reads_planes and x.itemsize == 4:
+        return dataclasses.replace(_map(t, x, "by_planes", (*t.patch_box, t.depth)), swizzle=0)
+    if t.access.reads_planes:
         return _map(t, x, "by_planes", (1, 1, MMA_M, t.depth))
     return _map(t, x, "by_pixels", (*t.patch_box, t.depth))
 
@@ -264,6 +259,6 @@ def _map(t: GemmTiling, array: View, order: str, box: tuple[int, ...]) -> Tensor
     if t.is_flat:
         volume, image, _, pixel, channel = array.strides
         array = array.viewed((*t.extent, array.shape[-1]), (volume, image, image, pixel, channel))
-    axes = _MAP_AXES[order]
+    axes = _MAP_AXES[order][-t.map_axes :]
     sizes = [(1, *box)[axis] for axis in axes[::-1]]
     return tensor_map(array.transpose(axes), sizes, swizzle=SLAB_BYTES)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from halotile._core.elements import Element, float32
 from halotile._core.plan import Unsuitable
 from halotile._ops.conv.cuda.hopper.access import Access, tfloat32
 from halotile._ops.conv.problem import ConvProblem
@@ -47,7 +46,7 @@ class Family(NamedTuple):
         return [TileShape(*each, self.swapped, self.pingpong) for each in sizes]
 
 
-_SMALL = Family(64, (32, 64, 96, 128))
+_SMALL = Family(64, (32, 64, 80, 96, 128))
 _MEDIUM = Family(128, (80, 128, 160))
 _LARGE = Family(128, (160, 192, 256), pingpong=False)
 # A layer's image sizes share the kernels of one list, or with planes, of two.
@@ -59,7 +58,7 @@ _FAMILIES = {
         Family(64, (48, 80, 112, 128), swapped=True),
         Family(64, (96, 144, 160, 176), swapped=True),
         Family(64, (192, 224, 256), swapped=True),
-        Family(128, (96, 112, 176), swapped=True),
+        Family(128, (96, 112, 176, 192), swapped=True),
         Family(128, (96, 144, 192, 208), swapped=True, pingpong=False),
     ),
     "by_planes": (
@@ -71,7 +70,7 @@ _FAMILIES = {
     ),
     "scattered": (_SMALL, Family(128, (64, 80, 128))),
 }
-_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, Family(64, (80, 160, 192)), Family(128, (64, 96, 112)))
+_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, Family(64, (160, 192, 256)), Family(128, (64, 96, 112)))
 _FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80, 96, 128, 160))
 
 
@@ -79,7 +78,7 @@ def menu(problem: ConvProblem, access: Access) -> list[TileShape]:
     shapes = [shape for family in _families(access) for shape in family.shapes]
     if problem.groups > 1:  # a tile stays inside a group
         channels = max(n for n in range(_N_STEP, 129, _N_STEP) if problem.outputs % n == 0)
-        shapes.append(TileShape(128, channels, pingpong=access.operand != float32))
+        shapes.append(TileShape(128, channels, pingpong=not access.in_registers))
     return list(dict.fromkeys(shapes))
 
 
@@ -91,8 +90,8 @@ def widths(shape: TileShape, access: Access) -> tuple[int, ...]:
     return (shape.n,)
 
 
-def check(shape: TileShape, operand: Element) -> None:
-    in_parts = operand == float32
+def check(shape: TileShape, access: Access) -> None:
+    in_parts = access.in_registers
     sums = shape.warpgroup_m // MMA_M * shape.n // 2 * (2 if in_parts else 1)
     if shape.warpgroup_m % MMA_M or shape.n % _N_STEP or shape.n > _MOST_N or sums > _MOST_SUMS:
         raise Unsuitable(f"two warpgroups cannot hold {shape}")
@@ -101,7 +100,7 @@ def check(shape: TileShape, operand: Element) -> None:
 
 
 def _families(access: Access) -> tuple[Family, ...]:
-    if access.operand == float32:
+    if access.in_registers:
         return _FLOAT32_FAMILIES
     if access.operand == tfloat32 and access.out.order == "by_pixels":
         return _TF32_FAMILIES

@@ -4,6 +4,7 @@
 // sends every other block that block's share, and adds those that it receives in the order of their
 // ranks. So the result is repeatable, and needs no global scratch.
 #pragma once
+#include "../../../../_cuda/cluster.cuh"
 #include "store.cuh"
 
 constexpr int MOST_SPLIT = 8;

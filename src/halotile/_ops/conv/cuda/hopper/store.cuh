@@ -22,30 +22,47 @@ template <class T> __device__ __forceinline__ uint32 round_pair(float low, float
   return pair;
 }
 
-// A consumer's chunks, in the order in which it writes them.
-struct ChunkCursor {
+// The part of a tile's sums from this row and column on.
+struct Chunk {
   const TileGrid& tiles;
-  int tile, row = 0, column = 0;
+  Tile tile;
+  int row, column;
 
-  __device__ bool is_done() const { return tile >= tiles.total; }
-  __device__ int columns() const { return min(tiles.n() - column, CHUNK_N); }
-  __device__ int map() const { return columns() < CHUNK_N; }
+  __device__ int columns() const {
+    return tiles.lacks(column + CHUNK_N - 1) ? tiles.n() - column : CHUNK_N;
+  }
+  __device__ int map() const { return tiles.lacks(column + CHUNK_N - 1); }
 
-  __device__ Coordinates coordinates(int consumer) const {
-    const Tile whole = tiles.at(tile);
-    const int channel = whole.channel + (SWAPPED ? first_row(consumer) + row : column);
-    const auto [volume, image, y, x] =
-        tiles.pixel(whole, SWAPPED ? column : first_row(consumer) + row);
+  __device__ Coordinates corner() const {
+    const int channel = tile.channel + (SWAPPED ? row : column);
+    const auto [volume, image, y, x] = tiles.pixel(tile, SWAPPED ? column : row);
     if (Store::STORE == Store::by_planes) return {x, channel, image, y, volume};
     return {channel, x, image, y, volume};
   }
+};
 
-  __device__ void advance(Share share) {
-    if ((column += CHUNK_N) < tiles.n()) return;
-    column = 0;
-    if ((row += MMA_M) < WARPGROUP_M) return;
-    row = 0;
-    tile += share.stride;
+// Hands slots to a consumer. It runs a ring's length ahead of the stores, to load the residual.
+struct SlotOffers {
+  const Params& params;
+  Ring ring;
+  int index, stride, first_row;
+  Chunk chunk = {params.tiles, params.tiles.at(index), first_row, 0};
+
+  __device__ void offer() {
+    if (!RESIDUAL) ring.empty().arrive();
+    else if (index < params.tiles.total) load_residual();
+    ring.advance();
+  }
+
+  __device__ void load_residual() {
+    ring.empty().arrive_expecting(MMA_M * chunk.columns() * sizeof(OUTPUT));
+    load_box<MAP_AXES>(ring.buffer(), params.residual_maps[chunk.map()], chunk.corner(),
+                       ring.empty());
+    if (!params.tiles.lacks(chunk.column += CHUNK_N)) return;
+    chunk.column = 0;
+    if ((chunk.row += MMA_M) < first_row + WARPGROUP_M) return;
+    chunk.row = first_row;
+    chunk.tile = params.tiles.at(index += stride);
   }
 };
 
@@ -57,34 +74,26 @@ __device__ __forceinline__ void prefetch_out_maps(const Params& params) {
 // A slot's `empty` barrier ends a phase once the slot is free and holds its chunk's residual.
 __device__ __forceinline__ void store_chunks(const Params& params, Share share, int consumer,
                                              Ring ring) {
-  ChunkCursor offered{params.tiles, share.first_tile};
-  Ring offers = ring;
-  const auto offer_slot = [&] {
-    if (offered.is_done()) return;
-    if (RESIDUAL) {
-      offers.empty().arrive_expecting(MMA_M * offered.columns() * sizeof(OUTPUT));
-      load_box({offers.buffer(), offers.empty()}, params.residual_maps[offered.map()],
-               offered.coordinates(consumer));
-    } else {
-      offers.empty().arrive();
-    }
-    offered.advance(share);
-    offers.advance();
-  };
+  const TileGrid& tiles = params.tiles;
+  SlotOffers offers = {params, ring, share.first_tile, share.stride, first_row(consumer)};
   wait_for_earlier_kernels();
 #pragma unroll 1
-  for (int slot = 0; slot < ring.slots(); slot++) offer_slot();
+  for (int slot = 0; slot < ring.slots(); slot++) offers.offer();
   bool is_first = true;
 #pragma unroll 1
-  for (ChunkCursor stored{params.tiles, share.first_tile}; !stored.is_done();
-       stored.advance(share)) {
-    const Coordinates at = stored.coordinates(consumer);
-    ring.wait_until_full();
-    store_box(ring.buffer(), params.out_maps[stored.map()], at);
-    ring.advance();
-    wait_for_stores<1>();
-    if (!is_first) offer_slot();
-    is_first = false;
+  for (int index = share.first_tile; index < tiles.total; index += share.stride) {
+    const Tile tile = tiles.at(index);
+#pragma unroll 1
+    for (int row = first_row(consumer); row < first_row(consumer) + WARPGROUP_M; row += MMA_M)
+#pragma unroll 1
+      for (Chunk chunk = {tiles, tile, row, 0}; chunk.column < tiles.n(); chunk.column += CHUNK_N) {
+        ring.wait_until_full();
+        store_box<MAP_AXES>(ring.buffer(), params.out_maps[chunk.map()], chunk.corner());
+        ring.advance();
+        wait_for_stores<1>();
+        if (!is_first) offers.offer();
+        is_first = false;
+      }
   }
   wait_for_stores<0>();
 }

@@ -11,6 +11,7 @@
 // Images are the planes of volumes. A 2-D layer has one volume, which is its batch.
 //
 //   -DOPERAND          float16, bfloat16, tfloat32, or float32 to keep its accuracy
+//   -DMAP_AXES         4, or 5 for a 3-D layer
 //   -DBLOCK_M
 //   -DWIDTHS           each n, such as 80,112,128: rising multiples of 16
 //   -DSWAPPED          1 if channels are the rows and pixels the columns, and 0 for the reverse
@@ -19,7 +20,6 @@
 //   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
 //   -DSTORE            by_pixels or by_planes, which TMA does, or scattered, for any strides
 #pragma once
-#include "../../../../_cuda/cluster.cuh"
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/overlap.cuh"
 #include "../../../../_cuda/tma.cuh"
@@ -28,6 +28,7 @@
 #ifndef OPERAND
 #define OPERAND float16
 #define OUTPUT float16
+#define MAP_AXES 4
 #define BLOCK_M 128
 #define WIDTHS 128
 #define SWAPPED 0
@@ -50,6 +51,7 @@ constexpr int WARPGROUP_M = PINGPONG ? BLOCK_M : BLOCK_M / CONSUMERS;
 constexpr int MMA_ROWS = WARPGROUP_M / MMA_M;  // products that a warpgroup stacks along M
 constexpr int WARPS_PER_TILE = PINGPONG ? 4 : 4 * CONSUMERS;
 constexpr bool IN_PARTS = same<OPERAND, float32>;  // see multiply_parts.cuh
+constexpr bool IN_REGISTERS = IN_PARTS || (READS_PLANES && sizeof(OPERAND) == 4);
 constexpr bool STORES_BY_TMA = Store::STORE != Store::scattered;
 
 using Sums = float[MMA_ROWS][MOST_N / 2];
@@ -68,19 +70,15 @@ struct TileGrid {
   int total;
   int pixels, channels;  // of each
   Divisor channel_tiles, column_tiles, row_tiles, image_tiles;
-  int is_run;                          // and not a box
-  int shares_patches, shares_weights;  // each even tile with the next, in a cluster of two
-  int image_shift;                     // a box has 2 to this power images
+  int is_run;       // and not a box
+  int image_shift;  // a box has 2 to this power images
 
-  __device__ bool is_paired() const { return shares_patches | shares_weights; }
   __device__ int n() const { return LEAST_N == MOST_N ? MOST_N : SWAPPED ? pixels : channels; }
   __device__ bool lacks(int column) const { return column >= LEAST_N && column >= n(); }
 
   // Channels count fastest, so that tiles that read the same pixels run at the same time.
   __device__ Tile at(int index) const {
-    const int odd = index & shares_weights;
-    const int channel = channel_tiles.peel(index >>= shares_weights) * channels;
-    index = index << shares_weights | odd;
+    const int channel = channel_tiles.peel(index) * channels;
     const int x = column_tiles.peel(index) * (is_run ? pixels : 8);
     const int y = row_tiles.peel(index) * (is_run ? 1 : pixels / 8 >> image_shift);
     const int image = image_tiles.peel(index) << image_shift;
@@ -142,13 +140,13 @@ struct Patch {
 // The walk along K. One step is one tap of one slab of channels, and the taps count fastest.
 struct Walk {
   Window z, y, x;
-  Divisor taps, taps_down, taps_across;
-  int has_volumes;
+  Divisor taps, taps_down, taps_across, patch_taps;
   Divisor group_outputs;
   int group_inputs;
   int steps;
   int gathers;
   Patch patch;
+  int weight_bytes;          // of one step
   Divisor split;             // blocks of a cluster, which share each tile's steps
   Divisor portion;           // pixels that each of them finishes
   Divisor quads;             // of a tile's channels

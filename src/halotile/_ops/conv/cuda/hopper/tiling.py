@@ -29,14 +29,13 @@ BOX_COLUMNS = 8
 BARRIER_BYTES = 1024  # room for two barriers for each of 64 slots
 MOST_SPLIT = 8  # the largest portable cluster
 _SWIZZLE_PERIOD = 1024
+_PLANE_PADDING = 8  # pixels, as in multiply_parts.cuh
 _MOST_STAGES = 8
 _MOST_STAYING = 36  # slots of weights that are loaded once
 _MOST_CHUNK_SLOTS = 6
 
 PatchKind: TypeAlias = Literal["box", "run", "gathered"]
 PATCH_KINDS: tuple[PatchKind, ...] = ("box", "run", "gathered")
-Pair: TypeAlias = Literal["patches", "weights", None]  # what two blocks load together
-PAIRS: tuple[Pair, ...] = (None, "patches", "weights")
 Triple: TypeAlias = tuple[int, int, int]  # images, rows, columns
 Quadruple: TypeAlias = tuple[int, int, int, int]  # volumes, and those
 
@@ -61,7 +60,7 @@ class GemmTiling(NamedTuple):
     shape: TileShape
     patch: PatchKind
     split: int
-    pair: Pair
+    map_axes: int
     widths: tuple[int, ...]  # each n that the kernel takes
     access: Access
     store: Order
@@ -72,6 +71,7 @@ class GemmTiling(NamedTuple):
     is_flat: bool
     counts: Quadruple  # of tiles, along images, rows, columns and channels
     tiles: int
+    depth: int  # channels that a step loads: a slab, or fewer if that is all there are
     steps: int
     blocks: int
     rings: Rings
@@ -83,10 +83,6 @@ class GemmTiling(NamedTuple):
     @property
     def channels(self) -> int:
         return self.shape.channels
-
-    @property
-    def depth(self) -> int:
-        return SLAB_BYTES // self.access.operand.size
 
     @property
     def portion(self) -> int:
@@ -107,7 +103,6 @@ def tiling(
     patch: PatchKind,
     images: int = 1,
     split: int = 1,
-    pair: Pair = None,
     most_blocks: int | None = None,
 ) -> GemmTiling:
     """Raises Unsuitable if these do not go together."""
@@ -125,22 +120,16 @@ def tiling(
     steps = ceil_div(problem.inputs * access.operand.size, SLAB_BYTES) * problem.taps
     if split > steps or (split - 1) * ceil_div(shape.pixels, split) >= shape.pixels:
         raise Unsuitable(f"{split} blocks cannot share {steps} steps")
-    if pair and (split > 1 or (pair == "patches" and (along_channels % 2 or problem.groups > 1))):
-        raise Unsuitable(f"these tiles cannot share their {pair}")
-    if pair == "weights":  # the last pair may have a tile past the end
-        tiles = round_up(tiles, 2 * along_channels)
-    blocks = tiles * split
-    if split == 1:
-        size = 2 if pair else 1
-        clusters = min(ceil_div(most_blocks or gpu.processors, size), gpu.clusters(size))
-        blocks = _blocks(tiles, math.lcm(along_channels, size), clusters * size)
+    processors = most_blocks or gpu.processors
+    blocks = tiles * split if split > 1 else _blocks(tiles, along_channels, processors)
     patch_taps = 1 if is_flat else problem.y.taps * problem.x.taps
-    sizes = counts, tiles, steps, blocks
+    depth = min(SLAB_BYTES, round_up(problem.inputs * access.operand.size, MMA_K_BYTES))
+    sizes = counts, tiles, depth // access.operand.size, steps, blocks
     found = GemmTiling(
         shape,
         patch,
         split,
-        pair,
+        len(problem.axes) + 2,
         widths(shape, access),
         access,
         store,
@@ -176,13 +165,16 @@ def _geometry(
         raise Unsuitable("planes are read in runs of 64 pixels")
     if patch == "gathered" and not can_gather(problem):
         raise Unsuitable("the stride, the padding or the window is too large to gather")
+    patch_box = run
+    if source.order == "by_planes" and access.operand.size == 4:
+        patch_box = 1, 1, shape.pixels + _PLANE_PADDING
     if is_flat:
         if patch == "run" and not source.joins_rows:
             raise Unsuitable("the input is not one run of pixels")
         keeps_images = access.out.joins_rows and not access.out.joins_images
         if keeps_images or (patch == "run" and not source.joins_images):
-            return (volumes, depth, 1, height * width), run, run
-        return (1, 1, 1, problem.pixels), run, run
+            return (volumes, depth, 1, height * width), run, patch_box
+        return (1, 1, 1, problem.pixels), run, patch_box
     if any(axis.stride > 1 for axis in problem.axes):
         raise Unsuitable("a patch with a halo needs a stride of 1")
     rows, left_over = divmod(shape.pixels, BOX_COLUMNS * images)
@@ -225,7 +217,7 @@ def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
 
     has_halo = t.patch_taps > 1
     patches, weights = min(_MOST_STAGES, (room - t.steps * weight_bytes) // patch_bytes), t.steps
-    repeats = t.tiles > t.blocks and t.blocks % t.counts[3] == 0 and t.pair != "weights"
+    repeats = t.tiles > t.blocks and t.blocks % t.counts[3] == 0
     weights_stay = repeats and patches >= (2 if has_halo else 3) and weights <= _MOST_STAYING
     if has_halo and weights_stay:
         patches = min(patches, 3)

@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from halotile._core.elements import Array, Element, cast, dtype_of, float32
+from halotile._core.integers import round_up
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda.hopper import weight_parts
 from halotile._ops.conv.cuda.hopper.access import ALIGNMENT, are_mappable, stored_as
-from halotile._ops.conv.cuda.hopper.channels_last import converted, padded_channels
+from halotile._ops.conv.cuda.hopper.channels_last import converted
 from halotile._ops.conv.cuda.hopper.params import PackedWeights
+from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
 
@@ -51,7 +53,9 @@ def _as_rows(weights: View, element: Element) -> View | None:
 def _kept(call: Recorder, plain: Array, operand: Element) -> PackedWeights:
     element = stored_as(operand)
     out_channels, in_channels, *taps = plain.shape
-    shape = out_channels, math.prod(taps), padded_channels(in_channels, element)
+    # TMA is slow to fill the rest of a row with zeros, so rows are as long as its loads.
+    unit = SLAB_BYTES if in_channels * element.size > SLAB_BYTES else MMA_K_BYTES
+    shape = out_channels, math.prod(taps), round_up(in_channels, unit // element.size)
     rows = np.zeros(shape, dtype_of(element))
     rows[..., :in_channels] = cast(plain, element).reshape(*plain.shape[:2], -1).swapaxes(1, 2)
     if operand != float32:

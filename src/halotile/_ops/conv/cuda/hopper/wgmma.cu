@@ -5,7 +5,7 @@
 //
 //   block     (384, 1, 1)
 //   grid      (at most one block for each multiprocessor, 1, 1)
-//   cluster   (the blocks that share one tile's K, or a pair that share their loads, 1, 1)
+//   cluster   (the blocks that share each tile's K, 1, 1). Above 1, a cluster has only one tile.
 #include "multiply_parts.cuh"
 #include "split.cuh"
 
@@ -38,10 +38,10 @@ __device__ __forceinline__ void set_up(const Params& params, Shared shared, int 
     shared.received().init(1);
   } else if (warp == PATCH_LOADER) {
     prefetch(params.x_map);
-    shared.patches().init(1, WARPS_PER_TILE << params.tiles.shares_patches);
+    shared.patches().init(1, WARPS_PER_TILE);
   } else if (warp == WEIGHT_LOADER) {
     prefetch(params.weight_map);
-    shared.weights().init(1, WARPS_PER_TILE << params.tiles.shares_weights);
+    shared.weights().init(1, WARPS_PER_TILE);
   } else {
     if (STORES_BY_TMA && params.walk.split.value == 1) prefetch_out_maps(params);
     shared.chunks(warp - FIRST_STORER).init(WARPGROUP, 1);
@@ -81,15 +81,14 @@ __device__ __forceinline__ void consume(const Params& params, Shared shared, Sha
     const auto pass_turn = [&] {
       if (PINGPONG && threadIdx.x % WARP == 0) shared.turn(1 - consumer).arrive();
     };
-    if constexpr (IN_PARTS)
-      multiply_parts(params, share, consumer, patches, weights, sums, pass_turn);
+    if constexpr (IN_REGISTERS)
+      multiply_from_registers(walk, share, consumer, patches, weights, sums, pass_turn);
     else multiply_tile(params, share, consumer, patches, weights, sums, pass_turn);
     pending.publish(params.epilogue, terms, consumer);
     if (is_split) write_partials(params, sums, consumer, shared.partials());
     else if constexpr (STORES_BY_TMA) stage_tile(params.tiles, sums, consumer, terms, chunks);
     else scatter_tile(params, tile, sums, consumer, terms);
   }
-  if (params.tiles.is_paired()) cluster_arrive(), cluster_wait();  // the other may still release
   if (!is_split) return;
   exchange_partials(params, whole.rank, shared.partials(), shared.received());
   finish_portion(params, whole, shared.partials(), shared.terms(0));
@@ -103,7 +102,6 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
   const Share share(params.walk);
   if ((warp == 0 || warp >= PATCH_LOADER) && elect_one()) set_up(params, shared, warp);
   __syncthreads();
-  if (params.tiles.is_paired()) cluster_arrive(), cluster_wait();
   let_next_kernel_start();
   if (warp >= PATCH_LOADER) {
     shrink_registers<40>();

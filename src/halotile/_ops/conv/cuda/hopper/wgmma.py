@@ -29,7 +29,6 @@ from halotile._ops.conv.cuda.hopper.shapes import TileShape, check
 from halotile._ops.conv.cuda.hopper.tiling import (
     MMA_K_BYTES,
     MOST_SPLIT,
-    PAIRS,
     PATCH_KINDS,
     SLAB_BYTES,
     GemmTiling,
@@ -56,7 +55,6 @@ def schedule(
     patch: Any = None,
     images: Any = 1,
     split: Any = None,
-    pair: Any = None,
     blocks: Any = None,
 ) -> Schedule:
     """If it `rounds`, float32 operands become TF32."""
@@ -69,11 +67,8 @@ def schedule(
     if shapes and patch is not None:
         patch = arguments.one_of(patch, "patch", PATCH_KINDS)
         images = arguments.one_of(images, "images", (1, 2, 4, 8))
-        pair = arguments.one_of(pair, "pair", PAIRS)
         blocks = blocks if blocks is None else arguments.integer(blocks, "blocks", 1)
-        chosen = tiling(
-            usual, gpu, usual_access, shapes[0], patch, images, split or 1, pair, blocks
-        )
+        chosen = tiling(usual, gpu, usual_access, shapes[0], patch, images, split or 1, blocks)
     else:
         chosen = search.fastest(usual, gpu, usual_access, shapes, split)
     seconds = model.seconds(usual, gpu, chosen)
@@ -115,19 +110,20 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
         __file__, "wgmma", "conv_wgmma", problem, *[stored_as(operand)] * 2
     ).given(
         OPERAND=operand,
+        MAP_AXES=t.map_axes,
         BLOCK_M=t.shape.m,
         WIDTHS=",".join(map(str, t.widths)),
         SWAPPED=t.shape.swapped,
         PINGPONG=t.shape.pingpong,
         LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
-        READS_PLANES=t.access.x.order == "by_planes",
+        READS_PLANES=t.access.reads_planes,
         STORE=t.store,
     )
     sizes = (t.blocks, 1, 1), _BLOCK, t.rings.end
     return Launch(
         kernel._replace(specific=True),
         *sizes,
-        cluster=(2 if t.pair else t.split, 1, 1),
+        cluster=(t.split, 1, 1),
         overlaps=True,
     )
 
@@ -165,7 +161,7 @@ def _shape(tile: Any, swapped: Any, pingpong: Any, reach: Access) -> TileShape:
     pixels, channels = (arguments.integer(size, "each size in tile", 16, 256) for size in tile)
     swapped = arguments.one_of(swapped, "swapped", (False, True))
     pingpong = arguments.one_of(pingpong, "pingpong", (False, True))
-    check(shape := TileShape(pixels, channels, swapped, pingpong), reach.operand)
+    check(shape := TileShape(pixels, channels, swapped, pingpong), reach)
     return shape
 
 
@@ -178,7 +174,7 @@ def _adapted(chosen: GemmTiling, problem: ConvProblem, gpu: Gpu, reach: Access) 
 
 def _knobs(t: GemmTiling) -> dict[str, Any]:
     shape = {"tile": t.shape[:2], "swapped": t.shape.swapped, "pingpong": t.shape.pingpong}
-    return shape | {"patch": t.patch, "images": t.tile[0], "split": t.split, "pair": t.pair}
+    return shape | {"patch": t.patch, "images": t.tile[0], "split": t.split}
 
 
 def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
