@@ -13,8 +13,7 @@ constexpr int STEP = Outputs::HEIGHT, RING_PITCH = odd_pitch(TILE_WIDTH);
 
 struct Params {
   Filter filter;
-  int strip;      // output rows of a block: with the halo, in whole groups of ROWS, they are whole
-                  // steps
+  int strip;      // output rows of a block. With its `lead`, they are whole steps.
   int ring_rows;  // a step and the halo, in whole groups of ROWS
   int skew;       // pixels by which a strip starts before its first window
   int pitch;      // of the rows that arrive
