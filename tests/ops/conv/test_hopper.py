@@ -150,9 +150,10 @@ def test_volumes(patch, knobs, options, device):
 
 
 @on_each_hopper
-def test_channels_that_are_no_multiple_of_eight(device):
+@pytest.mark.parametrize("outputs", [67, 70])
+def test_channels_that_are_no_multiple_of_eight(outputs, device):
     options = {"padding": 1, "residual": True, **NHWC}
-    check((2, 5, 9, 61), (67, 61, 3, 3), tiled(SMALL, "box", split=1), device, **options)
+    check((2, 5, 9, 61), (outputs, 61, 3, 3), tiled(SMALL, "box", split=1), device, **options)
 
 
 @on_each_hopper

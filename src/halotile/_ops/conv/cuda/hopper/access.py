@@ -1,5 +1,6 @@
 """How TMA can reach a layer's input and result, given their strides."""
 
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 from halotile._core.elements import Element, float32
@@ -30,6 +31,7 @@ class Reach(NamedTuple):
     order: Order  # whether channels or pixels lie side by side; "scattered" if no map fits
     joins_rows: bool = False  # an image can be seen as one row
     joins_images: bool = False  # and so can all the images
+    has_pairs: bool = False  # each even channel lies with the next, aligned as one value
 
 
 CONVERTED = Reach("by_pixels", True, True)
@@ -115,9 +117,12 @@ def _layout(
 def _reach(layout: Layout, size: int) -> Reach:
     (volumes, depth, height, width, channels), (volume, image, row, pixel, channel) = layout
     joins_rows = row == width * pixel
+    has_pairs = (
+        channel == size and math.gcd(volume, image, row, pixel, channels * size) % (2 * size) == 0
+    )
     if channel == size and are_mappable(volume, image, row, pixel, channels * size):
         joins_images = joins_rows and image == height * row and volume == depth * image
-        return Reach("by_pixels", joins_rows, joins_images)
+        return Reach("by_pixels", joins_rows, joins_images, has_pairs)
     # Tiles of planes cannot span images, so small ones would be mostly empty.
     fills_tiles = volumes * depth == 1 or height * width >= _LEAST_PLANE[size]
     if (
@@ -127,4 +132,4 @@ def _reach(layout: Layout, size: int) -> Reach:
         and are_mappable(volume, image, channel, height * row)
     ):
         return Reach("by_planes", joins_rows)
-    return Reach("scattered")
+    return Reach("scattered", has_pairs=has_pairs)

@@ -127,6 +127,8 @@ def _block_cycles(problem: ConvProblem, t: GemmTiling, step: float) -> float:
         exchange = _SPLIT + _SPLIT_RANK * t.split + _EXCHANGING * outputs
         return loop + exchange
     scattered = outputs * (t.store == "scattered")
+    if problem.layout == "NHWC":  # single cells of pixels take twice the sectors that planes do
+        scattered *= 1 if t.access.out.has_pairs else 2
     staging = outputs * t.access.operand.size / 2 * _STAGING[t.shape.pingpong]
     epilogue = _EPILOGUE + staging + scattered * _SCATTERING
     period = loop + epilogue

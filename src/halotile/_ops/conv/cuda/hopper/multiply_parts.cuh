@@ -62,7 +62,8 @@ __device__ __forceinline__ void multiply_step_in_parts(float (&totals)[MOST_N / 
   }
   const Descriptor w_high = Descriptor::of(weights.buffer());
   const Descriptor w_low = w_high + MOST_N * SLAB_BYTES;
-  float sums[MOST_N / 2];
+  float step_sums[MOST_N / 2];
+  auto& sums = IN_PARTS ? step_sums : totals;
   weights.full().wait(weights_stay ? 0 : weights.phase);
   wgmma_fence();
 #pragma unroll
@@ -70,12 +71,12 @@ __device__ __forceinline__ void multiply_step_in_parts(float (&totals)[MOST_N / 
     Wgmma<MOST_N>::multiply<bfloat16>(sums, low[k], w_low + k * MMA_K_BYTES, k > 0);
 #pragma unroll
   for (int k = 0; k < MMAS; k++)
-    Wgmma<MOST_N>::multiply<tfloat32>(sums, high[k], w_high + k * MMA_K_BYTES, IN_PARTS || k > 0);
+    Wgmma<MOST_N>::multiply<tfloat32>(sums, high[k], w_high + k * MMA_K_BYTES, true);
   wgmma_commit();
   wgmma_wait<0>();
   pin(sums);
 #pragma unroll
-  for (int i = 0; i < MOST_N / 2; i++) totals[i] += sums[i];
+  for (int i = 0; IN_PARTS && i < MOST_N / 2; i++) totals[i] += sums[i];
 }
 
 // Pixels are the rows of the sums, and a consumer has 64 of them. A kernel has only one n.

@@ -162,7 +162,9 @@ __device__ __forceinline__ void stage_tile(const TileGrid& tiles, Sums& sums, in
 __device__ __forceinline__ void scatter_tile(const Params& params, const Tile& tile, Sums& sums,
                                              int consumer, Terms& terms) {
   constexpr int BATCH = 8;  // the residual may be the result, so its loads cannot pass a store
+  using Cells = Pack<OUTPUT, SCATTER_WIDTH>;
   const Result& result = params.result;
+  const int64 stride = SCATTER_WIDTH > 1 ? 1 : result.channel_stride;
   const int first_channel = place_of_sum(0, 0).y;
   const int channels_left = min(result.channels - tile.channel, params.tiles.n()) - first_channel;
 #pragma unroll
@@ -170,24 +172,27 @@ __device__ __forceinline__ void scatter_tile(const Params& params, const Tile& t
     const int m = half / 2, row = first_row(consumer) + place_of_sum(m, half % 2 * 2).x;
     const Pixel pixel = params.tiles.pixel(tile, row);
     if (!result.has(pixel)) continue;
-    const int64 start =
-        result.offset(pixel) + (tile.channel + first_channel) * result.channel_stride;
+    const int64 start = result.offset(pixel) + (tile.channel + first_channel) * stride;
 #pragma unroll
     for (int first = 0; first < MOST_N / 4; first += BATCH) {
       if (params.tiles.lacks(first * 4)) break;
-      OUTPUT residuals[BATCH] = {};
+      Cells cells[BATCH] = {};
 #pragma unroll
-      for (int j = first; j < first + BATCH && j < MOST_N / 4; j++)
+      for (int j = first; RESIDUAL && j < first + BATCH && j < MOST_N / 4; j += SCATTER_WIDTH)
         if (const int channel = j / 2 * 8 + j % 2; channel < channels_left)
-          residuals[j - first] =
-              params.epilogue.residual_at(start + channel * result.channel_stride);
+          cells[j - first] =
+              reinterpret_cast<const Cells&>(params.epilogue.residual[start + channel * stride]);
 #pragma unroll
-      for (int j = first; j < first + BATCH && j < MOST_N / 4; j++) {
+      for (int j = first; j < first + BATCH && j < MOST_N / 4; j += SCATTER_WIDTH) {
         const int channel = j / 2 * 8 + j % 2;
-        const float sum = sums[m][j / 2 * 4 + half % 2 * 2 + j % 2];
-        const float value = terms.finish(sum, first_channel + channel, widen(residuals[j - first]));
+#pragma unroll
+        for (int c = 0; c < SCATTER_WIDTH; c++) {
+          OUTPUT& cell = cells[j - first].at[c];
+          const float sum = sums[m][j / 2 * 4 + half % 2 * 2 + j % 2 + c];
+          cell = convert<OUTPUT>(terms.finish(sum, first_channel + channel + c, widen(cell)));
+        }
         if (channel < channels_left)
-          result.cells[start + channel * result.channel_stride] = convert<OUTPUT>(value);
+          reinterpret_cast<Cells&>(result.cells[start + channel * stride]) = cells[j - first];
       }
     }
   }

@@ -19,6 +19,7 @@
 //   -DLAST_SLAB_MMAS   how many of a slab's four products the last slab has channels for
 //   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
 //   -DSTORE            by_pixels or by_planes, which TMA does, or scattered, for any strides
+//   -DSCATTER_WIDTH    2 if such stores can take two neighbouring channels at once, and otherwise 1
 #pragma once
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/overlap.cuh"
@@ -36,6 +37,7 @@
 #define LAST_SLAB_MMAS 4
 #define READS_PLANES 0
 #define STORE by_pixels
+#define SCATTER_WIDTH 1
 #endif
 #include "../epilogue.cuh"
 

@@ -118,6 +118,7 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
         LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
         READS_PLANES=t.access.reads_planes,
         STORE=t.store,
+        SCATTER_WIDTH=2 if t.store == "scattered" and t.access.out.has_pairs else 1,
     )
     sizes = (t.blocks, 1, 1), _BLOCK, t.rings.end
     return Launch(
