@@ -59,7 +59,7 @@ def test_ten_names_are_public():
         (lambda: hd.conv2d(lazy(2, 8, 8, 4), WEIGHT), ValueError, 'layout="NHWC"'),
         (lambda: hd.conv2d(IMAGES, WEIGHT, dilation=4), ValueError, "9×9.*8×8"),
         (lambda: hd.conv2d(IMAGES, WEIGHT, padding=10**6), ValueError, "padding"),
-        (lambda: hd.conv2d(IMAGES, WEIGHT, stride=2, algorithm="winograd"), ValueError, "winograd"),
+        (lambda: hd.conv2d(IMAGES, WEIGHT, stride=3, algorithm="winograd"), ValueError, "winograd"),
         (lambda: hd.conv2d(IMAGES, WEIGHT, lazy(4)), TypeError, r"bias\.compute\(\)"),
         (lambda: hd.conv2d(with_unknown_sizes(IMAGES, 2), WEIGHT), ValueError, "axis 2"),
         (lambda: hd.matvec(X, lazy(7)), ValueError, r"\(\.\.\., 8\)"),

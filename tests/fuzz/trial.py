@@ -114,6 +114,9 @@ def _call(dice, setting, trial, options, out):
         is_blur = trial.function.__name__.endswith("blur")
         operands = [a if n and is_blur else resident.moved(a) for n, a in enumerate(operands)]
         out = None if out is None else resident.moved(out)
+        if trial.function.__name__ in ("correlate", "convolve"):
+            with _refusals():  # of a kernel on the GPU it is not known whether it is separable
+                trial.describe(*operands, **options)
     result = trial.function(*operands, **options, out=out)
     assert out is None or result is out
     for given, drawn in zip(operands, trial.operands, strict=True):
@@ -133,18 +136,24 @@ def _caches_of(caches, operation):
     operation.forget()
 
 
-def _with_knobs(setting, trial, options):
+@contextlib.contextmanager
+def _refusals():
     try:
+        yield
+    except ValueError as error:
+        if "cannot run this problem" in str(error):
+            raise Refused from error
+        raise
+
+
+def _with_knobs(setting, trial, options):
+    with _refusals():
         plan = trial.describe(*trial.operands, **options)
         if setting.variant is None or setting.algorithm == "auto":
             return setting.algorithm
         variants = list(plan.method.variants(plan.problem, plan.machine))
         algorithm = Algorithm(setting.algorithm, **variants[setting.variant % len(variants)])
         trial.describe(*trial.operands, **{**options, "algorithm": algorithm})
-    except ValueError as error:
-        if "cannot run this problem" in str(error):
-            raise Refused from error
-        raise
     return algorithm
 
 

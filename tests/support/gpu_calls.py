@@ -72,6 +72,7 @@ def _filters():
     image = small_integers((20, 44))
     yield Call(halotile.correlate, image, (), {"kernel": MASK, "boundary": "reflect"})
     yield Call(halotile.box_blur, image, (), {"size": 4})
+    yield Call(halotile.box_blur, image, (), {"size": 4, "axes": 0})
     yield Call(halotile.box_blur, small_integers((6, 10, 12)), (), {"size": 2})
     yield Call(halotile.correlate, small_integers((6, 10, 12)), (), {"kernel": MASK[:2, :2, None]})
 

@@ -4,7 +4,7 @@ import re
 
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from halotile.torch import accelerate, summary
 
@@ -13,7 +13,7 @@ def ready(model):
     """In evaluation mode, with norms that are far from doing nothing."""
     torch.manual_seed(0)
     for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d):
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
             for tensor in (*module.parameters(), module.running_mean, module.running_var):
                 if tensor is not None:
                     tensor.data.uniform_(0.5, 1.5)
@@ -22,6 +22,51 @@ def ready(model):
 
 def conv(inputs=8, outputs=8, taps=3, **options):
     return nn.Conv2d(inputs, outputs, taps, **{"padding": taps // 2, **options})
+
+
+def of_rank(name, rank):
+    return getattr(nn, f"{name}{rank}d")
+
+
+class Frozen(nn.Module):
+    """A batch norm that is written out, as detection models have it."""
+
+    def __init__(self, channels=8, shape=(1, -1, 1, 1)):
+        super().__init__()
+        self.shape = shape
+        for name in ("weight", "bias", "running_mean", "running_var"):
+            self.register_buffer(name, torch.rand(channels) + 0.5)
+
+    def forward(self, x):
+        scale = (
+            self.weight.reshape(self.shape) * (self.running_var.reshape(self.shape) + 1e-5).rsqrt()
+        )
+        return x * scale + (
+            self.bias.reshape(self.shape) - self.running_mean.reshape(self.shape) * scale
+        )
+
+
+class Residual(nn.Module):
+    def __init__(self, *body, then=None):
+        super().__init__()
+        self.body, self.then = nn.Sequential(*body), then or nn.ReLU()
+
+    def forward(self, x):
+        return self.then(self.body(x) + x)
+
+
+def stack(rank, channels=8):
+    """Every kind of layer of one rank, with all that can be fused."""
+    layer, transposed, norm = (of_rank(n, rank) for n in ("Conv", "ConvTranspose", "BatchNorm"))
+    return nn.Sequential(
+        layer(channels, channels, 3, stride=2, padding=1),
+        norm(channels),
+        nn.GELU(),
+        Residual(layer(channels, channels, 3, padding=1, groups=channels), norm(channels)),
+        transposed(channels, channels, 3, stride=2, padding=1, output_padding=1, groups=2),
+        norm(channels),
+        nn.Hardswish(),
+    )
 
 
 def image(*shape):
@@ -33,17 +78,22 @@ def counts(fast):
     return tuple(map(int, re.findall(r"\d+", summary(fast).splitlines()[0])))
 
 
-def pytorch_convolutions(call):
+def pytorch_calls(call, *names):
+    """How often PyTorch runs any of these operators of its own."""
     seen = []
 
-    class Counter(TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            seen.append(func)
+    class Counter(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.append(func.overloadpacket.__name__)
             return func(*args, **(kwargs or {}))
 
     with Counter():
         call()
-    return seen.count(torch.conv2d) + seen.count(torch.conv_transpose2d)
+    return sum(map(seen.count, names))
+
+
+def pytorch_convolutions(call):
+    return pytorch_calls(call, "convolution")
 
 
 def assert_same(found, expected, tolerance=1e-5):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from halotile._core import recycling, resident, system
+from halotile._core import recording, recycling, resident, system
 from halotile._core.elements import (
     BFLOAT16_BITS,
     Array,
@@ -204,6 +204,7 @@ def _plain_tensor(tensor: Any, name: str) -> Any:
             f"{name} is a {type(tensor).__name__} with no storage of its own: "
             "pass a plain tensor that holds its values"
         )
+    recording.refuse_hidden_use(tensor, name)
     if tensor.requires_grad:
         if torch.is_grad_enabled():
             raise TypeError(
@@ -218,6 +219,8 @@ def _view_tensor(tensor: Any, name: str) -> Array:
     torch = sys.modules["torch"]
     if type(tensor) is not torch.Tensor or tensor.requires_grad or tensor.is_neg():
         tensor = _plain_tensor(tensor, name)
+    else:
+        recording.refuse_hidden_use(tensor, name)
     try:
         if tensor.dtype is torch.bfloat16:
             array: Array = tensor.view(torch.int16).numpy().view(BFLOAT16_BITS)

@@ -28,7 +28,8 @@ _lock = threading.RLock()
 # call of another library, such as Numba, which holds llvmlite's own lock.
 if hasattr(os, "register_at_fork"):
     # Handlers run before a fork in reverse, so the locks are taken in the order that `_load` has.
-    for _each in filter(None, (getattr(llvm.ffi.lib._lock, "_lock", None), _lock)):
+    _locks: list[Any] = [getattr(llvm.ffi.lib._lock, "_lock", None), _lock]
+    for _each in filter(None, _locks):
         os.register_at_fork(
             before=_each.acquire,
             after_in_parent=_each.release,

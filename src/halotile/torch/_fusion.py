@@ -5,50 +5,49 @@ A node joins a convolution only if nothing else reads the value between them.
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from halotile.torch import _layouts, _tracing
-from halotile.torch._layers import Activation, Layer, Zeros
+from halotile.torch import _activations, _layouts, _modules, _norms, _tracing
+from halotile.torch._layers import Layer, Zeros
 from halotile.torch._lone import lone_of
+from halotile.torch._nodes import between, known, may_write, name_of
 from halotile.torch._tracing import Fetch, Untraceable
 
-_ACTIVATIONS: dict[Any, str] = {
-    **dict.fromkeys([nn.ReLU, functional.relu, torch.relu, torch.relu_, "relu", "relu_"], "relu"),
-    **dict.fromkeys([nn.ReLU6, functional.relu6], "relu6"),
-    **dict.fromkeys([nn.SiLU, functional.silu], "silu"),
-    **dict.fromkeys([nn.LeakyReLU, nn.PReLU, functional.leaky_relu], "leaky_relu"),
-}
 _ADDITIONS: dict[Any, Callable[[Any, Any], Any]] = {
     **dict.fromkeys([operator.add, torch.add, "add"], operator.add),
     **dict.fromkeys([operator.iadd, "add_"], operator.iadd),
 }
 _FRESH = ("add", "sub", "mul", "truediv", "matmul", "bmm", "cat", "softmax", "mean", "size")
-_IDLE = (nn.Identity, nn.Dropout, nn.Dropout2d)  # in evaluation mode
+_IDLE = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)  # when evaluating
+_PADDINGS = (nn.ConstantPad1d, nn.ConstantPad2d, nn.ConstantPad3d)
 
 
 def rewrite(graph: fx.Graph) -> None:
-    """In place. The graph gains a first placeholder: whether the caller has channels last.
+    """In place. The graph gains a first placeholder: the layout that its `Caller` expects.
 
-    A convolution's node gets a `Layer` as its target, and (x, channels_last[, residual]).
+    A convolution's node gets a `Layer` as its target, and the arguments that `Chain` describes.
     """
     with graph.inserting_before(next(iter(graph.nodes))):
         layout = graph.placeholder("layout")
     for node in list(graph.nodes):
-        if isinstance(node.target, Fetch) and not node.users:
-            graph.erase_node(node)
-        elif type(_known(node)) in _IDLE and len(node.args) == 1 and not node.target.training:
+        if _tells_layout(node):
+            raise Untraceable(f"calls {name_of(node)}, which depends on the layout")
+        if type(known(node)) in _IDLE and len(node.args) == 1 and not node.target.training:
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
     for node in list(graph.nodes):
         if _is_convolution(node):
             _fuse(graph, node)
-        elif type(_known(node)) is nn.GroupNorm and len(node.users) == 1:
+        elif type(known(node)) is nn.GroupNorm and len(node.users) == 1:
             _activate_in_place(next(iter(node.users)), node)
+    for node in list(graph.nodes):
+        if isinstance(node.target, Fetch) and not node.users:
+            graph.erase_node(node)
     permuted: set[fx.Node] = set()  # values whose layout may not be the one that PyTorch gives
     for node in list(graph.nodes):
         follows = permuted.intersection(node.all_input_nodes) and not _resets_layout(node)
@@ -58,6 +57,12 @@ def rewrite(graph: fx.Graph) -> None:
             _view_by_reshaping(node)
         elif node.op == "output" or _minds_layout(node):
             _restore_layout(graph, node, layout, permuted)
+
+
+def _tells_layout(node: fx.Node) -> bool:
+    if name_of(node) in _layouts.TELLING_IN_TRAINING:
+        return node.kwargs.get("training", True) is not False
+    return name_of(node) in _layouts.TELLING
 
 
 def _view_by_reshaping(view: fx.Node) -> None:
@@ -70,8 +75,8 @@ def _view_by_reshaping(view: fx.Node) -> None:
         near = {*(user for user in node.users if not _is_fresh(user)), *_aliased(node)}
         waiting += near - sharing
         sharing |= near
-    later = _between(view, next(reversed(view.graph.nodes)))
-    if any(_may_write(node) and sharing.intersection(node.all_input_nodes) for node in later):
+    later = between(view, next(reversed(view.graph.nodes)))
+    if any(may_write(node) and sharing.intersection(node.all_input_nodes) for node in later):
         raise Untraceable("writes through a view")
     view.target = str(view.target).replace("view", "reshape")
 
@@ -84,24 +89,15 @@ def _aliased(node: fx.Node) -> list[fx.Node]:
 def _is_fresh(node: fx.Node) -> bool:
     """Whether its result surely shares no memory with its inputs."""
     if isinstance(node.target, nn.Module):
-        return not (_may_write(node) or isinstance(node.target, nn.Flatten | nn.Unflatten))
-    name = getattr(node.target, "__name__", node.target)
+        return not (may_write(node) or isinstance(node.target, nn.Flatten | nn.Unflatten))
     asks_shape = node.target is getattr and node.args[1] == "shape"
-    return isinstance(node.target, Layer) or asks_shape or name in _FRESH
-
-
-def _known(node: fx.Node) -> nn.Module | None:
-    """The module that the node calls, if that is sure to do what its class does."""
-    module = node.target
-    if isinstance(module, nn.Module) and _tracing.is_leaf(module):
-        return None if _tracing.has_hooks(module) or "forward" in vars(module) else module
-    return None
+    return isinstance(node.target, Layer) or asks_shape or name_of(node) in _FRESH
 
 
 def _resets_layout(node: fx.Node) -> bool:
     """Whether its result is contiguous, whatever the layout of its input."""
     plain_copy = node.target == "contiguous" and not node.kwargs
-    return plain_copy or type(_known(node)) in (nn.Linear, nn.LayerNorm)
+    return plain_copy or type(known(node)) in (nn.Linear, nn.LayerNorm)
 
 
 def _minds_layout(node: fx.Node) -> bool:
@@ -113,13 +109,17 @@ def _minds_layout(node: fx.Node) -> bool:
 
 
 def _is_convolution(node: fx.Node) -> bool:
-    conv = _known(node)
-    plain = isinstance(conv, nn.Conv2d) and type(conv).forward is nn.Conv2d.forward
-    return plain and lone_of(conv) is not None and len(node.args) == 1
+    conv = known(node)
+    if conv is None or len(node.args) != 1 or node.kwargs:
+        return False
+    return _modules.has_standard_forward(conv) and lone_of(conv) is not None
 
 
 def _fuse(graph: fx.Graph, conv: fx.Node) -> None:
-    chain, zeros = [conv], _take_padding(graph, conv)
+    lone: Any = lone_of(conv.target)
+    zeros = _take_padding(graph, conv, lone.layer.rank)
+    norm, normalising = _norms.after(conv, lone.layer.rank)
+    chain = [conv, *normalising]
 
     def take(parse: Callable[[fx.Node, fx.Node], Any]) -> Any:
         users = list(chain[-1].users)
@@ -128,45 +128,44 @@ def _fuse(graph: fx.Graph, conv: fx.Node) -> None:
             chain.append(users[0])
         return found
 
-    norm = take(_as_norm)
     add, residual, place = take(functools.partial(_as_addition, chain=chain)) or (None, None, conv)
-    activation = take(_as_activation)
-    fused = vars(conv.target)["_conv_forward"].fused(zeros, norm, add, activation)
+    activation = take(_activations.found_in)
+    fused = lone.fused(zeros, norm, add, activation)
     with graph.inserting_before(place):
-        args = (conv.args[0], True, *([residual] if add else []))
+        args = (conv.args[0], False, *([residual] if add else []))
         chain[-1].replace_all_uses_with(
             graph.create_node("call_function", fused, args, name="conv")
         )
-    for node in reversed(chain):
-        graph.erase_node(node)
+    waiting = chain
+    while waiting:  # the norm's constants go with it
+        node = waiting.pop()
+        if not (node.users or node._erased or isinstance(node.target, Fetch)):
+            sources = node.all_input_nodes
+            graph.erase_node(node)
+            waiting += sources
 
 
-def _take_padding(graph: fx.Graph, conv: fx.Node) -> Zeros | None:
+def _take_padding(graph: fx.Graph, conv: fx.Node, rank: int) -> Zeros | None:
     """Remove a padding with zeros that comes just before, which would copy the whole image."""
     pad: Any = conv.prev
     if conv.args != (pad,) or len(pad.users) != 1 or len(pad.all_input_nodes) != 1:
         return None
-    if isinstance(module := _known(pad), nn.ConstantPad2d):
+    if isinstance(module := known(pad), _PADDINGS):
         cells, mode, value = module.padding, "constant", module.value
     elif pad.target is functional.pad and len(pad.args) == 2:
         cells, mode, value = pad.args[1], pad.kwargs.get("mode"), pad.kwargs.get("value")
     else:
         return None
     zeros_only = mode == "constant" and not value and vars(conv.target)["padding_mode"] == "zeros"
-    if not (zeros_only and isinstance(cells, tuple | list) and len(cells) in (2, 4)):
+    if vars(conv.target)["transposed"] or not (zeros_only and isinstance(cells, tuple | list)):
+        return None
+    if len(cells) not in range(2, 2 * rank + 1, 2):
         return None
     if not all(type(n) is int and n >= 0 for n in cells):
         return None
     conv.args = (pad.all_input_nodes[0],)
     graph.erase_node(pad)
-    return (*cells, 0, 0)[:4]
-
-
-def _as_norm(node: fx.Node, x: fx.Node) -> nn.BatchNorm2d | None:
-    norm = _known(node)
-    if type(norm) is nn.BatchNorm2d and not norm.training and norm.running_mean is not None:
-        return norm if norm.num_features == len(x.target.weight) else None  # type: ignore[union-attr]
-    return None
+    return (*cells, *[0] * (2 * rank - len(cells)))
 
 
 def _as_addition(
@@ -179,43 +178,14 @@ def _as_addition(
     if add is operator.iadd and first is not x:  # that changes a tensor which others may hold
         return None
     # The convolution moves down to the addition, so its input must not change on the way.
-    if any(_may_write(between) for between in _between(chain[0], node) if between not in chain):
+    if any(may_write(other) for other in between(chain[0], node) if other not in chain):
         return None
     return add, second if first is x else first, node
 
 
-def _between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:
-    while (first := first.next) is not last:
-        yield first
-
-
-def _may_write(node: fx.Node) -> bool:
-    if isinstance(node.target, nn.Module):
-        return _known(node) is None or bool(getattr(node.target, "inplace", False))
-    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-    operator_in_place = name.startswith("i") and getattr(operator, name, None) is node.target
-    flagged = node.kwargs.get("inplace") or "out" in node.kwargs
-    return bool(name.endswith("_") or operator_in_place or flagged)
-
-
-def _as_activation(node: fx.Node, x: fx.Node) -> Activation | None:
-    module = _known(node)
-    if isinstance(node.target, Layer) or node.args != (x,) or len(node.all_input_nodes) != 1:
-        return None
-    name = _ACTIVATIONS.get(node.target if module is None else type(module))
-    if name is None:
-        return None
-    slope: Any = node.kwargs.get("negative_slope", 0.01) if name == "leaky_relu" else None
-    if module is not None:
-        if isinstance(module, nn.ReLU6) and (module.min_val, module.max_val) != (0, 6):
-            return None
-        slope = module if isinstance(module, nn.PReLU) else getattr(module, "negative_slope", None)
-    return Activation(name, slope)
-
-
 def _activate_in_place(node: fx.Node, x: fx.Node) -> None:
     """`x` is fresh and has no other reader, and a second large tensor costs more than the sums."""
-    if (found := _as_activation(node, x)) and found.slope is None:
+    if (found := _activations.found_in(node, x)) and found.slope is None and not found.is_gelu:
         node.op, node.target = "call_function", getattr(functional, found.name)
         node.kwargs = {"inplace": True}
 
@@ -224,7 +194,7 @@ def _restore_layout(graph: fx.Graph, node: fx.Node, layout: fx.Node, permuted: s
     """Code that the graph does not show may call `.view`, so it gets PyTorch's own layout."""
     for source in node.all_input_nodes:
         if isinstance(source.target, Layer):
-            source.update_arg(1, layout)  # it writes that layout, unless a residual has another
+            source.update_arg(1, True)  # it writes that layout, unless a residual has another
         if source in permuted:
             with graph.inserting_before(node):
                 graph.call_function(_layouts.restore, (source, layout))

@@ -1,66 +1,45 @@
 """One of a model's convolutions, with whatever is fused into it, on halotile."""
 
-import contextlib
-import enum
-import itertools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.nn import functional
 
-from halotile._core import arrays
-from halotile._core.elements import Array, cast, float32, float64
-from halotile._core.machine import host_isa
-from halotile._ops.conv import api
-from halotile._ops.conv.calls import Parts
+from halotile.torch import _eligibility, _functional, _modes, _modules
+from halotile.torch._activations import Activation
+from halotile.torch._backend import TO_LAST, Call, Convolution, Numbers, as_float64
+from halotile.torch._norms import Norm, Place, places_of
 from halotile.torch._watch import Watch
 
-# Between two layers an image stays a NumPy array with the axes NHWC, whatever its strides.
-Image: TypeAlias = Tensor | Array
-Zeros: TypeAlias = tuple[int, ...]  # cells to the left, right, top and bottom
-
-_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+Zeros: TypeAlias = tuple[int, ...]  # cells before and after, from the last axis to the first
 
 
-class Activation(NamedTuple):
-    name: str  # as `conv2d` has it
-    slope: float | nn.PReLU | None
+class Outcome(NamedTuple):
+    """How a layer's call went."""
 
-    def on_pytorch(self, x: Tensor) -> Tensor:
-        if isinstance(self.slope, nn.PReLU):
-            return functional.prelu(x, self.slope.weight)
-        slope = () if self.slope is None else (self.slope,)
-        result: Tensor = getattr(functional, self.name)(x, *slope, inplace=True)
-        return result
+    reason: str | None = None  # why PyTorch ran it
+    normed: bool = False  # whether its norm was fused
+    finished: bool = False  # and its residual and its activation
 
 
-class Outcome(enum.Enum):
-    """How a layer's latest call went."""
-
-    NOT_CALLED = enum.auto()
-    FUSED = enum.auto()
-    ADDED_APART = enum.auto()  # PyTorch added the residual, and then activated
-    REFUSED = enum.auto()
-    TOO_SMALL = enum.auto()
-
-
-_FUSED = Outcome.FUSED  # looking a member up is slow
+FUSED = Outcome(normed=True, finished=True)
 
 
 class Prepared(NamedTuple):
-    """A layer's weights and, unless it stays with PyTorch, halotile's forms of it."""
+    """A layer's weights and, if they are kept packed, halotile's form of them."""
 
     weight: Tensor
     bias: Tensor | None
+    reason: str | None = None  # why it stays with PyTorch
+    convolution: Convolution | None = None
+    dtype: Any = None  # of its input and its result
+    normed: bool = False  # whether the norm is folded into `convolution`
+    finishes: bool = False  # whether that can add and activate
     settings: tuple[Any, ...] = ()
     watch: Watch | None = None
-    dtype: Any = None
-    variants: dict[tuple[bool, bool], api.Layer] | None = None  # by (NHWC, activated)
 
 
 class Layer:
@@ -68,17 +47,17 @@ class Layer:
 
     def __init__(
         self,
-        conv: nn.Conv2d,
+        conv: Any,
         evicted: bool,
         zeros: Zeros | None = None,
-        norm: nn.BatchNorm2d | None = None,
+        norm: Norm | None = None,
         add: Callable[[Tensor, Any], Any] | None = None,
         activation: Activation | None = None,
     ) -> None:
-        self.conv, self.evicted = conv, evicted
+        self.conv, self.evicted, self.rank = conv, evicted, _modules.rank_of(conv)
         self.zeros, self.norm, self.add, self.activation = zeros, norm, add, activation
-        self.latest = Outcome.NOT_CALLED
-        self._prepared: Prepared | None = None
+        self.latest: Outcome | None = None
+        self._prepared: dict[torch.dtype, Prepared] = {}  # autocast adds a type
 
     def __call__(self) -> None:
         """A node's target must be callable, but a program calls `run`."""
@@ -86,179 +65,124 @@ class Layer:
     def weights(self) -> tuple[Tensor, Tensor | None]:
         return self.conv.weight, self.conv.bias
 
-    def modules(self) -> list[nn.Module]:
+    def other_places(self) -> list[Place]:
+        """Of the tensors beside the convolution's own."""
         slope = self.activation and self.activation.slope
-        return [m for m in (self.conv, self.norm, slope) if isinstance(m, nn.Module)]
+        slopes = places_of(slope) if isinstance(slope, nn.Module) else []
+        return [*(self.norm.places() if self.norm else ()), *slopes]
 
     def prepared(self, weight: Tensor, bias: Tensor | None) -> Prepared:
         """With the numbers that the modules hold now."""
-        conv, others = self.conv, self.modules()[1:]
-        found = [weight, bias, *(held[name] for m in others for held, name in places_of(m))]
-        tensors = [tensor for tensor in found if tensor is not None]
-        refuse_training(conv, *tensors)
-        if why_not(weight) or (self.norm and self.norm.running_var is None):
-            return Prepared(weight, bias)
-        eps = self.norm and self.norm.eps
-        settings = conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode, eps
-        last = self._prepared
-        if not (
-            last and last.settings == settings and last.watch and last.watch.unchanged(tensors)
-        ):
-            parts, both = api.parts_of(self._fold(weight, bias)), (False, True)
-            # The result has the type of x, though the folded weights are wider.
-            parts = parts._replace(
-                weights=parts.weights.known_as(widens=False, evicted=self.evicted)
-            )
-            variants = {key: _variant(parts, *key) for key in itertools.product(both, both)}
-            dtype = _as_array(torch.empty(0, 0, 0, 0, dtype=weight.dtype)).dtype
-            last = self._prepared = Prepared(
-                weight, bias, settings, Watch(tensors), dtype, variants
-            )
+        found = [weight, bias, *(held[name] for held, name in self.other_places())]
+        tensors, dtype = [t for t in found if t is not None], _modes.type_of_products(weight)
+        _modes.refuse_training(self.conv, *tensors)
+        if reason := _eligibility.why_not_convolution(weight, dtype):
+            return Prepared(weight, bias, reason)
+        if weight.is_cuda and not (_modules.holds(self.conv, weight, bias)):
+            return Prepared(weight, bias)  # to compare them, the GPU would have to be waited for
+        settings = _modules.settings_of(self.conv), self.norm and self.norm.settings()
+        last = self._prepared.get(dtype)
+        if last and last.settings == settings and last.watch and last.watch.unchanged(tensors):
+            return last
+        with np.errstate(all="ignore"), torch.no_grad():
+            last = self._fold(weight, bias, dtype)._replace(settings=settings, watch=Watch(tensors))
+        others = self._prepared.items()
+        current = {key: p for key, p in others if p.watch and p.watch.shares_memory(tensors)}
+        self._prepared = current | {dtype: last}
         return last
 
-    def run(self, prepared: Prepared, x: Image, channels_last: bool, residual: Any = None) -> Image:
-        """No copy is made: the kernels read `x` in any layout, and write the one asked for."""
-        conv, padded, variants, y = self.conv, x, prepared.variants, None
-        if variants and conv.padding_mode != "zeros":
-            padded = functional.pad(
-                as_tensor(x), conv._reversed_padding_repeated_twice, conv.padding_mode
-            )
-        array = padded if type(padded) is np.ndarray else self._readable(padded)
-        if variants and array is not None and array.dtype == prepared.dtype:
-            self.latest = _FUSED
-            try:
-                if self.add is None:
-                    return _apply(variants[channels_last, True], array, channels_last)
-                other = self._readable(residual)
-                if other is not None and other.dtype == array.dtype:
-                    nhwc = other.flags.c_contiguous  # the result follows it, as PyTorch's sum would
-                    if nhwc or other.transpose(0, 3, 1, 2).flags.c_contiguous:
-                        return _apply(variants[nhwc, True], array, nhwc, other)
-            except ValueError:
-                pass
-            with contextlib.suppress(ValueError):  # PyTorch words the error, as users know it
-                y = as_tensor(_apply(variants[channels_last, False], array, channels_last))
-        self.latest = Outcome.REFUSED if y is None else Outcome.ADDED_APART
+    def run(
+        self, prepared: Prepared, x: Any, channels_last: bool, residual: Any = None
+    ) -> tuple[Tensor, Call | None]:
+        """The result, and the call that made it if one did all the work."""
+        conv, y = self.conv, prepared.reason or self._why_not(prepared, x, residual)
         if y is None:
-            x = functional.pad(as_tensor(x), self.zeros) if self.zeros else x
-            y = nn.Conv2d._conv_forward(conv, as_tensor(x), prepared.weight, prepared.bias)
-            y = y if self.norm is None else self.norm(y)
-        y = self.add(y, as_tensor(residual)) if self.add else y
-        return self.activation.on_pytorch(y) if self.activation else y
+            given = x.to(_modes.type_of_products(x))
+            if conv.padding_mode != "zeros":
+                cells = conv._reversed_padding_repeated_twice
+                given = functional.pad(given, cells, conv.padding_mode)
+            if call := self._whole_call(prepared, given, channels_last, residual):
+                self.latest = FUSED
+                return call(given, residual), call if conv.padding_mode == "zeros" else None
+            y = self._convolved(prepared, given, channels_last)
+        if isinstance(y, str):
+            self.latest = Outcome(reason=y)
+            x = functional.pad(x, self.zeros) if self.zeros else x
+            y = _functional.on_pytorch(_modules.convolve, conv, x, prepared.weight, prepared.bias)
+            y = self.norm(y) if self.norm else y
+        else:
+            self.latest = Outcome(normed=prepared.normed)
+            y = self.norm(y) if self.norm and not prepared.normed else y
+        y = self.add(y, residual) if self.add else y
+        return self.activation.on_pytorch(y) if self.activation else y, None
 
-    def _readable(self, x: Any) -> Array | None:
-        if type(x) is np.ndarray:
-            return x
-        if not (type(x) is Tensor and x.is_cpu and x.dim() == 4 and x.dtype in _TYPES):
+    def _why_not(self, prepared: Prepared, x: Any, residual: Any) -> Any:
+        if not _eligibility.is_plain(x):
+            return "its latest input was not a plain, dense tensor"
+        _modes.refuse_training(self.conv, x, residual if isinstance(residual, Tensor) else None)
+        types = (
+            prepared.dtype or _modes.type_of_products(prepared.weight),
+            _modes.type_of_products(x),
+        )
+        return _eligibility.why_not_input(x, prepared.weight, *types)
+
+    def _whole_call(
+        self, prepared: Prepared, x: Tensor, channels_last: bool, residual: Any
+    ) -> Call | None:
+        if not (prepared.convolution and prepared.finishes):
             return None
-        if x.layout is not torch.strided:
+        if self.add:
+            is_alike = _eligibility.is_plain(residual) and residual.dim() == x.dim()
+            if not (is_alike and (residual.dtype, residual.device) == (x.dtype, x.device)):
+                return None
+            # The result follows its layout, as PyTorch's sum would.
+            channels_last = residual.permute(TO_LAST[x.dim()]).is_contiguous()
+            if not (channels_last or residual.is_contiguous()):
+                return None
+        call = prepared.convolution.call_for(x, channels_last, residual)
+        return None if isinstance(call, str) else call
+
+    def _convolved(self, prepared: Prepared, x: Tensor, channels_last: bool) -> Any:
+        """A tensor, or why PyTorch should make it."""
+        if prepared.convolution:
+            call = prepared.convolution.call_for(x, channels_last, activated=False)
+            return call if isinstance(call, str) else call(x)
+        options = _modules.options_of(self.conv, self.zeros)
+        numbers = Numbers(prepared.weight, prepared.bias)
+        return _functional.attempt(x, numbers, options, channels_last)
+
+    def _fold(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Prepared:
+        options = _modules.options_of(self.conv, self.zeros)
+        if isinstance(options, str):
+            return Prepared(weight, bias, options)
+        if reason := _functional.why_not_numbers(weight, bias, options):
+            return Prepared(weight, bias, reason)
+        count = _functional.out_channels(weight, options)
+        numbers = Numbers(as_float64(weight), np.zeros(count) if bias is None else as_float64(bias))
+        pixel = weight.new_zeros((1, count, *[1] * self.rank), dtype=dtype)
+        folded = self._with_norm(numbers, pixel) if self.norm else numbers
+        numbers, activation, finishes = folded or numbers, self.activation, folded is not None
+        if activation and finishes:
+            slope: Any = activation.slope
+            slope = as_float64(slope.weight) if isinstance(slope, nn.PReLU) else slope
+            is_exact = not (activation.is_gelu and dtype == torch.float64)
+            if finishes := is_exact and np.size(slope) in (1, count):
+                numbers = numbers._replace(slope=slope)
+                options = options._replace(activation=activation.name)
+        made = Convolution(numbers, options, dtype, weight.is_cuda, evicted=self.evicted)
+        return Prepared(weight, bias, None, made, dtype, folded is not None, finishes)
+
+    def _with_norm(self, numbers: Numbers, pixel: Tensor) -> Numbers | None:
+        """None if the norm cannot be folded, as when the weights would leave their type's range."""
+        assert self.norm
+        if (found := self.norm.scale_and_shift(pixel)) is None:
             return None
-        refuse_training(self.conv, x)
-        return _as_array(x)
-
-    def _fold(self, weight: Tensor, bias: Tensor | None) -> api.Conv2d:
-        conv, norm, activation = self.conv, self.norm, self.activation
-        taps, terms = _numbers(weight), 0 if bias is None else _numbers(bias)
-        if norm is not None:
-            scale = 1 / np.sqrt(_numbers(norm.running_var) + norm.eps)
-            scale *= 1 if norm.weight is None else _numbers(norm.weight)
-            terms = (terms - _numbers(norm.running_mean)) * scale
-            terms += 0 if norm.bias is None else _numbers(norm.bias)
-            taps *= scale[:, None, None, None]
-        ending: Any = activation and activation.name
-        if activation and (slope := activation.slope) is not None:
-            ending = ending, _numbers(slope.weight) if isinstance(slope, nn.PReLU) else slope
-        left, right, top, bottom = map(operator.add, _zeros_around(conv), self.zeros or [0] * 4)
-        return api.Conv2d(
-            cast(taps, float64 if weight.dtype is torch.float64 else float32),
-            terms + np.zeros(len(taps)),
-            stride=conv.stride,
-            padding=((top, bottom), (left, right)),
-            dilation=conv.dilation,
-            groups=conv.groups,
-            activation=ending,
-        )
-
-
-def places_of(module: nn.Module) -> list[tuple[dict[str, Any], str]]:
-    """Where its own parameters and buffers are kept."""
-    return [(held, name) for held in (module._parameters, module._buffers) for name in held]
-
-
-def _variant(parts: Parts, nhwc: bool, activated: bool) -> api.Layer:
-    activation = parts.options.activation if activated else None
-    options = parts.options._replace(layout="NHWC" if nhwc else "NCHW", activation=activation)
-    return api.layer_of(parts._replace(options=options))
-
-
-def _apply(layer: api.Layer, x: Array, nhwc: bool, residual: Array | None = None) -> Array:
-    if not nhwc:
-        x = x.transpose(0, 3, 1, 2)
-        residual = None if residual is None else residual.transpose(0, 3, 1, 2)
-    result: Array = layer(x, residual=residual)
-    return result if nhwc else result.transpose(0, 2, 3, 1)
-
-
-def _as_array(x: Tensor) -> Array:
-    return arrays.as_array(x, "x").transpose(0, 2, 3, 1)
-
-
-def as_tensor(x: Any) -> Any:
-    return arrays.as_tensor(x.transpose(0, 3, 1, 2)) if type(x) is np.ndarray else x
-
-
-def why_not(weight: Tensor) -> str | None:
-    """Why a convolution with these weights stays with PyTorch."""
-    if type(weight) not in (Tensor, nn.Parameter) or weight.layout is not torch.strided:
-        return f"its weights are a {type(weight).__name__}"
-    if not weight.is_cpu:
-        return f"its weights are on {weight.device}"
-    if weight.dtype not in _TYPES:
-        return f"its weights are {weight.dtype}"
-    if weight.itemsize > 2:
-        return None
-    native = (
-        ("avx512bf16", "bf16") if weight.dtype is torch.bfloat16 else ("avx512fp16", "fullfp16")
-    )
-    return (
-        f"PyTorch uses this CPU's {weight.dtype} products"
-        if any(map(host_isa().has, native))
-        else None
-    )
-
-
-def is_intercepted() -> bool:
-    """Whether PyTorch is recording, recasting or transforming calls, and so must see them all."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch.is_autocast_enabled("cpu")
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
-
-
-def refuse_training(module: nn.Module, *tensors: Tensor) -> None:
-    if module.training:
-        raise RuntimeError(
-            "an accelerated model is for inference, but is in training mode: call .eval()"
-        )
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        raise RuntimeError(
-            "an accelerated model computes no gradients, but an input or a weight needs them: "
-            "call it under torch.no_grad(), or use the original model"
-        )
-
-
-def _zeros_around(conv: nn.Conv2d) -> list[int]:
-    if conv.padding_mode != "zeros":
-        return [0] * 4
-    if isinstance(conv.padding, str):
-        return conv._reversed_padding_repeated_twice
-    return [conv.padding[-1]] * 2 + [conv.padding[0]] * 2
-
-
-def _numbers(tensor: Any) -> Array:
-    """A float64 copy. A NumPy view of the tensor itself would let it change unseen."""
-    array: Array = tensor.detach().to(torch.float64, copy=True).numpy()
-    return array
+        (scale, shift), taps, groups = found, numbers.weight, self.conv.groups
+        if self.conv.transposed:  # (groups, inputs, outputs, taps)
+            each = taps.reshape(groups, len(taps) // groups, taps.shape[1], -1)
+            scaled = each * scale.reshape(groups, 1, -1, 1)
+        else:
+            scaled = taps.reshape(len(taps), -1) * scale[:, None]
+        if pixel.is_cuda and np.abs(scaled).max() > torch.finfo(pixel.dtype).max:
+            return None
+        return Numbers(scaled.reshape(taps.shape), numbers.bias * scale + shift)

@@ -1,30 +1,48 @@
 """Where channels-last tensors may go.
 
-`Tensor.view` fails on a layout that it did not expect. So channels last stays inside graphs, where
-`view` is rewritten, and inside modules in which no code calls it and no hook looks on. A tensor
-that leaves those gets the layout that PyTorch would have given it.
+`Tensor.view` fails on a layout that it did not expect, and random numbers are drawn in the order of
+memory. So channels last stays inside graphs, where `view` is rewritten, and inside modules in which
+no code can tell and no hook looks on. A tensor that leaves those gets the layout that PyTorch would
+have given it.
 """
 
-import dis
-import functools
-import sys
+import enum
 import threading
-import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from halotile.torch import _code
 from halotile.torch._tracing import has_own_forward
 
-_TELLING = frozenset(("view", "view_as", "as_strided", "as_strided_", "data_ptr", "is_contiguous"))
+_OF_MEMORY = ("data_ptr", "storage", "untyped_storage", "set_", "resize_", "resize_as_")
+_OF_STRIDES = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter")
+_DRAWS = ("normal", "bernoulli", "poisson", "uniform_", "random_", "exponential_", "cauchy_")
+_DRAWS_TOO = ("normal_", "bernoulli_", "log_normal_", "geometric_", "gumbel_softmax", "rsample")
+_DRAWS_ALIKE = ("rand_like", "randn_like", "randint_like")
+# Calls whose result depends on the layout, or which fail on one that they did not expect.
+TELLING = frozenset(
+    (*_OF_MEMORY, *_OF_STRIDES, *_DRAWS, *_DRAWS_TOO, *_DRAWS_ALIKE, "view_as_complex")
+)
+# These do so if they are told that they train.
+TELLING_IN_TRAINING = frozenset(("dropout", "dropout_", "alpha_dropout", "rrelu"))
+_TELLING_IN_CODE = TELLING | {"view", "view_as", "is_contiguous"}
 _DEEPEST = 4  # containers inside a result
 GLOBAL_HOOKS = (
     torch.nn.modules.module._global_forward_hooks,
     torch.nn.modules.module._global_forward_pre_hooks,
 )
+
+
+class Caller(enum.Enum):
+    """The layout that the caller of a graph expects back."""
+
+    FIRST = enum.auto()
+    LAST = enum.auto()  # it gave a tensor with the channels last
+    ANY = enum.auto()
 
 
 class _Scope(threading.local):
@@ -35,12 +53,24 @@ scope = _Scope()
 
 
 def is_channels_last(x: Tensor) -> bool:
-    return x.dim() == 4 and x.stride(1) == 1 and not x.is_contiguous()
+    """As PyTorch's convolutions see it, which know no such layout for one axis."""
+    return x.dim() in (4, 5) and x.stride(1) == 1 and not x.is_contiguous()
 
 
-def restore(value: Any, channels_last: bool = False, depth: int = _DEEPEST) -> None:
-    """Make each permuted tensor in `value` contiguous, in place, unless the caller permutes too."""
-    if channels_last or isinstance(value, nn.Parameter | nn.Module | type):
+def suits_channels_last(x: Tensor, weight: Tensor) -> bool:
+    """For the result of a convolution that is called by itself."""
+    return scope.free or is_channels_last(x) or is_channels_last(weight)
+
+
+def caller_of(tensors: list[Tensor]) -> Caller:
+    if scope.free:
+        return Caller.ANY
+    return Caller.LAST if any(map(is_channels_last, tensors)) else Caller.FIRST
+
+
+def restore(value: Any, caller: Caller = Caller.FIRST, depth: int = _DEEPEST) -> None:
+    """Make each permuted tensor in `value` contiguous, in place, if the caller expects that."""
+    if caller is not Caller.FIRST or isinstance(value, nn.Parameter | nn.Module | type):
         return
     if type(value) is Tensor and value.layout is torch.strided and not value.is_contiguous():
         strides = [s for n, s in zip(value.shape, value.stride(), strict=True) if n > 1]
@@ -63,7 +93,7 @@ class Indifference:
         root, *inner = module.modules()
         self._by_code = not any(map(_minds, (root, *inner)))
         self._hooks = [h for m in inner for h in (m._forward_hooks, m._forward_pre_hooks)]
-        self._children = [m._modules for m in (root, *inner) if m._modules]
+        self._children = [m._modules for m in (root, *inner) if _has_children(m)]
         self._seen = [children.copy() for children in self._children]
         self._hooked, self._hooks_made = any(self._hooks), RemovableHandle.next_id
 
@@ -76,55 +106,17 @@ class Indifference:
         return self._by_code and not (self._hooked or any(GLOBAL_HOOKS))
 
 
+def _has_children(module: nn.Module) -> bool:
+    """That could be replaced, as TorchScript's cannot."""
+    return not isinstance(module, torch.jit.ScriptModule) and bool(module._modules)
+
+
 def _minds(module: nn.Module) -> bool:
-    if isinstance(module, torch.jit.ScriptModule) or has_own_forward(module):
+    if has_own_forward(module):
         return True
-    own = [value for value in vars(module).values() if isinstance(value, types.FunctionType)]
-    owner: Any = type(module)
-    return any(_tells(function, owner) for function in (owner.forward, *own))
-
-
-@functools.lru_cache(maxsize=4096)
-def _tells(function: Callable[..., Any], owner: Any) -> bool:
-    """Whether it names a call that minds layout, or keeps a value. It follows what it can name."""
-    waiting, seen = [function], set()
-    while waiting:
-        if (current := waiting.pop()) in seen or not _is_users(current):
-            continue
-        seen.add(current)
-        codes = list(_codes(current.__code__))
-        names = {name for code in codes for name in code.co_names}
-        stores = (i.opname == "STORE_ATTR" for code in codes for i in dis.get_instructions(code))
-        if names & _TELLING or (current.__name__ == "forward" and any(stores)):
-            return True
-        found = [current.__globals__.get(name) for name in names]
-        found += [cell.cell_contents for cell in current.__closure__ or () if _is_filled(cell)]
-        homes = [*owner.__mro__, *(x for x in found if isinstance(x, types.ModuleType | type))]
-        found += [vars(home).get(name) for home in homes for name in (*names, "forward")]
-        unwrapped = (x.__func__ if isinstance(x, staticmethod | classmethod) else x for x in found)
-        waiting += [x for x in unwrapped if isinstance(x, types.FunctionType)]
-    return False
-
-
-def _is_filled(cell: types.CellType) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
-
-
-def _is_users(function: Any) -> bool:
-    if not isinstance(function, types.FunctionType):
-        return False
-    package = function.__globals__.get("__name__", "").split(".")[0]
-    # A decorator of PyTorch's, such as `no_grad`, is followed to what it wraps.
-    theirs = package == "torch" or package in sys.stdlib_module_names
-    return not theirs or hasattr(function, "__wrapped__")
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+    return any(
+        found.keeps_a_value
+        or found.names & _TELLING_IN_CODE
+        or found.outer_names & TELLING_IN_TRAINING
+        for found in _code.of_module(module)
+    )

@@ -1,7 +1,8 @@
-"""`accelerate`: a copy of a model, in which two kinds of method are replaced on the instance.
+"""`accelerate`: a copy of a model, in which some methods are replaced on the instance.
 
-Each `Conv2d` gets a `_conv_forward`, and each module that holds one gets a `forward`. Classes,
-parameters and hooks stay as they are, so whatever cannot be rewritten still runs as it was written.
+Each convolution gets a `_conv_forward`, or if it is transposed a `forward`. So does each `Linear`,
+and each module that holds or calls a convolution. Classes, parameters and hooks stay as they are,
+so whatever cannot be rewritten still runs as it was written.
 """
 
 import copy
@@ -11,7 +12,9 @@ import torch
 from torch import nn
 
 from halotile._core.machine import this_cpu
-from halotile.torch._lone import Lone, is_replaceable
+from halotile.torch import _copies, _modules, _tracing
+from halotile.torch._linear import FewRows
+from halotile.torch._lone import Lone, LoneTransposed, is_replaceable
 from halotile.torch._parts import Part
 
 M = TypeVar("M", bound=nn.Module)
@@ -20,7 +23,8 @@ M = TypeVar("M", bound=nn.Module)
 def accelerate(model: M) -> M:
     """An inference copy of `model`, of the same class, whose convolutions run on halotile.
 
-    Batch norms, residual additions and activations are fused into them where that is safe.
+    Batch norms, residual additions and activations are fused into them where that is safe. A
+    `Linear` on a few rows runs there too. The model may be on the CPU or on a CUDA GPU.
     `model` must be in evaluation mode, and is left as it is.
     """
     if not isinstance(model, nn.Module):
@@ -29,7 +33,8 @@ def accelerate(model: M) -> M:
         if module.training:
             which = f"its module {name!r} is" if name else "it is"
             raise ValueError(f"model is for inference, but {which} in training mode: call .eval()")
-    with torch.inference_mode(False):  # or the copy's weights could never be changed
+    # Or the copy's weights could never be changed, and TorchScript's would have a history.
+    with torch.inference_mode(False), torch.no_grad():
         fast = copy.deepcopy(model, _computed_tensors(model))
     for parameter in fast.parameters():
         parameter.requires_grad = False
@@ -51,8 +56,22 @@ def _computed_tensors(model: nn.Module) -> dict[int, Any]:
 
 def _replace_methods(model: nn.Module, evicted: bool) -> None:
     for module in model.modules():
-        if isinstance(module, nn.Conv2d):
-            if is_replaceable(module):
-                vars(module)["_conv_forward"] = Lone(module, evicted)
-        elif Part.suits(module):
-            vars(module)["forward"] = Part(module)
+        if methods := _replacements(module, evicted):
+            vars(module).update(methods)
+            _copies.guard(module)
+
+
+def _replacements(module: nn.Module, evicted: bool) -> dict[str, Any]:
+    methods: dict[str, Any] = {}
+    is_convolution = isinstance(module, _modules.CONVOLUTIONS)
+    if is_convolution and not module.transposed and is_replaceable(module):
+        methods["_conv_forward"] = Lone(module, evicted)
+    if _tracing.has_own_forward(module):
+        return methods
+    if _modules.has_standard_forward(module) and module.transposed:
+        methods["forward"] = LoneTransposed(module, evicted)
+    elif type(module).forward is nn.Linear.forward:
+        methods["forward"] = FewRows(module)
+    elif Part.suits(module):
+        methods["forward"] = Part(module)
+    return methods

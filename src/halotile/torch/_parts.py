@@ -1,31 +1,31 @@
 """A module's `forward`, replaced by its rewritten graph for as long as that graph is true."""
 
-import copy
-import functools
 import inspect
-import operator
 import types
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
 from halotile._core import recycling
-from halotile.torch import _layers, _layouts, _tracing
-from halotile.torch._lone import calls_pytorch_itself
+from halotile.torch import _code, _functional, _layouts, _modes, _modules, _tracing
+from halotile.torch._layouts import Caller
+from halotile.torch._lone import reaches_conv_forward
 from halotile.torch._program import Program
 from halotile.torch._state import State
 from halotile.torch._tracing import Call, NeedsShapes, Untraceable
 
 _MOST_GRAPHS = 16  # per module; past that, tracing new kinds of call would cost more than it gains
 _SIMPLE = frozenset((Tensor, types.NoneType, bool, int, float, str))  # arguments that a graph takes
+_SEEN = Untraceable("was traced or transformed by PyTorch, which sees each layer by itself")
+_CONVOLUTION = Untraceable("is a convolution's own")
 
 
 class Part(_tracing.Replacement):
-    """The `forward` of a module that holds convolutions."""
+    """The `forward` of a module that holds convolutions, or calls the functional ones."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
+        self.module, self.is_called = module, False
+        self.calls = _functional.Calls() if _calls_functions(module) else None
         self._graphs: dict[Call, tuple[State | None, Program | Untraceable]] = {}
         self._latest: Call | Untraceable | None = None  # for `summary`
         self._indifference: _layouts.Indifference | None = None
@@ -33,26 +33,28 @@ class Part(_tracing.Replacement):
 
     @staticmethod
     def suits(module: nn.Module) -> bool:
-        if _tracing.is_leaf(module) or _tracing.has_own_forward(module):
+        if _tracing.has_own_forward(module):
             return False
-        convolutions = (inner for inner in module.modules() if isinstance(inner, nn.Conv2d))
-        return not all(map(calls_pytorch_itself, convolutions))
-
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:
-        """The class's own method, whose signature `inspect` then finds."""
-        return types.MethodType(type(self.module).forward, self.module)
+        if _calls_functions(module):
+            return True
+        return not _tracing.is_leaf(module) and any(map(_is_taken, module.modules()))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _layers.is_intercepted():
-            return self.__wrapped__(*args, **kwargs)
+        self.is_called = True
+        if _modes.is_traced() or _modes.transform():
+            self._latest = _SEEN
+            if self.calls:
+                self.calls.latest = ["its functional calls were traced or transformed"]
+            return type(self.module).forward(self.module, *args, **kwargs)
+        if self.calls:
+            self.calls.latest = []
         return self._memory.run(self._run, args, kwargs)
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        _layers.refuse_training(self.module)
+        _modes.refuse_training(self.module)
         values = [*args, *kwargs.values()]
         kinds, tensors = tuple(map(type, values)), [v for v in values if type(v) is Tensor]
-        last = _layouts.scope.free or any(map(_layouts.is_channels_last, tensors))
+        caller = _layouts.caller_of(tensors)
         if any(_layouts.GLOBAL_HOOKS):
             self._latest = Untraceable("is watched by a global hook")
         elif not (tensors and _SIMPLE.issuperset(kinds)):
@@ -64,16 +66,21 @@ class Part(_tracing.Replacement):
                 program = self._program(call := call._replace(shapes=_shapes(tensors)))
             self._latest = call
             if isinstance(program, Program):
-                return program(last, tensors)
-        if last or not (tensors and self._is_indifferent()):
-            return self.__wrapped__(*args, **kwargs)
+                return program(caller, tensors)
+        if caller is not Caller.FIRST or not (tensors and self._is_indifferent()):
+            return self._as_written(args, kwargs)
         try:
             _layouts.scope.free = True
-            result = self.__wrapped__(*args, **kwargs)
+            result = self._as_written(args, kwargs)
         finally:
             _layouts.scope.free = False
         _layouts.restore(result)
         return result
+
+    def _as_written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.calls:
+            return self.calls.during(self.__wrapped__, *args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
 
     def latest_program(self) -> Program | Untraceable:
         """For its latest call or, before any, for one with a tensor for each required argument."""
@@ -85,6 +92,8 @@ class Part(_tracing.Replacement):
         return self._program(self._latest or Call((Tensor,) * count, (None,) * count, ()))
 
     def _program(self, call: Call) -> Program | Untraceable:
+        if _tracing.is_leaf(self.module):
+            return _CONVOLUTION
         if known := self._graphs.get(call):
             state, program = known
             if state is None or state.holds():
@@ -93,7 +102,7 @@ class Part(_tracing.Replacement):
             return Untraceable(f"is called with more than {_MOST_GRAPHS} sizes or settings")
         try:
             trace = _tracing.trace(self.module, call)
-            state, program = State(self.module, trace.constants), Program(trace)
+            state, program = State(self.module, trace.constants), Program(trace, self.calls)
         except Untraceable as reason:
             state, program = None, type(reason)(str(reason))  # no traceback, which holds tensors
         self._graphs[call] = state, program
@@ -104,12 +113,18 @@ class Part(_tracing.Replacement):
             self._indifference = _layouts.Indifference(self.module)
         return self._indifference.holds()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Part":
-        return Part(copy.deepcopy(self.module, memo))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the plain model, and so needs nothing of halotile's to open."""
-        return functools.partial, (operator.call, type(self.module).forward, self.module)
+def _calls_functions(module: nn.Module) -> bool:
+    if isinstance(module, _modules.CONVOLUTIONS) and module.transposed:
+        return not _modules.has_standard_forward(module)
+    return any(found.outer_names & _functional.NAMES for found in _code.of_module(module))
+
+
+def _is_taken(module: nn.Module) -> bool:
+    """Whether it is a convolution whose calls reach a `Lone`."""
+    if not isinstance(module, _modules.CONVOLUTIONS):
+        return False
+    return _modules.has_standard_forward(module) or reaches_conv_forward(module)
 
 
 def _shapes(tensors: list[Tensor]) -> tuple[Any, ...]:

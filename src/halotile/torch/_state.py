@@ -6,17 +6,21 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+from halotile.torch import _copies
+from halotile.torch._modules import CONVOLUTIONS
+
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"} | set(_copies.NAMES)
 
 
 class State:
     """It is checked on every call, from cold caches, and so touches as few objects as it can."""
 
     def __init__(self, root: nn.Module, constants: list[tuple[Any, str]]) -> None:
-        modules = list(root.modules())
+        modules = [m for m in root.modules() if not isinstance(m, torch.jit.ScriptModule)]
         self._attributes = [vars(module) for module in modules]
         self._getters: list[Any] = [
             operator.itemgetter(*own.keys() - _BOOKKEEPING) for own in self._attributes
@@ -48,7 +52,7 @@ def _holders(module: nn.Module) -> Iterator[Any]:
     """What can change without an attribute being set."""
     if module._modules:
         yield module._modules
-    if not isinstance(module, nn.Conv2d):  # whose layer looks at its weights anyway
+    if not isinstance(module, CONVOLUTIONS):  # whose layer looks at its weights anyway
         for held in (module._parameters, module._buffers):
             if any(tensor is None for tensor in held.values()):  # a graph knows which are missing
                 yield held

@@ -1,20 +1,24 @@
-"""`summary`: where each convolution of an accelerated model runs."""
+"""`summary`: where each layer of an accelerated model runs."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from torch import nn
 
-from halotile.torch import _layers
-from halotile.torch._layers import Layer, Outcome
-from halotile.torch._lone import calls_pytorch_itself, is_replaceable, lone_of
+from halotile.torch import _eligibility, _linear, _modes, _modules
+from halotile.torch._layers import FUSED, Layer, Outcome
+from halotile.torch._lone import is_replaceable, lone_of, reaches_conv_forward
 from halotile.torch._parts import Part
 from halotile.torch._tracing import Untraceable
 
-_CONVOLUTION = nn.modules.conv._ConvNd
-_LEFT = {
-    Outcome.REFUSED: "halotile could not take its latest call, as when there is no batch axis",
-    Outcome.TOO_SMALL: "it is quicker on a single pixel",
-}
+_NOT_ACTIVATIONS = ("padding", "batch norm", "residual")
+
+
+class _Row(NamedTuple):
+    module: nn.Module
+    reason: str | None  # why it runs on PyTorch
+    fused: tuple[str, ...] = ()
+    is_called: bool = True
 
 
 def summary(model: nn.Module) -> str:
@@ -33,29 +37,37 @@ def summary(model: nn.Module) -> str:
         else:
             untraced[module] = found
     layers = {module: lone.layer for module in names if (lone := lone_of(module))} | layers
-    reasons = {m: _why_not(m, layers.get(m)) for m in names if isinstance(m, _CONVOLUTION)}
-    ours = [module for module, reason in reasons.items() if not reason]
-    words = [word for module in ours for word in _fused_names(layers[module])]
-    idle = [module for module in ours if layers[module].latest is Outcome.NOT_CALLED]
-    norms, additions = words.count("batch norm"), words.count("residual")
-    activations = len(words) - norms - additions - words.count("padding")
+    convolutions = [row for module in names for row in _convolutions(module, layers.get(module))]
+    linears = [row for module in names for row in _linears(module)]
+    width = max(
+        (len(names[m]) for m in [*untraced, *(r.module for r in convolutions + linears)]), default=0
+    )
+    is_used = any(row.is_called for row in convolutions + linears)
+
+    def described(rows: list[_Row]) -> Iterator[str]:
+        for row in rows:
+            where = f"PyTorch: {row.reason}" if row.reason else " + ".join(["halotile", *row.fused])
+            is_idle = is_used and not (row.is_called or row.reason)
+            yield f"  {names[row.module]:{width}}  {where}{' (not called so far)' * is_idle}"
+
+    words = [word for row in convolutions for word in row.fused]
     lines = [
-        f"{len(ours)} of {len(reasons)} convolutions run on halotile. Fused into them: "
-        f"{norms} batch norms, {additions} residual additions, "
-        f"{activations} activations."
+        f"{_share(convolutions)} convolutions run on halotile. Fused into them: "
+        f"{words.count('batch norm')} batch norms, {words.count('residual')} residual additions, "
+        f"{sum(word not in _NOT_ACTIVATIONS for word in words)} activations.",
+        *described(convolutions),
     ]
-    width = max((len(names[module]) for module in [*reasons, *untraced]), default=0)
-    for module, reason in reasons.items():
-        if reason:
-            where = f"PyTorch: {reason}"
-        else:
-            where = " + ".join(["halotile", *_fused_names(layers[module])])
-            where += " (not called so far)" if module in idle and idle != ours else ""
-        lines.append(f"  {names[module]:{width}}  {where}")
+    if linears:
+        lines.append(f"{_share(linears)} linear layers run on halotile, as matvec.")
+        lines += described(linears)
     if untraced:
         lines.append("These run as they are written, around the parts that were rewritten:")
         lines += (f"  {names[m]:{width}}  its forward {why}" for m, why in untraced.items())
     return "\n".join(lines)
+
+
+def _share(rows: list[_Row]) -> str:
+    return f"{sum(not row.reason for row in rows)} of {len(rows)}"
 
 
 def _parts(
@@ -78,22 +90,47 @@ def _parts(
         yield from _parts(child, seen)
 
 
-def _fused_names(layer: Layer) -> list[str]:
+def _convolutions(module: Any, layer: Layer | None) -> list[_Row]:
+    """The module itself, or else each of its latest functional calls."""
+    part = vars(module).get("forward")
+    if isinstance(part, Part) and part.calls and not (layer and layer.latest):
+        rows = [_Row(module, reason) for reason in part.calls.latest]
+        return rows if part.is_called else [_Row(module, None, is_called=False)]
+    if not isinstance(module, nn.modules.conv._ConvNd):
+        return []
+    outcome = (layer and layer.latest) or Outcome(_why_not(module, layer), *FUSED[1:])
+    fused = tuple(_fused_names(layer, outcome)) if layer and not outcome.reason else ()
+    return [_Row(module, outcome.reason, fused, bool(layer and layer.latest))]
+
+
+def _fused_names(layer: Layer, outcome: Outcome) -> list[str]:
     words = ["padding"] if layer.zeros else []
-    words += ["batch norm"] if layer.norm else []
-    if layer.latest is not Outcome.ADDED_APART:
+    words += ["batch norm"] if layer.norm and outcome.normed else []
+    if outcome.finished:
         words += ["residual"] if layer.add else []
         words += [layer.activation.name] if layer.activation else []
     return words
 
 
-def _why_not(conv: nn.Module, layer: Layer | None) -> str | None:
-    if not isinstance(conv, nn.Conv2d):
+def _why_not(conv: Any, layer: Layer | None) -> str | None:
+    """As far as can be told before a call."""
+    if not isinstance(conv, _modules.CONVOLUTIONS):
         return f"halotile has no {type(conv).__name__}"
-    if not is_replaceable(conv):
+    if not (conv.transposed or is_replaceable(conv)):
         return "it has a _conv_forward of its own"
     if layer is None:
-        return "it has not been through accelerate"
-    if layer.latest is Outcome.NOT_CALLED and calls_pytorch_itself(conv):
-        return "its class calls PyTorch's conv2d by itself"
-    return _layers.why_not(conv.weight) or _LEFT.get(layer.latest)
+        return "it has not been through accelerate, or has a forward of its own"
+    if not (_modules.has_standard_forward(conv) or reaches_conv_forward(conv)):
+        return "its class makes no call that halotile can take over"
+    weight: Any = conv.weight
+    return _eligibility.why_not_convolution(weight, _modes.type_of_products(weight))
+
+
+def _linears(module: Any) -> list[_Row]:
+    method = vars(module).get("forward")
+    if not isinstance(method, _linear.FewRows):
+        return []
+    if method.is_called:
+        return [_Row(module, method.reason)]
+    reason = _linear.why_not(module.weight, module.bias) or "it has not been called on a few rows"
+    return [_Row(module, reason, is_called=False)]

@@ -1,5 +1,6 @@
 """Running on PyTorch's threads."""
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -29,10 +30,12 @@ def on_team(function: Callable[..., T], *arguments: Any) -> T:
 
 def _own_team() -> Team | None:
     if not hasattr(_local, "team"):
-        try:  # a library's handle also finds the symbols of those that it is linked to
-            _local.team = Team(ctypes.CDLL(torch._C.__file__))
-        except (AttributeError, OSError):
-            _local.team = None
+        _local.team = None
+        # In the order in which the loader binds PyTorch's own calls: first what was preloaded or
+        # is global, and then the libraries that it is linked to, whose symbols its handle finds.
+        for path in (None, torch._C.__file__):
+            with contextlib.suppress(AttributeError, OSError, TypeError):
+                _local.team = _local.team or Team(ctypes.CDLL(path))
     team: Team | None = _local.team
     return team
 

@@ -6,10 +6,13 @@ one call in its parent's graph.
 """
 
 import contextlib
+import copy
 import functools
 import gc
+import operator
+import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,6 +21,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.proxy import GraphAppendingTracer
 
+from halotile.torch._modules import CONVOLUTIONS
 from halotile.torch._proxies import OnlyProxies, Proxy, SizedProxy
 from halotile.torch._purity import Impure, Inspector
 
@@ -71,6 +75,8 @@ class _Tracer(GraphAppendingTracer):
 
     def shadow(self, module: nn.Module) -> nn.Module:
         """Its twin, whose weights are placeholders and whose calls are recorded."""
+        if isinstance(module, torch.jit.ScriptModule):
+            return _Scripted(functools.partial(self._call, module))
         if module not in self._shadows:
             twin = self._shadows[module] = object.__new__(type(module))
             call = functools.partial(self._call, module)
@@ -105,7 +111,7 @@ class _Tracer(GraphAppendingTracer):
         return self.create_proxy("call_function", target, args, kwargs, name="call")
 
     def _call(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if not (is_leaf(module) or has_hooks(module) or has_own_forward(module)):
+        if not (is_leaf(module) or has_hooks(module) or _must_be_called(module)):
             tests = self.inspector.tests_for_none
             last, inlined = next(iter(reversed(self.graph.nodes))), len(self.inlined)
             try:
@@ -120,6 +126,13 @@ class _Tracer(GraphAppendingTracer):
         return self._node(module, args, kwargs)
 
 
+class _Scripted(nn.Module):
+    """The twin of a TorchScript module, which can only be called."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        vars(self).update(forward=call, _compiled_call_impl=call)
+
+
 class Fetch(NamedTuple):
     """The target of a node that reads a parameter or a buffer."""
 
@@ -132,17 +145,46 @@ class Fetch(NamedTuple):
 
 def is_leaf(module: nn.Module) -> bool:
     """PyTorch's own layers are called as they are, and so is any kind of convolution."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return False
     home = type(module).forward.__module__ or ""  # generated code has none
     own = home.startswith(("torch.nn.", "torch.ao."))
-    return isinstance(module, nn.Conv2d) or (own and not isinstance(module, nn.Sequential))
+    return isinstance(module, CONVOLUTIONS) or (own and not isinstance(module, nn.Sequential))
 
 
 class Replacement:
     """The base of a `forward` that does just what the one of its module's class does."""
 
+    module: nn.Module
+    calls: Any = None  # what takes its functional convolutions, if it makes any
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """The class's own method, whose signature `inspect` then finds."""
+        return types.MethodType(type(self.module).forward, self.module)
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """`torch.export` notes where a model's `forward` was written."""
+        return type(self.module).forward.__code__
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return type(self)(copy.deepcopy(self.module, memo))  # type: ignore[call-arg]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the plain model, and so needs nothing of halotile's to open."""
+        return functools.partial, (operator.call, type(self.module).forward, self.module)
+
+
+def _must_be_called(module: nn.Module) -> bool:
+    """Rather than become a part of its parent's graph."""
+    return has_own_forward(module) or bool(getattr(vars(module).get("forward"), "calls", None))
+
 
 def has_own_forward(module: nn.Module) -> bool:
     """Whether the user has put another in place of its class's."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return True
     forward = vars(module).get("forward")
     unpickled = getattr(forward, "args", None) == (type(module).forward, module)
     return not (forward is None or isinstance(forward, Replacement) or unpickled)

@@ -55,8 +55,11 @@ class Watch:
 
 def is_watchable(tensor: Tensor) -> bool:
     """False for memory that others can write unseen: such a tensor is compared on every call."""
+    if tensor.layout is not torch.strided or type(tensor) not in (Tensor, torch.nn.Parameter):
+        return False
     storage: Any = tensor.untyped_storage()
-    return bool(storage.resizable() and not storage.is_shared())  # a NumPy view fixes its size
+    # A NumPy view fixes the size. PyTorch calls all of a GPU's memory shared.
+    return bool(storage.resizable() and (tensor.is_cuda or not storage.is_shared()))
 
 
 def _shared_clone(tensor: Tensor) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""The networks of the model benchmark. Only ResNet-50 has trained weights."""
+"""The networks of the model benchmark. Those with no name of a repository have random weights."""
 
 from typing import Any
 
@@ -69,35 +69,110 @@ def decoder() -> nn.Module:
 
 def mobile() -> nn.Module:
     """The inverted residual blocks of MobileNetV2, with SiLU."""
-
-    def unit(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1) -> nn.Module:
-        conv = nn.Conv2d(inputs, outputs, taps, stride, taps // 2, groups=groups, bias=False)
-        return nn.Sequential(conv, nn.BatchNorm2d(outputs, momentum=1))
-
-    layers, inputs = [unit(3, 32, 3, 2), nn.SiLU(inplace=True)], 32
+    layers, inputs = [_normed(3, 32, 3, 2), nn.SiLU(inplace=True)], 32
     stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
     for outputs, count, first_stride in stages:
         for stride in [first_stride, *[1] * (count - 1)]:
             wide = inputs if outputs == 16 else 6 * inputs
-            body = [unit(inputs, wide, 1), nn.SiLU(inplace=True)] if wide > inputs else []
+            body = [_normed(inputs, wide, 1), nn.SiLU(inplace=True)] if wide > inputs else []
             body += [
-                unit(wide, wide, 3, stride, wide),
+                _normed(wide, wide, 3, stride, wide),
                 nn.SiLU(inplace=True),
-                unit(wide, outputs, 1),
+                _normed(wide, outputs, 1),
             ]
             keeps = (stride, inputs) == (1, outputs)
             layers.append(_Residual(nn.Sequential(*body)) if keeps else nn.Sequential(*body))
             inputs = outputs
     head = [nn.SiLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)]
-    model = nn.Sequential(*layers, unit(inputs, 1280, 1), *head)
-    # One call gives the norms their statistics, so that signals keep their size.
-    model(torch.randn(2, 3, 224, 224))
+    return _with_statistics(nn.Sequential(*layers, _normed(inputs, 1280, 1), *head), 2, 3, 224, 224)
+
+
+def random_resnet() -> nn.Module:
+    """The layers of ResNet-50, for a machine that cannot fetch its weights."""
+    layers, inputs = [_normed(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
+    for width, count, first_stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
+        for stride in [first_stride, *[1] * (count - 1)]:
+            outputs = 4 * width
+            body = [_normed(inputs, width, 1), nn.ReLU(inplace=True)]
+            body += [_normed(width, width, 3, stride), nn.ReLU(inplace=True)]
+            body.append(last := _normed(width, outputs, 1))
+            nn.init.constant_(last.get_parameter("1.weight"), 0.2)  # or rounding errors would grow
+            shortcut = None if inputs == outputs else _normed(inputs, outputs, 1, stride)
+            layers += [_Residual(nn.Sequential(*body), shortcut), nn.ReLU(inplace=True)]
+            inputs = outputs
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000)]
+    return _with_statistics(nn.Sequential(*layers, *head), 2, 3, 224, 224)
+
+
+class _Level(nn.Module):
+    """One of a 3-D U-Net's, and all those below it."""
+
+    def __init__(self, inputs: int, width: int, *lower: int) -> None:
+        super().__init__()
+        self.encode, self.below = self._twice(inputs, width), None
+        if lower:
+            up = nn.ConvTranspose3d(lower[0], width, 2, 2)
+            self.below = nn.Sequential(nn.MaxPool3d(2), _Level(width, *lower), up)
+            self.decode = self._twice(2 * width, width)
+
+    def forward(self, x: Tensor) -> Any:
+        x = self.encode(x)
+        return x if self.below is None else self.decode(torch.cat([x, self.below(x)], 1))
+
+    @staticmethod
+    def _twice(inputs: int, outputs: int) -> nn.Module:
+        layers: list[nn.Module] = []
+        for channels in (inputs, outputs):
+            conv = nn.Conv3d(channels, outputs, 3, padding=1, bias=False)
+            layers += [conv, nn.BatchNorm3d(outputs, momentum=1), nn.ReLU(inplace=True)]
+        return nn.Sequential(*layers)
+
+
+def unet() -> nn.Module:
+    model = nn.Sequential(_Level(1, 32, 64, 128, 256), nn.Conv3d(32, 3, 1))
+    return _with_statistics(model, 1, 1, 24, 24, 24)
+
+
+class _NextToken(nn.Module):
+    """The logits after one more token, when those of a prompt are in the cache."""
+
+    def __init__(self, model: Any, prompt: Tensor) -> None:
+        super().__init__()
+        self.model, self.cache = model, model(prompt).past_key_values
+
+    def forward(self, token: Tensor) -> Any:
+        logits = self.model(token, past_key_values=self.cache).logits
+        self.cache.crop(-1)
+        return logits.float()
+
+
+def llama() -> nn.Module:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    return _NextToken(model, torch.arange(1000, 1064)[None])
+
+
+def _normed(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, taps, stride, taps // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs, momentum=1))
+
+
+def _with_statistics(model: nn.Module, *shape: int) -> nn.Module:
+    """One call gives the norms theirs, so that signals keep their size."""
+    model(torch.randn(shape))
     return model
+
+
+_NETWORKS = {f.__name__: f for f in (resnet, random_resnet, decoder, mobile, unet, llama)}
 
 
 def build(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
     """A network and its input: the same in every process."""
     torch.manual_seed(0)
     with torch.no_grad():
-        model = {"resnet": resnet, "decoder": decoder, "mobile": mobile}[name]()
-    return model.eval().requires_grad_(False), torch.randn(shape)
+        model = _NETWORKS[name]()
+    x = torch.randint(1000, 2000, shape) if name == "llama" else torch.randn(shape)
+    return model.eval().requires_grad_(False), x

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from halotile._core.plan import Algorithm
+from halotile._ops import tracers
 from halotile._ops.binding import Binder
 from halotile._ops.call import PlannedCall
 from halotile._ops.conv import calls
@@ -39,7 +40,7 @@ def conv1d(
     `weight` is (Cout, Cin/groups, k), and `layout` is "NCL" or "NLC".
     """
     given = stride, padding, dilation, groups, layout, activation
-    return _call(Binder.run, _1D, given, algorithm, device, x, weight, bias, out)
+    return _run(_1D, given, algorithm, device, x, weight, bias, out)
 
 
 def conv2d(
@@ -65,7 +66,7 @@ def conv2d(
     slope). To use the same weights again, `Conv2d` is faster.
     """
     given = stride, padding, dilation, groups, layout, activation
-    return _call(Binder.run, _2D, given, algorithm, device, x, weight, bias, out)
+    return _run(_2D, given, algorithm, device, x, weight, bias, out)
 
 
 def conv3d(
@@ -88,7 +89,7 @@ def conv3d(
     `weight` is (Cout, Cin/groups, kD, kH, kW), and `layout` is "NCDHW" or "NDHWC".
     """
     given = stride, padding, dilation, groups, layout, activation
-    return _call(Binder.run, _3D, given, algorithm, device, x, weight, bias, out)
+    return _run(_3D, given, algorithm, device, x, weight, bias, out)
 
 
 def conv_transpose1d(
@@ -112,7 +113,7 @@ def conv_transpose1d(
     `weight` is (Cin, Cout/groups, k), and `layout` is "NCL" or "NLC".
     """
     given = stride, padding, dilation, groups, layout, activation, output_padding
-    return _call(Binder.run, _TRANSPOSED_1D, given, algorithm, device, x, weight, bias, out)
+    return _run(_TRANSPOSED_1D, given, algorithm, device, x, weight, bias, out)
 
 
 def conv_transpose2d(
@@ -137,7 +138,7 @@ def conv_transpose2d(
     `output_padding` lengthens its far end. The other arguments are those of `conv2d`.
     """
     given = stride, padding, dilation, groups, layout, activation, output_padding
-    return _call(Binder.run, _TRANSPOSED_2D, given, algorithm, device, x, weight, bias, out)
+    return _run(_TRANSPOSED_2D, given, algorithm, device, x, weight, bias, out)
 
 
 def conv_transpose3d(
@@ -161,7 +162,7 @@ def conv_transpose3d(
     `weight` is (Cin, Cout/groups, kD, kH, kW), and `layout` is "NCDHW" or "NDHWC".
     """
     given = stride, padding, dilation, groups, layout, activation, output_padding
-    return _call(Binder.run, _TRANSPOSED_3D, given, algorithm, device, x, weight, bias, out)
+    return _run(_TRANSPOSED_3D, given, algorithm, device, x, weight, bias, out)
 
 
 FUNCTIONS: dict[Kind, Callable[..., Any]] = dict(
@@ -182,6 +183,25 @@ def plan_function(
     choice = named["algorithm"], named["device"]
     call: PlannedCall = _call(Binder.plan, kind, given, *choice, x, weight, bias, named["out"])
     return call
+
+
+def _run(
+    kind: Kind,
+    given: tuple[Any, ...],
+    algorithm: Any,
+    device: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    out: Any,
+) -> Any:
+    if tracers.watch(x):
+        traced = tracers.calls()
+        if not traced.has_operator(x, algorithm, device, out):
+            return traced.untraced(_run, kind, given, algorithm, device, x, weight, bias, out)
+        options, slope = parse(kind, *given)
+        return traced.convolution(x, weight, bias, slope, options, algorithm, out)
+    return _call(Binder.run, kind, given, algorithm, device, x, weight, bias, out)
 
 
 def _call(

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from halotile._core.plan import Algorithm, as_algorithm
+from halotile._ops import tracers
 from halotile._ops.binding import Binder, Inputs
 from halotile._ops.call import PlannedCall
 from halotile._ops.conv import calls, pickling
@@ -12,7 +13,13 @@ from halotile._ops.conv.options import Kind, parse
 from halotile._ops.conv.weights import read
 from halotile._ops.devices import machine_for
 
-_OWN = ("_parts", "_choice", "_binder")  # any other attribute is a subclass's
+_OWN = (
+    "_parts",
+    "_choice",
+    "_binder",
+    "_named_algorithm",
+    "_tensors",
+)  # any other attribute is a subclass's
 
 
 class Layer:
@@ -22,6 +29,11 @@ class Layer:
 
     def __call__(self, x: Any, out: Any = None, *, residual: Any = None) -> Any:
         """`residual` is just like the result, and is added before the activation."""
+        if tracers.watch(x):
+            parts, traced = self._parts, tracers.calls()
+            if not traced.has_operator(x, self._named_algorithm, parts.device, out):
+                return traced.untraced(Layer.__call__, self, x, out, residual=residual)
+            return traced.layer(parts, self._tensors, x, residual, out)
         return self._binder.run(self._plan, self._choice, (x, residual), out)
 
     def __repr__(self) -> str:
@@ -56,6 +68,8 @@ class Layer:
     def _assemble(self, parts: Parts) -> None:
         self._parts, self._choice = parts, (parts.algorithm.name, parts.device)
         self._binder = Binder(OPERATIONS[self._KIND], "x", "residual")
+        self._named_algorithm = parts.algorithm if parts.algorithm.knobs else parts.algorithm.name
+        self._tensors = tracers.tensors_of(parts.weights.as_given())
 
     def _plan(self, choice: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
         return calls.of_layer(self._parts, inputs, out)

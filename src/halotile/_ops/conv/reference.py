@@ -8,6 +8,7 @@ import numpy as np
 
 from halotile._core import arrays
 from halotile._core.elements import Array, cast, float64
+from halotile._ops.conv import gelu
 from halotile._ops.conv.options import LAYOUTS, Kind, parse
 from halotile._ops.conv.problem import Axis, ConvProblem, WeightFacts
 from halotile._ops.conv.shapes import problem_of
@@ -58,6 +59,14 @@ def activate(sums: Array, name: str | None, slope: Any) -> None:
         sums /= 1 + np.exp(-sums)
     elif name == "leaky_relu":
         np.multiply(sums, slope, out=sums, where=sums < 0)
+    elif name == "hardswish":
+        sums *= np.clip(sums / 6 + 0.5, 0, 1)
+    elif name == "gelu_tanh":
+        sums /= 1 + np.exp(-2 * sums * (gelu.LINEAR + gelu.CUBIC * sums * sums))
+    elif name == "gelu":
+        distance = np.minimum(np.abs(sums), gelu.REACH)
+        tail = np.exp2(np.polyval(gelu.LOG2_OF_TAIL[::-1], distance))
+        sums[...] = np.maximum(sums, 0) - distance * tail
 
 
 def _gathered(p: ConvProblem, images: Array, weight: Array) -> Array:

@@ -35,6 +35,10 @@ class Weights:
     def arrays(self) -> tuple[Any, Any, Any]:
         return self.plain, self.bias, self.slope
 
+    def as_given(self) -> tuple[Any, Any, Any]:
+        """`arrays`, with the weight in the user's shape."""
+        return self.plain.reshape(self.facts.shape), self.bias, self.slope
+
     def known_as(self, **facts: Any) -> "Weights":
         """With other facts, and the same packed forms."""
         other = copy.copy(self)

@@ -1,12 +1,20 @@
 """The public filters. Beside each, `plan_…` gives the call that it would bind."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from halotile._core.plan import Algorithm
+from halotile._ops import tracers
 from halotile._ops.call import PlannedCall, describing
 from halotile._ops.filters import call
 from halotile._ops.filters.call import Options
+
+_PREPARERS: dict[str, Callable[..., call.Call]] = {
+    "correlate": call.with_kernel,
+    "convolve": call.with_flipped_kernel,
+    "box_blur": call.with_box,
+    "gaussian_blur": call.with_gaussian,
+}
 
 
 def correlate(
@@ -42,7 +50,7 @@ def correlate(
         out: An array to fill and return. It may overlap `x`.
     """
     options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.run(call.with_kernel, x, kernel, options)
+    return _run("correlate", x, kernel, options)
 
 
 def convolve(
@@ -61,7 +69,7 @@ def convolve(
 ) -> Any:
     """`correlate`, with the kernel flipped along every axis."""
     options = Options(mode, boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.run(call.with_flipped_kernel, x, kernel, options)
+    return _run("convolve", x, kernel, options)
 
 
 def box_blur(
@@ -83,7 +91,7 @@ def box_blur(
     The other arguments are those of `correlate`.
     """
     options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.run(call.with_box, x, size, options)
+    return _run("box_blur", x, size, options)
 
 
 def gaussian_blur(
@@ -105,7 +113,7 @@ def gaussian_blur(
     Its radius is `int(truncate * sigma + 0.5)`. The other arguments are those of `correlate`.
     """
     options = Options("same", boundary, cval, axes, nan_policy, dtype, algorithm, device, out)
-    return call.run(call.with_gaussian, x, sigma, options, truncate)
+    return _run("gaussian_blur", x, sigma, options, truncate)
 
 
 def plan_correlate(x: Any, kernel: Any, **options: Any) -> PlannedCall:
@@ -129,6 +137,17 @@ describe_box_blur, describe_gaussian_blur = (
     describing(plan_box_blur),
     describing(plan_gaussian_blur),
 )
+
+
+def _run(name: str, x: Any, window: Any, options: Options, *truncate: float) -> Any:
+    if tracers.watch(x):
+        traced = tracers.calls()
+        if not traced.has_operator(x, options.algorithm, options.device, options.out):
+            return traced.untraced(_run, name, x, window, options, *truncate)
+        named = dict(zip((*Options._fields, "truncate"), (*options, *truncate), strict=False))
+        kernel, sizes = (None, window) if name.endswith("blur") else (window, None)
+        return traced.filtered(name, x, kernel, sizes, named)
+    return call.run(_PREPARERS[name], x, window, options, *truncate)
 
 
 def _options(function: Any, given: dict[str, Any]) -> Options:

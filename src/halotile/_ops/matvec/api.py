@@ -5,6 +5,7 @@ from typing import Any
 from halotile._core import arrays
 from halotile._core.elements import Array, dtype_of
 from halotile._core.plan import Algorithm, as_algorithm
+from halotile._ops import tracers
 from halotile._ops.binding import Binder, Inputs, Options
 from halotile._ops.call import PlannedCall, checked_out, describing
 from halotile._ops.devices import machine_for
@@ -27,6 +28,11 @@ def matvec(
     The result has shape (..., rows), and the type of `x` unless `matrix` holds wider floats.
     The matrix is read in place, whatever its strides. 16-bit floats are summed in float32.
     """
+    if tracers.watch(x):
+        traced = tracers.calls()
+        if traced.has_operator(x, algorithm, device, out):
+            return traced.matvec(matrix, x, algorithm, out)
+        return traced.untraced(matvec, matrix, x, algorithm=algorithm, device=device, out=out)
     return _BINDER.run(_plan, (algorithm, device), (x, matrix), out)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from halotile._core.plan import Algorithm
+from halotile._ops import tracers
 from halotile._ops.call import PlannedCall
 from halotile._ops.rank import call
 from halotile._ops.rank.call import Options
@@ -43,7 +44,7 @@ def median_filter(
         out: An array to fill and return. It may overlap `x`.
     """
     options = Options(algorithm, device, "median", size, boundary, cval, axes, nan_policy)
-    return call.run(x, footprint, options, out)
+    return _run(x, footprint, options, out)
 
 
 def minimum_filter(
@@ -61,7 +62,7 @@ def minimum_filter(
 ) -> Any:
     """The least value of each window. The arguments are those of `median_filter`."""
     options = Options(algorithm, device, "minimum", size, boundary, cval, axes, nan_policy)
-    return call.run(x, footprint, options, out)
+    return _run(x, footprint, options, out)
 
 
 def maximum_filter(
@@ -79,6 +80,16 @@ def maximum_filter(
 ) -> Any:
     """The greatest value of each window. The arguments are those of `median_filter`."""
     options = Options(algorithm, device, "maximum", size, boundary, cval, axes, nan_policy)
+    return _run(x, footprint, options, out)
+
+
+def _run(x: Any, footprint: Any, options: Options, out: Any) -> Any:
+    if tracers.watch(x):
+        traced = tracers.calls()
+        if not traced.has_operator(x, options.algorithm, options.device, out):
+            return traced.untraced(_run, x, footprint, options, out)
+        named = dict(zip((*Options._fields, "out"), (*options, out), strict=True))
+        return traced.filtered(f"{options.statistic}_filter", x, footprint, options.size, named)
     return call.run(x, footprint, options, out)
 
 

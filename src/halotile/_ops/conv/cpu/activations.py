@@ -4,6 +4,7 @@ import math
 
 from halotile._core.elements import float32, int32, int64
 from halotile._cpu.language import Value
+from halotile._ops.conv import gelu
 
 
 def activate(x: Value, name: str | None, slope: Value) -> Value:
@@ -13,7 +14,22 @@ def activate(x: Value, name: str | None, slope: Value) -> Value:
         return x.max(0).min(6)
     if name == "silu":
         return x / (1 + _exp(-x))
+    if name == "hardswish":
+        return x * x.fma(1 / 6, 0.5).max(0).min(1)
+    if name == "gelu_tanh":
+        return x / (1 + _exp(x * (x * x).fma(-2 * gelu.CUBIC, -2 * gelu.LINEAR)))
+    if name == "gelu":
+        return _gelu(x)
     return (x < 0).select(x * slope, x) if name == "leaky_relu" else x
+
+
+def _gelu(x: Value) -> Value:
+    distance = abs(x).min(gelu.REACH)
+    *lower, highest = [term * math.log(2) for term in gelu.LOG2_OF_TAIL]
+    series = x.like(highest)
+    for term in reversed(lower):
+        series = series.fma(distance, term)
+    return x.max(0) - distance * _exp(series)
 
 
 def _exp(x: Value) -> Value:

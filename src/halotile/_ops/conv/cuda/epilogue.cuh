@@ -2,7 +2,7 @@
 //
 //   -DOUTPUT       the element type of the result and the residual, such as float16
 //   -DSUM          float32 or float64
-//   -DACTIVATION   none, relu, relu6, silu or leaky_relu
+//   -DACTIVATION   none, relu, relu6, silu, leaky_relu, hardswish, gelu or gelu_tanh
 //   -DRESIDUAL     1 if there is one
 #pragma once
 #include "../../../_cuda/elements.cuh"
@@ -22,7 +22,7 @@
 
 using Sum = SUM;
 
-enum class Activation { none, relu, relu6, silu, leaky_relu };
+enum class Activation { none, relu, relu6, silu, leaky_relu, hardswish, gelu, gelu_tanh };
 
 // Five instructions, with an error far below that of rounding to 16 bits.
 __device__ __forceinline__ float quick_silu(float value) {
@@ -31,6 +31,19 @@ __device__ __forceinline__ float quick_silu(float value) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-LOG2_E * value));
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
   return value * sigmoid;
+}
+
+// max(x, 0) - |x| Phi(-|x|), by the fit in gelu.py.
+__device__ __forceinline__ float gelu(float value) {
+  constexpr float LOG2_OF_TAIL[] = {-0.99999951f,     -1.1511243f,    -0.459069786f,
+                                    -0.0528884919f,   0.00760922516f, -0.000544446219f,
+                                    -2.05239819e-05f, 5.01080557e-06f};
+  const float distance = fminf(fabsf(value), 6);
+  float series = LOG2_OF_TAIL[7], tail;
+#pragma unroll
+  for (int power = 6; power >= 0; --power) series = series * distance + LOG2_OF_TAIL[power];
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(series));
+  return (value < 0 ? 0 : value) - distance * tail;
 }
 
 // Each comparison is false for NaN, which so passes through.
@@ -43,6 +56,10 @@ __device__ __forceinline__ Sum activate(Sum sum, Sum slope) {
   if constexpr (kind == Activation::silu)
     return same<Sum, float> ? __fdividef(sum, 1 + expf(-sum)) : sum / (1 + exp(-sum));
   if constexpr (kind == Activation::leaky_relu) return sum < 0 ? sum * slope : sum;
+  if constexpr (kind == Activation::hardswish) return sum * __saturatef(sum * (1.f / 6) + 0.5f);
+  if constexpr (kind == Activation::gelu) return gelu(sum);
+  if constexpr (kind == Activation::gelu_tanh)
+    return __fdividef(sum, 1 + expf(sum * (-1.595769122f - 0.07135481627f * sum * sum)));
   return sum;
 }
 
