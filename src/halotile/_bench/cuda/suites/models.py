@@ -16,7 +16,7 @@ from halotile._bench.suite import Comparison
 from halotile._bench.suites import models_networks
 from halotile.torch import accelerate
 
-_TOLERANCE = 5e-2  # fifty layers' rounding to float16, against float32
+_TOLERANCE = 2e-2  # fifty layers' rounding to float16, against float32
 _LAYOUTS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
 _seeding = threading.Lock()
 
@@ -48,8 +48,8 @@ def _compiled(model: Any, x: Any) -> Callable[[], Any]:
 def _case(title: str, name: str, shape: tuple[int, ...], flops: float, size: float) -> Case:
     def setup(data: Data) -> Race:
         with _seeding, torch.device(data.device):
-            model, x = models_networks.build(name, shape)
-        model, x = model.half(), x.half()
+            built: Any = models_networks.build(name, shape)
+        model, x = (each.half() for each in built)
         expected = copy.deepcopy(model).float()(x.float())
         ours = functools.partial(accelerate(model), x)  # the input's layout is left as it is
         entrants = [
@@ -59,7 +59,7 @@ def _case(title: str, name: str, shape: tuple[int, ...], flops: float, size: flo
         for form, layout in _LAYOUTS.items():
             own, given = copy.deepcopy(model).to(memory_format=layout), x.to(memory_format=layout)
             eager = functools.partial(own, given)
-            peers = {"eager": eager, "eager, replayed": _replayed(eager)}
+            peers: dict[str, Any] = {"eager": eager, "eager, replayed": _replayed(eager)}
             if layout is torch.channels_last:  # to which the compiler would convert it anyway
                 peers["torch.compile"] = _compiled(own, given)
             entrants += [
