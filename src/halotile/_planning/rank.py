@@ -20,14 +20,20 @@ def summary(p: RankProblem) -> str:
 
 
 def view(plan: Plan) -> View:
-    p, tile = plan.problem, plan.schedule.tiling.tile
+    *earlier, last = getattr(plan.schedule.tiling, "plans", [plan])
+    p, tile = last.problem, last.schedule.tiling.tile
+    note = f"The last of {len(earlier) + 1} passes" if earlier else ""
     lines = []
     for axis, (size, extent) in enumerate(zip(p.shape, tile, strict=True)):
         before, taps = (span.before, span.taps) if (span := p.span_of.get(axis)) else (0, 1)
         lines.append(Line(f"axis {axis}", size, size, before, taps, extent))
     inputs = [len(line.reach(line.tile)) for line in lines]
-    facts = [Fact("output_tile", tile, crossed(tile)), Fact("input_tile", inputs, crossed(inputs))]
+    facts = [
+        Fact("output_tile", tile, crossed(tile) + f", in {note.lower()}" * bool(note)),
+        Fact("input_tile", inputs, crossed(inputs)),
+    ]
     # Two axes are drawn: filtered ones first, then those along which a tile is long.
     drawn = sorted(lines, key=lambda line: (line.window > 1, line.tile > 1))[-2:]
     y, x = [_NO_AXIS, *sorted(drawn, key=lines.index)][-2:]
-    return View(facts, Windows(y, x, planes=math.prod(p.shape) // max(y.size * x.size, 1)))
+    planes = math.prod(p.shape) // max(y.size * x.size, 1)
+    return View(facts, Windows(y, x, note=note, planes=planes))

@@ -1,7 +1,8 @@
 """The rank filters' algorithms.
 
 `Method.build(plan)` gives a `Runner`, or for a GPU `record(recorder, x, fill, out)`.
-`Schedule.tiling.tile` is the extent of one tile's outputs along each axis of the array.
+`Schedule.tiling.tile` is the extent of one tile's outputs along each axis of the array. An
+algorithm of several passes has `Schedule.tiling.plans` instead.
 """
 
 from collections.abc import Callable

@@ -123,8 +123,13 @@ def scatter(k: Kernel, line: Pointer, out: Value, width: Value) -> None:
     """Copy a line of results from the scratch."""
     g, element = k.numbers(Geometry), line.element
     step = g.channels.equals(1).select(g.x.out_stride, element.size)
-    with k.loop(width) as i:
-        k.pointer(out + i * step, element)[0] = line[i]
+    lanes = 16 // element.size
+    for is_dense in k.either(step.equals(element.size) & (width >= lanes)):
+        with k.loop(0, width, lanes if is_dense else 1) as i:
+            start = i.min(width - lanes) if is_dense else i
+            k.pointer(out + start * step, element).store(
+                0, line.load(start, lanes if is_dense else 1)
+            )
 
 
 def _cell_at(k: Kernel, axis: Any, position: Value) -> Value:

@@ -13,7 +13,6 @@ from halotile._ops.rank.problem import RankProblem
 
 
 class Passes(NamedTuple):
-    tile: tuple[int, ...]  # of the last
     plans: tuple[Plan, ...]
 
 
@@ -38,7 +37,7 @@ def schedule(problem: RankProblem, gpu: Gpu) -> Schedule:
     seconds = sum(plan.schedule.seconds for plan in plans)
     scratch = (len(plans) - 1) * math.prod(problem.shape) * problem.x.size
     launches = tuple(each for plan in plans for each in plan.schedule.launches)
-    return Schedule({}, seconds, scratch, Passes(plans[-1].schedule.tiling.tile, plans), launches)
+    return Schedule({}, seconds, scratch, Passes(plans), launches)
 
 
 def build(plan: Plan) -> Any:
