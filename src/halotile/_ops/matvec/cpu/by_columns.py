@@ -18,6 +18,7 @@ from halotile._ops.matvec.cpu.tiles import pairs_well, step_of
 from halotile._ops.matvec.problem import MatvecProblem, Runner
 
 _SHORT = 6  # registers per column
+_TALL = 2048  # rows
 _SHORT_RUN = 64  # steps
 _PART_RATIO = 256  # bytes of the matrix that are read for each byte of partial sums
 _STAGED = 32 << 10  # elements of x per group of vectors and task
@@ -85,7 +86,7 @@ def _kernel(problem: MatvecProblem, cpu: Cpu, columns: int) -> tuple[Writer, Spe
         # The column takes as many registers as one vector's sums do.
         vectors=layout.even_groups(problem.batch, min(8, max(2, spare // registers - 1))),
         batched=batched,
-        prefetches=layout.prefetches(problem, problem.rows),
+        prefetches=layout.prefetches(problem, cpu, problem.rows),
         staged=batched or problem.vector != problem.sums,
         paired=not overhangs and pairs_well(problem, step, registers),
         overhangs=overhangs,
@@ -104,7 +105,10 @@ def _cut_columns(problem: MatvecProblem, spec: Spec, run: int) -> Cut:
     return Cut.into(problem.cols, power_below(problem.cols // least), 2 * spec.cols)
 
 
-def schedule(problem: MatvecProblem, cpu: Cpu, columns: int = STREAMS) -> Schedule:
+def schedule(problem: MatvecProblem, cpu: Cpu, columns: int | None = None) -> Schedule:
+    if columns is None:  # more columns fetch and keep the sums less often, but are more streams
+        is_tall = problem.batch == 1 and problem.rows >= _TALL and problem.cols >= 4 * STREAMS
+        columns = 2 * STREAMS if is_tall and layout.stays_in_cache(problem, cpu) else STREAMS
     columns = arguments.one_of(columns, "the knob columns", STREAM_CHOICES)
     return lay_out(problem, cpu, columns).schedule(columns=columns)
 

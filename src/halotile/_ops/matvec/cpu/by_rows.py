@@ -78,7 +78,7 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
         cols=cols,
         vectors=vectors,
         batched=problem.batch > 1,
-        prefetches=layout.prefetches(problem, problem.cols),
+        prefetches=layout.prefetches(problem, cpu, problem.cols),
         staged=vectors > 1,
         paired=not short and vectors == 1 and pairs_well(problem, step, cols // lanes),
         overhangs=short and cols > problem.cols,

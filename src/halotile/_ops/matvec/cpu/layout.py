@@ -18,6 +18,7 @@ STREAM_CHOICES = (2, 4, 8)
 BYTES_PER_CYCLE = 8  # from memory to one core
 
 _AHEAD = 6144  # bytes that prefetches keep on their way, over all streams
+_LONG_IN_CACHE = 512  # bytes of a line
 _LEAST_VECTORS = 16  # that share one reading of a tile, in a batch that has so many
 _PARTS_BYTES = 4 << 20  # a batch whose partial sums need more is run in several passes
 _MISS_CYCLES = 4  # for an element whose cache line holds none of the other lanes
@@ -120,13 +121,18 @@ def geometry(
     )
 
 
-def prefetches(problem: MatvecProblem, line: int) -> bool:
+def stays_in_cache(problem: MatvecProblem, cpu: Cpu) -> bool:
+    return problem.bytes <= cpu.l3 // 2
+
+
+def prefetches(problem: MatvecProblem, cpu: Cpu, line: int) -> bool:
     """Long plain lines need none, and are a tenth faster from cache without.
 
     Elsewhere so many instructions lie between the loads that a core sees too few of them at once.
     """
     plain = problem.matrix == problem.sums and problem.batch == 1
-    return not plain or line * problem.matrix.size < _AHEAD // 2
+    long_line = _LONG_IN_CACHE if stays_in_cache(problem, cpu) else _AHEAD // 2
+    return not plain or line * problem.matrix.size < long_line
 
 
 def ahead(line: Cut, along: int, across: int, streams: int) -> Ahead:
