@@ -166,21 +166,36 @@ def _multiply_tile(
     sums = [k.accumulators(tile.vectors, tile.element, lanes) for _ in range(height)]
     # Enough to fetch the whole of the next panel during three tiles.
     fetches = ceil_div(_UNROLL * width * tile.element.size, 3 * CACHE_LINE)
-    with k.loop(args.taps) as tap:
-        source = args.source.plus_bytes(args.offsets[tap])
-        panel = args.panel + tap * args.depth * width
-        rows = [source.plus_bytes(args.rows[2 * (pixel + m)]) for m in range(height)]
-        for c, copy in k.unrolled(args.depth, _UNROLL):
-            if copy == _UNROLL - 1:
-                for n in range(fetches):
-                    k.pointer(ahead + n * CACHE_LINE, tile.element).prefetch(level=2)
-                ahead.add(pace)
-            weights = [panel.load(c * width + n * lanes, lanes) for n in range(tile.vectors)]
+    # One index serves every row, so that a tap of few channels is cheap to start.
+    addresses = (args.source.address + args.rows[2 * (pixel + m)] for m in range(height))
+    rows = [k.pointer(k.opaque(address), tile.element) for address in addresses]
+    panel, size = k.variable(args.panel.address), tile.element.size
+
+    def add_channels(index: Variable, count: int) -> None:
+        for c in range(count):
+            vectors = k.pointer(panel, tile.element) + c * width
+            weights = [vectors.load(n * lanes, lanes) for n in range(tile.vectors)]
             for row, row_sums in zip(rows, sums, strict=True):
-                value = row[c].spread(lanes)
+                value = row.plus_bytes(index)[c].spread(lanes)
                 for total, weight in zip(row_sums, weights, strict=True):
                     total.add_product(value, weight)
                 k.settle(row_sums)
+        index.set(k.opaque(index + count * size))
+        panel.set(k.opaque(panel + count * width * size))
+
+    with k.loop(args.taps) as tap:
+        index = k.variable(args.offsets[tap])
+        end = index + args.depth * size
+        last_turn = k.opaque(end - _UNROLL * size)
+        with k.forever():
+            k.leave(index > last_turn)
+            for n in range(fetches):
+                k.pointer(ahead + n * CACHE_LINE, tile.element).prefetch(level=2)
+            ahead.add(pace)
+            add_channels(index, _UNROLL)
+        with k.forever():
+            k.leave(index >= last_turn + _UNROLL * size)
+            add_channels(index, 1)
     return sums
 
 
