@@ -46,8 +46,9 @@ def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: i
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:
     vectors = p.pixels * _vectors(p, cpu, p.groups * p.inputs) * (p.outputs // p.inputs)
-    apart = p.outputs > p.inputs and p.layout == "NHWC"  # then each lane is stored alone
-    storing = cpu.target.lanes(p.sum_type) * 2 if apart else STAGING[p.layout]
+    lanes = cpu.target.lanes(p.sum_type)
+    apart = lanes % (p.outputs // p.inputs) and p.layout == "NHWC"  # then each lane is stored alone
+    storing = lanes * 2 if apart else STAGING[p.layout]
     return vectors * (0.6 * p.taps * p.inputs + STAGING[p.layout] + storing) / CLOCK
 
 

@@ -46,21 +46,29 @@ def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
     return Schedule({}, seconds, _scratch(p, tiling, cpu.target).end, tiling)
 
 
-def _channels(p: ConvProblem) -> int:
-    return p.groups * p.inputs
+def _repeats(p: ConvProblem, target: Target) -> int:
+    """Lanes for each input channel: all its outputs, if that lets whole vectors be stored."""
+    lanes, outputs = target.lanes(p.sum_type), p.outputs // p.inputs
+    fits = lanes % outputs == 0 and p.groups * p.outputs >= lanes
+    return outputs if fits and patches.readable_in_place(p) and Epilogue.from_registers(p) else 1
 
 
-def _multiplier(p: ConvProblem) -> int:
-    """Outputs for each input channel. Tasks treat each as they would a group."""
-    return p.outputs // p.inputs
+def _channels(p: ConvProblem, target: Target) -> int:
+    """Lanes in all."""
+    return p.groups * p.inputs * _repeats(p, target)
+
+
+def _multiplier(p: ConvProblem, target: Target) -> int:
+    """Outputs for each lane. Tasks treat each as they would a group."""
+    return p.outputs // p.inputs // _repeats(p, target)
 
 
 def _in_place(p: ConvProblem, target: Target) -> bool:
-    return patches.readable_in_place(p) and _channels(p) >= target.lanes(p.sum_type)
+    return patches.readable_in_place(p) and _channels(p, target) >= target.lanes(p.sum_type)
 
 
 def _epilogue(p: ConvProblem, target: Target) -> Epilogue | None:
-    whole = _multiplier(p) == 1 and _channels(p) >= target.lanes(p.sum_type)
+    whole = _multiplier(p, target) == 1 and _channels(p, target) >= target.lanes(p.sum_type)
     return Epilogue.from_registers(p) if whole else None
 
 
@@ -88,7 +96,8 @@ def _scratch(p: ConvProblem, tiling: ConvTiling, target: Target) -> _Scratch:
 
 
 def _tiling(p: ConvProblem, cpu: Cpu) -> ConvTiling:
-    lanes, channels = cpu.target.lanes(p.sum_type), _channels(p)
+    target = cpu.target
+    lanes, channels = target.lanes(p.sum_type), _channels(p, target)
     in_place, epilogue = _in_place(p, cpu.target), _epilogue(p, cpu.target)
     # From one row of a strip to the next, the weights and the windows should stay in L1.
     reused = p.taps * p.inputs + p.z.taps * p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
@@ -98,7 +107,7 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> ConvTiling:
     while (in_place or epilogue) and 0 < channels % part < lanes:  # the last needs a whole vector
         part += lanes
     part = min(part, channels)
-    layer = p._replace(groups=_multiplier(p), outputs=channels)
+    layer = p._replace(groups=_multiplier(p, target), outputs=channels)
 
     def cycles(tiling: ConvTiling) -> float:
         cells = min(
@@ -123,6 +132,7 @@ class _Params(NamedTuple):
     in_place: int
     from_registers: int
     multiplier: int
+    repeats: int
     steps: int
     weights: int  # of one output for every input channel
     weight_pitch: int  # from one tap to the next
@@ -133,13 +143,13 @@ def build(plan: Plan) -> Runner:
     scratch, source = _scratch(p, tiling, target), p.input_strides
     table, patch = _patch(p, tiling, _ADDRESS), _patch(p, tiling, scratch.pitch)
     in_place, epilogue = _in_place(p, target), _epilogue(p, target)
-    window = Window.of(p, epilogue, table.x)
+    window = Window.of(p, epilogue, table.x, _repeats(p, target))
     offsets = table.tap_offsets(p, window.taps)
     load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
-    store = 0 if epilogue else storing.storer(p, target, channel_step=_multiplier(p))
-    grid = tiles.Grid.of(p, tiling, _multiplier(p), _channels(p))
+    store = 0 if epilogue else storing.storer(p, target, channel_step=_multiplier(p, target))
+    grid = tiles.Grid.of(p, tiling, _multiplier(p, target), _channels(p, target))
     lanes = target.lanes(p.sum_type)
-    pitch = odd_multiple(_channels(p), lanes)
+    pitch = odd_multiple(_channels(p, target), lanes)
     params = _Params(
         frame=Frame.of(p, load, store),
         grid=grid,
@@ -149,7 +159,8 @@ def build(plan: Plan) -> Runner:
         routine=compiled(strips.convolve_strips, window, target),
         in_place=in_place,
         from_registers=epilogue is not None,
-        multiplier=_multiplier(p),
+        multiplier=_multiplier(p, target),
+        repeats=_repeats(p, target),
         steps=len(offsets),
         weights=p.inputs * p.taps * pitch,
         weight_pitch=pitch,
@@ -158,17 +169,19 @@ def build(plan: Plan) -> Runner:
 
     def pack(weights: Weights) -> Array:
         """[multiplier][turn][tap][channel]. After turn r, lane i's sums belong to output i + r."""
-        n, m = p.inputs, _multiplier(p)
-        plain = cast(weights.plain, p.sum_type).reshape(p.groups, m, n, n, p.taps)
+        n, m = p.inputs, _multiplier(p, target)
+        plain = cast(weights.plain, p.sum_type).reshape(-1, m, n, n, p.taps)
         if n > 1:
             lane = np.arange(n)
             plain = plain[:, :, (lane + lane[:, None]) % n, lane]
         packed = arrays.empty((m, n, p.taps, pitch), p.sum_type, aligned=True)
-        packed[..., : _channels(p)] = plain.transpose(1, 2, 4, 0, 3).reshape(m, n, p.taps, -1)
-        packed[..., _channels(p) :] = 0
+        packed[..., : _channels(p, target)] = plain.transpose(1, 2, 4, 0, 3).reshape(
+            m, n, p.taps, -1
+        )
+        packed[..., _channels(p, target) :] = 0
         return packed
 
-    form = f"lanewise {p.sum_type} {pitch}"
+    form = f"lanewise {p.sum_type} {pitch} {_repeats(p, target)}"
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         run_job(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
@@ -178,12 +191,8 @@ def build(plan: Plan) -> Runner:
 
 def convolve_tile(k: Kernel, element: Element) -> None:
     params, size = k.numbers(_Params), element.size
-    tile, source, result = (
-        tiles.tile_of_task(k, params.grid),
-        params.frame.source,
-        params.frame.result,
-    )
-    origin = operands(k).source + tile.channel * source.channel
+    tile, result = tiles.tile_of_task(k, params.grid), params.frame.result
+    origin = operands(k).source + tile.channel // params.repeats * params.frame.source.channel
     table, cells = k.scratch.cast(int64), k.scratch + params.scratch.cells
     for in_place in k.either(params.in_place > 0):
         if in_place:

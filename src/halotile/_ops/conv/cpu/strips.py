@@ -26,13 +26,16 @@ class Window(NamedTuple):
     stride: int
     dilation: int
     steps: int  # that are written out
+    repeats: int = 1  # neighbouring lanes that read the same input channel
 
     @staticmethod
-    def of(p: ConvProblem, epilogue: Epilogue | None, axis: PatchAxis) -> "Window":
+    def of(p: ConvProblem, epilogue: Epilogue | None, axis: PatchAxis, repeats: int) -> "Window":
         whole = axis.runs == 1 and p.x.taps <= _LONGEST_ROW
         taps, dilation = (p.x.taps, axis.dilation) if whole else (1, 1)
         steps = p.taps // taps if p.taps <= _SMALL_WINDOW else 1
-        return Window(p.sum_type, epilogue, p.inputs, taps, axis.per_output, dilation, steps)
+        return Window(
+            p.sum_type, epilogue, p.inputs, taps, axis.per_output, dilation, steps, repeats
+        )
 
 
 class Strips(NamedTuple):
@@ -89,7 +92,7 @@ def _sum_strip(
                     cell = pixel * window.stride + tap * window.dilation
                     uses.setdefault(cell, []).append((total, vector))
             for cell, products in sorted(uses.items()):
-                value = k.pointer(cells[cell], window.element).load(c, lanes)
+                value = _inputs(k.pointer(cells[cell], window.element), c, lanes, window.repeats)
                 for total, vector in products:
                     total.add_product(value, vector)
                 if k.target.registers < at_once + len(sums) + len(uses):
@@ -103,6 +106,18 @@ def _sum_strip(
         for total in sums if n > 1 else ():
             total.set(total.shuffle([i - i % n + (i + 1) % n for i in range(lanes)]))
     return sums
+
+
+def _inputs(cell: Pointer, c: Value, lanes: int, repeats: int) -> Value:
+    """For the outputs from `c` on."""
+    values = cell.load(c >> (repeats.bit_length() - 1), lanes // repeats)
+    if repeats == 1:
+        return values
+    return (
+        values.spread(lanes)
+        if repeats == lanes
+        else values.shuffle([i // repeats for i in range(lanes)])
+    )
 
 
 def _put_away(
