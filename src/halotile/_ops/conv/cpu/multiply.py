@@ -56,12 +56,24 @@ def panels_for(p: ConvProblem, vectors: int, target: Target) -> Panels:
     widest = max(each.registers for each in TARGETS.values()) // 8 + 1
     vectors = arguments.integer(vectors, "the knob vectors", 0, widest)
     if not (vectors := min(vectors, vector_choices(p, target)[-1])):
-        # 6×2 sums fill 16 registers and 6×4 fill 32, with the fewest loads. But shun a last panel
-        # of one vector, which would load an input for every product.
-        needed, best = ceil_div(p.outputs, lanes), target.registers // 8
-        vectors = next((n for n in (best, 3) if needed % n != 1 and n < needed), min(best, needed))
-        vectors = needed if needed in vector_choices(p, target) else vectors
+        vectors = _usual_width(ceil_div(p.outputs, lanes), vector_choices(p, target), target)
     return Panels.of(p.outputs, vectors, lanes)
+
+
+def _usual_width(needed: int, choices: range, target: Target) -> int:
+    """In vectors. 6×2 sums fill 16 registers and 6×4 fill 32, with the fewest loads."""
+    best = target.registers // 8
+    if needed in choices:
+        return needed
+
+    def drawbacks(width: int) -> tuple[int, bool, bool]:
+        # Threads share a small image by panels, so those should halve evenly. A last panel of one
+        # vector would load an input for every product.
+        larger_half = ceil_div(ceil_div(needed, width), 2) * width
+        is_uneven = larger_half > 0.55 * needed
+        return larger_half * is_uneven, needed % width == 1, width != best
+
+    return min((width for width in choices if width >= min(best, 3)), key=drawbacks, default=1)
 
 
 def vector_choices(p: ConvProblem, target: Target) -> range:
