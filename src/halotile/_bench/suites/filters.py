@@ -109,11 +109,11 @@ def _case(spec: Filter) -> Case:
 def _filters(dtype: str) -> Iterator[Filter]:
     sizes = {"dense": (3, 5, 7, 11, 15, 31), "gaussian": (1, 2, 8), "box": (5, 31)}
     for kind, each in sizes.items():
-        yield from (Filter(kind, size, (2048, 2048), dtype) for size in each)
+        yield from (Filter(kind, size, (1200, 1600), dtype) for size in each)
     yield Filter("gaussian", 2, (1080, 1920, 3), dtype, channels=True)
-    yield Filter("dense", 3, (256, 256), dtype)
-    yield Filter("dense", 3, (192, 192, 192), dtype)
-    yield Filter("gaussian", 2, (192, 192, 192), dtype)
+    yield Filter("dense", 3, (300, 400), dtype)
+    yield Filter("dense", 3, (120, 180, 200), dtype)
+    yield Filter("gaussian", 2, (120, 180, 200), dtype)
 
 
 def _random_cases(count: int, seed: int) -> list[Case]:
