@@ -35,6 +35,7 @@ HUGE = np.broadcast_to(np.longdouble(1), (10**6, 10**6))
         (IMAGE, {"size": 15, "algorithm": "network"}, ValueError, "up to 170 cells"),
         (IMAGE * 1j, {"size": 3}, TypeError, "real numbers"),
         (BYTES, {"footprint": CORNER, "boundary": "renormalize"}, ValueError, "has no NaN"),
+        (BYTES, {"size": 3, "cval": 300}, ValueError, "uint8 can hold"),
         *(
             (BYTES, {"size": 3, "boundary": "constant", "cval": cval}, ValueError, "uint8 can hold")
             for cval in (-1, 256, 0.5, np.nan, np.inf)

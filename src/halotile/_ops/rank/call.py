@@ -154,7 +154,6 @@ def _cval(value: Any, problem: RankProblem) -> float:
     scalar = value.item() if getattr(value, "shape", None) == () else value
     is_whole = isinstance(scalar, numbers.Integral) and problem.x.kind != "float"
     cval = int(scalar) if is_whole else arguments.real(scalar, "cval")
-    is_used = problem.boundary == "constant"
-    if is_used and problem.x.kind != "float" and not keys.can_hold(problem.x, cval):
+    if problem.x.kind != "float" and not keys.can_hold(problem.x, cval):
         raise ValueError(f"cval must be a value that {problem.x} can hold, not {value!r}")
     return cval
