@@ -34,7 +34,7 @@ def draw_family(dice, device):
 def check(dice, family, note):
     shape, axes, window = _draw_geometry(dice, family)
     x = dice.held(dice.spoiled(dice.values(shape, family.x_type), 0.4), family.setting.forms)
-    may_skip = family.setting.algorithm != "network"
+    may_skip = family.setting.algorithm != "network" or family.setting.device == "cpu"
     options = {
         "footprint": window,
         "axes": axes,

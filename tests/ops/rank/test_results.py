@@ -97,14 +97,22 @@ def test_a_patch_large_enough_for_wide_digits_is_sorted(dtype):
     assert_exact("median", noise((40, 45), dtype), footprint=~disk(16), algorithm="histogram")
 
 
-@pytest.mark.parametrize("statistic", STATISTICS)
+@each_way
 @pytest.mark.parametrize("boundary", ["constant", "mirror", "renormalize"])
 @pytest.mark.parametrize("nan_policy", ["propagate", "omit"])
-def test_nans_and_outside_cells_are_skipped_as_asked(statistic, boundary, nan_policy):
+def test_nans_and_outside_cells_are_skipped_as_asked(statistic, algorithm, boundary, nan_policy):
     x, corner = noise((20, 37), np.float32, nans=0.15), np.array([[1, 1, 0], [1, 0, 0], [0, 0, 0]])
     for window in (corner, disk(2)):
         options = {"boundary": boundary, "cval": NAN, "nan_policy": nan_policy}
-        assert_exact(statistic, x, footprint=window, **options)
+        assert_exact(statistic, x, footprint=window, algorithm=algorithm, **options)
+
+
+def test_a_network_skips_the_cells_outside_a_volume_of_integers_with_channels():
+    x, options = noise((5, 6, 70, 3), np.int8), {"axes": (0, 1, 2), "boundary": "renormalize"}
+    algorithm = Algorithm("network", width=64)
+    assert_exact(
+        "median", np.where(x > 0, np.int8(127), x), (2, 3, 3), algorithm=algorithm, **options
+    )
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)

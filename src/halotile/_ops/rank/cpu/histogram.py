@@ -257,7 +257,7 @@ def schedule(problem: RankProblem, cpu: Cpu, scale: int = 3) -> Schedule:
     (_, lines, width), tile = layout.patch(extents), layout.along_axes(extents, problem.shape)
     tiling = tiles.RankTiling(tile, layout, extents, pitch=width, slab=lines * width)
     sorting = math.prod(layout.patch(extents)) * (4 + 4 * problem.x.size) * layout.tiles(extents)
-    seconds = 2e-7 + (sorting + math.prod(problem.shape) * (40 + 3 * edge)) / CLOCK
+    seconds = 2e-7 + (sorting + math.prod(problem.shape) * (70 + 3 * edge)) / CLOCK
     return Schedule({"scale": scale}, seconds, _places(problem, tiling)[1], tiling)
 
 

@@ -9,11 +9,11 @@ from halotile._core.machine import CLOCK, Cpu
 from halotile._core.plan import Method, Plan, Schedule, Unsuitable
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel, Pointer, Value
-from halotile._ops.rank.cpu import slabs, tiles
+from halotile._ops.rank.cpu import repair, slabs, tiles
 from halotile._ops.rank.cpu.selection import Step, network_for
 from halotile._ops.rank.cpu.slabs import Geometry
 from halotile._ops.rank.keys import Keys, keys_of
-from halotile._ops.rank.layout import Three, cells_of, layout_of
+from halotile._ops.rank.layout import Layout, Three, cells_of, layout_of
 from halotile._ops.rank.problem import RankProblem
 
 _MOST_CELLS = 170  # a larger network takes over a second to compile
@@ -21,12 +21,16 @@ _MOST_WINDOWS = 8
 
 
 class Spec(NamedTuple):
-    keys: Keys
+    rules: repair.Rules
     cells: tuple[Three, ...]
     depth: int  # of the window, in slabs
     rank: int
     windows: int  # the neighbours along z that share one network
     has_channels: bool
+
+    @property
+    def keys(self) -> Keys:
+        return self.rules.keys
 
 
 def sweep_network(k: Kernel, spec: Spec) -> None:
@@ -56,9 +60,15 @@ def sweep_network(k: Kernel, spec: Spec) -> None:
                 for place in [out + n * g.z.out_stride]
             ]
             _select(k, spec, lines, targets, width)
-            if spec.keys.x.kind == "float":
-                with k.when(latest_nan >= first, likely=False):
-                    _spread_nans(k, spec, lines, targets, count, width)
+            if spec.keys.x.kind == "float" or spec.rules.skips_outside:
+                near_nan = latest_nan >= first
+                with k.when(near_nan | int(spec.rules.skips_outside)):
+                    addresses = _addresses(k, [*lines, *targets])
+                    with k.loop(count) as n:
+                        results = k.pointer(addresses[len(lines) + n], key)
+                        place = tile.z.first + first + n, tile.y.first + line, tile.x
+                        mended = repair.Line(addresses + n, results, *place, near_nan)
+                        repair.mend(k, spec.rules, mended)
             with k.when(~in_place), k.loop(count) as n:
                 slabs.scatter(k, spares[0] + n * g.pitch, out + n * g.z.out_stride, width)
 
@@ -86,23 +96,20 @@ def _select(
             target.store(start, slabs.decoded(spec.keys, values[result]))
 
 
-def _spread_nans(
-    k: Kernel, spec: Spec, lines: list[Pointer], targets: list[Pointer], count: Value, width: Value
-) -> None:
-    """A NaN has the highest key, so a window holds one if that is its maximum."""
-    table, key = slabs.table_of(k), spec.keys.element
-    lanes, addresses = k.target.lanes(key), k.stack(int64, len(lines) + len(targets))
-    for z, line in enumerate((*lines, *targets)):
-        addresses[z] = line.address
-    with k.loop(count) as n, k.loop(0, width, lanes) as i:
-        highest = k.variable(k.constant(spec.keys.lowest, key, lanes))
-        with k.loop(len(spec.cells)) as cell:
-            keys = k.pointer(addresses[n + table[2 * cell]], key) + table[2 * cell + 1]
-            highest.set(slabs.greater(highest, keys.load(i, lanes)))
-        results = k.pointer(addresses[len(lines) + n], key)
-        spoiled = highest.equals(spec.keys.nan)
-        with k.when(spoiled.any()):
-            results.store(i, spoiled.select(highest, results.load(i, lanes, width - i)), width - i)
+def _addresses(k: Kernel, pointers: list[Pointer]) -> Pointer:
+    """For a loop at run time."""
+    addresses = k.stack(int64, len(pointers))
+    for n, pointer in enumerate(pointers):
+        addresses[n] = pointer.address
+    return addresses
+
+
+def _mended_share(problem: RankProblem, layout: Layout, lanes: int) -> float:
+    """Of the vectors. How many meet a NaN is unknown, and a half is never far wrong."""
+    if problem.omit_nan or not problem.skips:
+        return problem.omit_nan / 2
+    edges = (*layout.halos[:2], layout.halos[2] + 2 * lanes / layout.channels)
+    return min(1, sum(edge / size for edge, size in zip(edges, layout.sizes, strict=True)))
 
 
 def schedule(
@@ -110,8 +117,6 @@ def schedule(
 ) -> Schedule:
     if problem.is_extreme:
         raise Unsuitable("a minimum or a maximum needs no sorting")
-    if problem.skips:
-        raise Unsuitable("its rank is fixed, so it cannot skip cells")
     if problem.cells > _MOST_CELLS or max(problem.taps) > _MOST_CELLS:
         raise Unsuitable(f"it takes windows of up to {_MOST_CELLS} cells")
     layout = layout_of(problem)
@@ -119,8 +124,11 @@ def schedule(
         windows = 4 if layout.halos[0] else 1
     windows = arguments.integer(windows, "windows", 1, _MOST_WINDOWS)
     steps = network_for(cells_of(problem, layout), problem.rank, windows).steps / windows
-    vectors = math.prod(problem.shape) / cpu.target.lanes(problem.x)
-    seconds = 2e-7 + vectors * (6 + steps / 2) / CLOCK
+    lanes = cpu.target.lanes(problem.x)
+    mending = (
+        _mended_share(problem, layout, lanes) * 8 * problem.x.size * (20 + 1.5 * problem.cells)
+    )
+    seconds = 2e-7 + math.prod(problem.shape) / lanes * (6 + steps / 2 + mending) / CLOCK
     kept = layout.halos[0] + windows
     width = tiles.line_bytes(width, cpu, layout, kept)
     tiling = tiles.swept(problem, cpu, layout, kept, width, seconds)
@@ -132,8 +140,10 @@ def build(plan: Plan) -> tiles.TiledRunner:
     problem, tiling = plan.problem, plan.schedule.tiling
     layout, windows = tiling.layout, plan.schedule.knobs["windows"]
     cells, depth = cells_of(problem, layout), layout.spans[0].taps
-    spec = Spec(keys_of(problem), cells, depth, problem.rank, windows, layout.channels > 1)
-    words = [word for z, y, x in cells for word in (z, y * tiling.pitch + x * layout.channels)]
+    skips_outside = problem.boundary == "renormalize"
+    rules = repair.Rules(keys_of(problem), len(cells), problem.omit_nan, skips_outside)
+    spec = Spec(rules, cells, depth, problem.rank, windows, layout.channels > 1)
+    words = [word for cell in cells for word in cell]
     kernel = compiled(sweep_network, spec, plan.machine.target)
     return tiles.TiledRunner(plan, kernel, lambda geometry: geometry, words)
 
