@@ -225,23 +225,18 @@ def convolve_tile(k: Kernel, element: Element) -> None:
     tile = tiles.tile_of_task(k, params.grid)
     rows, patch = k.scratch.cast(int64), k.scratch + params.scratch.patch
     pixels = _tabulate_pixels(k, params, tile, rows)
-    weights = (
-        arrays.weights.cast(element) + tile.group * params.padded * params.in_channels * params.taps
-    )
+    group_size = params.padded * params.in_channels * params.taps
+    weights = arrays.weights.cast(element) + tile.group * group_size
     source, end = params.frame.source, tile.channel + tile.channels
 
     def panel_at(channel: Value, first: Value) -> Pointer:
-        width = (channel + params.panels.width < params.padded).select(
-            params.panels.width, params.padded - channel
-        )
+        width = params.panels.width.min(params.padded - channel)
         panel: Pointer = weights + (channel * params.in_channels + first * width) * params.taps
         return panel
 
     with k.loop(0, params.in_channels, params.block) as first:
-        depth, last = (
-            params.block.min(params.in_channels - first),
-            first + params.block >= params.in_channels,
-        )
+        depth = params.block.min(params.in_channels - first)
+        last = first + params.block >= params.in_channels
         origin = arrays.source + (tile.group * params.in_channels + first) * source.channel
         with k.when(params.in_place.equals(0)), k.loop(tile.images) as n:
             to = patch + n * params.window_strides.image
@@ -258,9 +253,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             next_first = wraps.select(last.select(0, first + params.block), first)
             index = (channel - tile.channel) // params.panels.width
             sums = k.scratch + (params.scratch.sums + index * params.scratch.panel)
-            absolute = (
-                tile.group * params.panels.out_channels + channel
-            )  # among the channels of all groups
+            absolute = tile.group * params.panels.out_channels + channel  # over all groups
             channels = following.min(end) - channel
             arguments = Pass(
                 source=cells,

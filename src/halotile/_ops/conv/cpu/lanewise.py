@@ -4,7 +4,8 @@
 
 A strip of neighbouring pixels is summed at once, so that each input is loaded once for all the
 taps of a row. Cells are found through a table of addresses, in which padding points at zeros, so
-edges need no code of their own.
+edges need no code of their own. With a channel multiplier that divides the lanes, each input is
+spread over as many neighbouring lanes.
 
 Where a vector holds whole groups of n → n channels, this is done n times, and the sums move on by
 one lane within their group after each: so every input meets every output.
@@ -204,13 +205,8 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             patches.stage_image(
                 k, params.patch, origin, tile.image, cells, tile.area, tile.channels
             )
-            _tabulate(
-                k,
-                table,
-                params.frame.z.taps * params.table.size // _ADDRESS,
-                cells.address,
-                params.scratch.pitch,
-            )
+            count = params.frame.z.taps * params.table.size // _ADDRESS
+            _tabulate(k, table, count, cells.address, params.scratch.pitch)
     direct, sums = params.from_registers > 0, k.scratch + params.scratch.sums
     arguments = Strips(
         table=table,

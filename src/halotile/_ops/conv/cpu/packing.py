@@ -59,25 +59,19 @@ class Piece(NamedTuple):
 def piece_of_task(k: Kernel, element: Element) -> Piece:
     source, packed = k.arrays(k.scratch.element, element)
     params = k.numbers(Params)
-    first, panel = (
-        k.task % params.blocks * params.block,
-        k.task // params.blocks % params.panels.number,
-    )
+    first = k.task % params.blocks * params.block
+    panel = k.task // params.blocks % params.panels.number
     group, channel = k.task // params.blocks // params.panels.number, panel * params.panels.width
     width = (
         (panel + 1)
         .equals(params.panels.number)
         .select(params.panels.last_width, params.panels.width)
     )
-    depth, channels = (
-        params.block.min(params.in_channels - first),
-        width.min(params.panels.out_channels - channel),
-    )
+    depth = params.block.min(params.in_channels - first)
+    channels = width.min(params.panels.out_channels - channel)
     origin = source + (group * params.panels.out_channels + channel) * params.frame.source.channel
-    row, columns = (
-        patches.Cells(0, 1, 1),
-        patches.Cells(first * params.taps, 1, depth * params.taps),
-    )
+    row = patches.Cells(0, 1, 1)
+    columns = patches.Cells(first * params.taps, 1, depth * params.taps)
     patches.stage(k, origin, k.scratch, row, columns, channels, width * element.size, 0)
     staged = k.scratch.cast(element)
     return Piece(

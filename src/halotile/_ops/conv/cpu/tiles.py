@@ -107,10 +107,8 @@ def store_tile(
     with k.loop(tile.images) as n:
         corner = tile.offset(frame, n) + channel * result.channel
         with k.loop(0, tile.rows, joined) as y:
-            row, offset = (
-                sums.plus_bytes((n * tile.rows + y) * tile.columns * pitch),
-                corner + y * result.row,
-            )
+            row = sums.plus_bytes((n * tile.rows + y) * tile.columns * pitch)
+            offset = corner + y * result.row
             storing.store(
                 k, row, pitch, offset, result.pixel, joined * tile.columns, channel, channels
             )

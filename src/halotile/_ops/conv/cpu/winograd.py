@@ -111,10 +111,8 @@ def _input_rows(p: ConvProblem, spec: Transform, blocks: Blocks) -> int:
 
 
 def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
-    size, rows = (
-        p.sum_type.size,
-        max(multiply.rows_written(blocks.rows), _input_rows(p, spec, blocks)),
-    )
+    size = p.sum_type.size
+    rows = max(multiply.rows_written(blocks.rows), _input_rows(p, spec, blocks))
     pitch = odd_multiple(max(p.inputs, blocks.channels) * size, CACHE_LINE)
     plane = odd_multiple(rows * pitch, pitch)
     offsets = multiply.ROW_BYTES * (blocks.rows + multiply.MOST_PIXELS)

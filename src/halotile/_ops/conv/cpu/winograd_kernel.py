@@ -106,14 +106,10 @@ def _runs(k: Kernel, params: Any, spec: Transform, block: _Block, most: Value) -
     index = k.variable(0)
     with k.forever():
         k.leave(index >= block.tiles)
-        line, column = (
-            (block.first + index) // params.x.tiles,
-            (block.first + index) % params.x.tiles,
-        )
-        image, row = (
-            line // params.y.tiles * params.frame.z.outputs + block.z,
-            line % params.y.tiles,
-        )
+        line = (block.first + index) // params.x.tiles
+        column = (block.first + index) % params.x.tiles
+        image = line // params.y.tiles * params.frame.z.outputs + block.z
+        row = line % params.y.tiles
         length = most.min(params.x.tiles - column).min(block.tiles - index)
         corner = start(params.y, spec.rows, row), start(params.x, spec.columns, column)
         yield _Run(index.get(), length, image, row // params.y.dilation, *corner)
@@ -136,24 +132,21 @@ def convolve_block(k: Kernel, spec: Transform) -> None:
     channels = params.blocks.channels.min(params.panels.out_channels - channel)
     origin = operands(k).source + group * params.in_channels * params.frame.source.channel
 
+    read_together = (params.in_place > 0).select(1, params.most_staged)
     with k.loop(block.depth + params.frame.z.taps - 1) as slice_:
-        for run in _runs(
-            k, params, spec, block, (params.in_place > 0).select(1, params.most_staged)
-        ):
+        for run in _runs(k, params, spec, block, read_together):
             plane = source_plane(params.frame, run.image, slice_)
             with k.loop(params.y.folds) as i, k.loop(params.x.folds) as j:
                 row = ((slice_ * params.y.folds + i) * params.x.folds + j) * block.tiles + run.first
                 corner = _first_cell(params.y, run.top, i), _first_cell(params.x, run.left, j)
                 _transform_inputs(k, spec, params, origin, plane, corner, run.tiles, row)
     _multiply_planes(k, spec, params, block, group, channel, channel + channels)
+    written_together = (params.result_routine > 0).select(1, params.most_staged)
+    absolute = group * params.panels.out_channels + channel
     with k.loop(block.depth) as n:
-        for run in _runs(
-            k, params, spec, block, (params.result_routine > 0).select(1, params.most_staged)
-        ):
+        for run in _runs(k, params, spec, block, written_together):
             run = run._replace(first=n * block.tiles + run.first, image=run.image + n)
-            _transform_outputs(
-                k, spec, params, run, group * params.panels.out_channels + channel, channels
-            )
+            _transform_outputs(k, spec, params, run, absolute, channels)
 
 
 def _first_cell(side: Side, output: Value, fold: Value) -> Value:
@@ -224,30 +217,24 @@ def _tabulate_rows(k: Kernel, params: Any, block: _Block) -> tuple[Pointer, Poin
 def _multiply_planes(
     k: Kernel, spec: Transform, params: Any, block: _Block, group: Value, start: Value, end: Value
 ) -> None:
-    (rows, offsets), planes, depth = (
-        _tabulate_rows(k, params, block),
-        spec.points,
-        params.folds * params.in_channels,
-    )
+    (rows, offsets) = _tabulate_rows(k, params, block)
+    planes = spec.points
+    depth = params.folds * params.in_channels
     weights = operands(k).weights.cast(spec.element) + group * planes * params.padded * depth
     with k.loop(planes) as plane, k.loop(start, end, params.panels.width) as channel:
         products = (k.scratch + (params.scratch.planes + plane * params.scratch.plane)).cast(
             spec.element
         )
         panel = weights + (plane * params.padded + channel) * depth
-        following, width = (
-            channel + params.panels.width,
-            params.panels.width.min(params.padded - channel),
-        )
+        following = channel + params.panels.width
+        width = params.panels.width.min(params.padded - channel)
         restart = weights + (((plane + 1) % planes) * params.padded + start) * depth
         with (
             k.loop(0, params.folds, params.joined) as fold,
             k.loop(0, params.in_channels, params.block) as c,
         ):
-            channels, first = (
-                params.block.min(params.in_channels - c),
-                fold * params.in_channels + c,
-            )
+            channels = params.block.min(params.in_channels - c)
+            first = fold * params.in_channels + c
             done = first + channels * params.joined.min(params.folds - fold)
             wraps = (following >= end) & (done >= depth)
             ahead = wraps.select(restart.address, (panel + done * width).address)

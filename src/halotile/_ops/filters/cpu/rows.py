@@ -110,10 +110,8 @@ def load_by_columns(
     params, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
     with k.loop(first, end) as position, k.loop(n) as channel:
         cell = cell_at(k, params.x, position)
-        offset, i = (
-            cell * params.x.stride + channel * params.c.stride,
-            (position - first) * n + channel,
-        )
+        offset = cell * params.x.stride + channel * params.c.stride
+        i = (position - first) * n + channel
         with k.loop(rows) as row:
             source = k.pointer(addresses[2 * row], spec.x)
             place = k.pointer(addresses[2 * row + 1], spec.sums) + i

@@ -87,10 +87,8 @@ def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -
     pairs = k.pointer(scratch + params.scratch.loads, int64)
     planes, along_z = tile.z.size + params.z.halo, params.z_stages > 0
     with k.loop(planes) as plane, k.loop(rows) as row:
-        z, y = (
-            cell_at(k, params.z, tile.z.first + plane),
-            cell_at(k, params.y, tile.y.first + first + row),
-        )
+        z = cell_at(k, params.z, tile.z.first + plane)
+        y = cell_at(k, params.y, tile.y.first + first + row)
         pair = pairs + 2 * (plane * rows + row)
         pair[0] = ((z | y) < 0).select(0, tile.cells + z * params.z.stride + y * params.y.stride)
         in_block = params.scratch.block + plane * params.scratch.pitch
@@ -116,10 +114,8 @@ def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
     due = tile.out + stores.select(0, rows * params.y.out_stride)  # the rows that are written next
     with k.loop(params.layers) as count:
         layer = params.layers - 1 - count
-        source, lines = (
-            k.variable(ring + layer * params.scratch.layer),
-            k.variable(params.ring_lines + slot),
-        )
+        source = k.variable(ring + layer * params.scratch.layer)
+        lines = k.variable(params.ring_lines + slot)
         with k.loop(params.z_stages, last + 1) as index:
             inner = scratch + layer * params.scratch.layer + _field(k, index, "target")
             final = ~stores & index.equals(last)
