@@ -1,21 +1,33 @@
 """What is put on each `Linear`, so that a few rows go through `matvec`, on the weight in place."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from halotile._core.arrays import as_array, as_tensor
+from halotile._core.forms import form_of
 from halotile._ops.matvec.api import matvec
 from halotile.torch import _eligibility, _modes
 from halotile.torch._team import on_team
 from halotile.torch._tracing import Replacement
 
 MOST_ROWS = 8
+_MOST_FORMS = 256
 _MANY_ROWS = f"its latest input had more than {MOST_ROWS} rows"
 # Bytes of weights under which PyTorch is done before a call of ours has caught up.
-_LEAST_ON_CPU = {2: 1 << 17, 4: 1 << 20, 8: 1 << 22}  # by the size of an element
+_LEAST_ON_CPU = {2: 1 << 17, 4: 1 << 20, 8: 1 << 21}  # by the size of an element
 _LEAST_ON_GPU = {False: 1 << 21, True: 1 << 25}  # by whether a bias takes a second launch
+
+
+class _Warm(NamedTuple):
+    """What the checks found, for as long as the weights stay where and as they are."""
+
+    weights: Hashable
+    matrix: Any  # on the CPU, NumPy's view of the weight
+    reasons: dict[Hashable, str | None]  # by the form of the input
 
 
 class FewRows(Replacement):
@@ -25,20 +37,40 @@ class FewRows(Replacement):
         self.module = module
         self.is_called = False
         self.reason: str | None = None  # why PyTorch ran its latest call
+        self._warm = _Warm(None, None, {})
 
     def __call__(self, input: Any) -> Any:
-        weight, bias = self.module.weight, self.module.bias
-        assert isinstance(weight, Tensor)
-        assert not isinstance(bias, nn.Module)
-        self.is_called = True
-        self.reason = reason = why_not(weight, bias) or _why_not_input(input, weight, bias)
+        module: Any = self.module
+        weight, bias, self.is_called = module.weight, module.bias, True
+        known = self._checked(input, weight, bias) if _modes.are_all_off() else None
+        reason, matrix = known or (_why_not_call(input, weight, bias), None)
+        self.reason = reason
         if reason:
             return functional.linear(input, weight, bias)
-        if input.is_cuda or _modes.is_traced():
+        if matrix is None:
             result = matvec(weight, input)
         else:
-            result = on_team(matvec, weight, input)
+            result = as_tensor(on_team(matvec, matrix, as_array(input, "input")))
         return result if bias is None else result.add_(bias)
+
+    def _checked(
+        self, x: Any, weight: Tensor, bias: Tensor | None
+    ) -> tuple[str | None, Any] | None:
+        """A reason and a matrix. A language model makes hundreds of calls for each token."""
+        if type(x) is not Tensor or type(weight) is not nn.Parameter:
+            return None
+        form, of_weight, of_bias = form_of(x), form_of(weight), form_of(bias)
+        if form is None or of_weight is None or of_bias is None:
+            return None
+        warm, weights = self._warm, (of_weight, of_bias, weight.data_ptr())
+        if warm.weights != weights or len(warm.reasons) >= _MOST_FORMS:
+            warm = self._warm = _Warm(weights, None, {})
+        if form not in warm.reasons:
+            warm.reasons[form] = _why_not_call(x, weight, bias)
+        reason = warm.reasons[form]
+        if not reason and warm.matrix is None and weight.is_cpu:
+            warm = self._warm = warm._replace(matrix=as_array(weight, "weight"))
+        return reason, warm.matrix
 
 
 def why_not(weight: Tensor, bias: Tensor | None) -> str | None:
@@ -49,7 +81,9 @@ def why_not(weight: Tensor, bias: Tensor | None) -> str | None:
     return "it is quicker on so few weights" if weight.numel() * size < least else None
 
 
-def _why_not_input(x: Any, weight: Tensor, bias: Tensor | None) -> str | None:
+def _why_not_call(x: Any, weight: Tensor, bias: Tensor | None) -> str | None:
+    if reason := why_not(weight, bias):
+        return reason
     if not (_eligibility.is_plain(x) and x.dim() and weight.dim() == 2):
         return "its latest input was not a plain, dense tensor"
     size, columns = x.numel(), weight.shape[1]

@@ -7,6 +7,13 @@ from torch.autograd import forward_ad
 from halotile._core import recording
 
 
+def are_all_off() -> bool:
+    """The usual case: nothing traces, transforms or converts calls."""
+    if torch.compiler.is_dynamo_compiling() or recording.may_be_watching():
+        return False
+    return not (torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active())
+
+
 def is_traced() -> bool:
     """Whether calls go into a graph, by `torch.compile`, `torch.export` or `make_fx`."""
     if torch.compiler.is_dynamo_compiling():

@@ -86,7 +86,7 @@ SUITE = Suite(
         _case("ResNet-50, 224×224", Network("resnet", (1, 3, 224, 224)), 8.17e9, 102e6),
         _case("VAE decoder, 256×256", Network("decoder", (1, 4, 32, 32)), 618e9, 198e6),
         _case("MobileNet with SiLU, 224×224", Network("mobile", (1, 3, 224, 224)), 0.6e9, 14e6),
-        _case("3-D U-Net, 64×64×64", Network("unet", (1, 1, 64, 64, 64)), 118e9, 22e6),
+        _case("3-D U-Net, 64×64×64", Network("unet", (1, 1, 64, 64, 64)), 112e9, 22e6),
         _case("SmolLM2-135M, one token, bfloat16", Network("llama", (1, 1)), 0.27e9, 269e6),
     ],
     entrants=[

@@ -136,12 +136,13 @@ def unet() -> nn.Module:
 class _NextToken(nn.Module):
     """The logits after one more token, when those of a prompt are in the cache."""
 
-    def __init__(self, model: Any, prompt: Tensor) -> None:
+    def __init__(self, model: Any, cache: Any, prompt: Tensor) -> None:
         super().__init__()
-        self.model, self.cache = model, model(prompt).past_key_values
+        self.model, self.cache = model, cache
+        model(prompt, None, None, cache)  # releases differ in the name of that argument
 
     def forward(self, token: Tensor) -> Any:
-        logits = self.model(token, past_key_values=self.cache).logits
+        logits = self.model(token, None, None, self.cache).logits
         self.cache.crop(-1)
         return logits.float()
 
@@ -152,7 +153,7 @@ def llama() -> nn.Module:
     transformers.logging.disable_progress_bar()
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
-    return _NextToken(model, torch.arange(1000, 1064)[None])
+    return _NextToken(model, transformers.DynamicCache(), torch.arange(1000, 1064)[None])
 
 
 def _normed(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1) -> nn.Module:
