@@ -65,7 +65,7 @@ def ours(graph):
 @pytest.mark.parametrize("tracer", TRACERS)
 @torch.no_grad()
 def test_a_traced_model_holds_operators(tracer):
-    model = nn.Sequential(stack(2), nn.Flatten(), nn.Linear(960, 400))
+    model = nn.Sequential(nn.Sequential(stack(2)), nn.Flatten(), nn.Linear(960, 400))
     fast = checked(model)
     traced, graph = TRACERS[tracer](fast, torch.zeros(2, 8, 9, 11))
     assert ours(graph) == 4

@@ -89,7 +89,7 @@ class Chain:
         if replay := ready.replays.get(key):
             replay(values)
             for layer in self._layers:
-                layer.latest = FUSED
+                layer.note(FUSED)
             return
         calls = [
             self._step(*each, values) for each in zip(self._nodes, ready.prepared, strict=True)

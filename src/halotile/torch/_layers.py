@@ -57,10 +57,16 @@ class Layer:
         self.conv, self.evicted, self.rank = conv, evicted, _modules.rank_of(conv)
         self.zeros, self.norm, self.add, self.activation = zeros, norm, add, activation
         self.latest: Outcome | None = None
+        # The layer of the convolution alone, which knows which of its layers was called last.
+        self.bare, self.newest = self, self
         self._prepared: dict[torch.dtype, Prepared] = {}  # autocast adds a type
 
     def __call__(self) -> None:
         """A node's target must be callable, but a program calls `run`."""
+
+    def note(self, outcome: Outcome) -> None:
+        """For `summary`."""
+        self.latest, self.bare.newest = outcome, self
 
     def weights(self) -> tuple[Tensor, Tensor | None]:
         return self.conv.weight, self.conv.bias
@@ -102,16 +108,16 @@ class Layer:
                 cells = conv._reversed_padding_repeated_twice
                 given = functional.pad(given, cells, conv.padding_mode)
             if call := self._whole_call(prepared, given, channels_last, residual):
-                self.latest = FUSED
+                self.note(FUSED)
                 return call(given, residual), call if conv.padding_mode == "zeros" else None
             y = self._convolved(prepared, given, channels_last)
         if isinstance(y, str):
-            self.latest = Outcome(reason=y)
+            self.note(Outcome(reason=y))
             x = functional.pad(x, self.zeros) if self.zeros else x
             y = _functional.on_pytorch(_modules.convolve, conv, x, prepared.weight, prepared.bias)
             y = self.norm(y) if self.norm else y
         else:
-            self.latest = Outcome(normed=prepared.normed)
+            self.note(Outcome(normed=prepared.normed))
             y = self.norm(y) if self.norm and not prepared.normed else y
         y = self.add(y, residual) if self.add else y
         return self.activation.on_pytorch(y) if self.activation else y, None

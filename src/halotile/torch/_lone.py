@@ -33,7 +33,9 @@ class Lone:
         """Every graph gets the same layer, so that its weights are packed and held once."""
         if not any(parts):
             return self.layer
-        return self._fused.setdefault(parts, Layer(self.layer.conv, self.layer.evicted, *parts))
+        layer = Layer(self.layer.conv, self.layer.evicted, *parts)
+        layer.bare = self.layer
+        return self._fused.setdefault(parts, layer)
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         layer, conv = self.layer, self.layer.conv
@@ -42,13 +44,13 @@ class Lone:
             reason = "its latest input was not a plain, dense tensor"
         if _modes.is_traced():
             result = reason or _in_graph(conv, x, weight, bias)
-            layer.latest = Outcome(reason=result) if isinstance(result, str) else FUSED
+            layer.note(Outcome(reason=result) if isinstance(result, str) else FUSED)
             return _modules.convolve(conv, x, weight, bias) if isinstance(result, str) else result
         if not reason and x.is_cpu and x.numel() == conv.in_channels:
             _modes.refuse_training(conv, x, weight)
             reason = "it is quicker on a single pixel" if weight.numel() <= _FEW_WEIGHTS else None
         if reason:
-            layer.latest = Outcome(reason=reason)
+            layer.note(Outcome(reason=reason))
             return _functional.on_pytorch(_modules.convolve, conv, x, weight, bias)
         call = layer.prepared(weight, bias), x, _layouts.suits_channels_last(x, weight)
         return (layer.run(*call) if x.is_cuda else on_team(layer.run, *call))[0]
@@ -74,11 +76,11 @@ class LoneTransposed(Lone, Replacement):
         if output_size is None:
             return self._convolve(input, conv.weight, conv.bias)
         if _modes.is_traced():
-            self.layer.latest = Outcome(reason="it was traced with an output_size")
+            self.layer.note(Outcome(reason="it was traced with an output_size"))
             return type(conv).forward(conv, input, output_size)
         self._calls.latest = []
         result = self._calls.during(type(conv).forward, conv, input, output_size)
-        self.layer.latest = Outcome(next(iter(self._calls.latest), None))
+        self.layer.note(Outcome(next(iter(self._calls.latest), None)))
         return result
 
     __reduce__ = Replacement.__reduce__

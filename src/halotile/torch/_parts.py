@@ -16,7 +16,7 @@ from halotile.torch._tracing import Call, NeedsShapes, Untraceable
 
 _MOST_GRAPHS = 16  # per module; past that, tracing new kinds of call would cost more than it gains
 _SIMPLE = frozenset((Tensor, types.NoneType, bool, int, float, str))  # arguments that a graph takes
-_SEEN = Untraceable("was traced or transformed by PyTorch, which sees each layer by itself")
+SEEN = Untraceable("was traced or transformed by PyTorch, which sees each layer by itself")
 _CONVOLUTION = Untraceable("is a convolution's own")
 
 
@@ -42,7 +42,7 @@ class Part(_tracing.Replacement):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self.is_called = True
         if _modes.is_traced() or _modes.transform():
-            self._latest = _SEEN
+            self._latest = SEEN
             if self.calls:
                 self.calls.latest = ["its functional calls were traced or transformed"]
             return type(self.module).forward(self.module, *args, **kwargs)

@@ -8,7 +8,7 @@ from torch import nn
 from halotile.torch import _eligibility, _linear, _modes, _modules
 from halotile.torch._layers import FUSED, Layer, Outcome
 from halotile.torch._lone import is_replaceable, lone_of, reaches_conv_forward
-from halotile.torch._parts import Part
+from halotile.torch._parts import SEEN, Part
 from halotile.torch._tracing import Untraceable
 
 _NOT_ACTIVATIONS = ("padding", "batch norm", "residual")
@@ -29,14 +29,14 @@ def summary(model: nn.Module) -> str:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     names = {module: name or "(the model)" for name, module in model.named_modules()}
-    layers: dict[nn.Module, Layer] = {}
+    in_graphs: dict[nn.Module, list[Layer]] = {}
     untraced: dict[nn.Module, Untraceable] = {}
     for module, found in _parts(model, set()):
         if isinstance(found, Layer):
-            layers.setdefault(found.conv, found)
+            in_graphs.setdefault(found.conv, []).append(found)
         else:
             untraced[module] = found
-    layers = {module: lone.layer for module in names if (lone := lone_of(module))} | layers
+    layers = {m: _shown(lone.layer, in_graphs.get(m, [])) for m in names if (lone := lone_of(m))}
     convolutions = [row for module in names for row in _convolutions(module, layers.get(module))]
     linears = [row for module in names for row in _linears(module)]
     width = max(
@@ -59,11 +59,19 @@ def summary(model: nn.Module) -> str:
     ]
     if linears:
         lines.append(f"{_share(linears)} linear layers run on halotile, as matvec.")
-        lines += described(linears)
+        for reason in dict.fromkeys(row.reason for row in linears):  # a model may have hundreds
+            first, *more = (row for row in linears if row.reason == reason)
+            lines += (line + f" (and {len(more)} more)" * bool(more) for line in described([first]))
     if untraced:
         lines.append("These run as they are written, around the parts that were rewritten:")
         lines += (f"  {names[m]:{width}}  its forward {why}" for m, why in untraced.items())
     return "\n".join(lines)
+
+
+def _shown(bare: Layer, in_graphs: list[Layer]) -> Layer:
+    """Of a convolution that a graph calls more than once, the first call."""
+    was_called_elsewhere = bare.newest.latest and bare.newest not in in_graphs
+    return bare.newest if was_called_elsewhere or not in_graphs else in_graphs[0]
 
 
 def _share(rows: list[_Row]) -> str:
@@ -82,6 +90,7 @@ def _parts(
         program = part.latest_program()
         if isinstance(program, Untraceable):
             yield module, program
+            inner = [] if program is SEEN else inner
         else:
             yield from ((module, layer) for layer in program.layers)
             seen.update(program.inlined)
