@@ -32,14 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from halotile._cli import bench_cuda  # which every other command would wait for
+
     rounds = arguments.integer(args.rounds, "--rounds", 1)
     if args.plot is not None:
         from halotile._planning import style
 
         style.check_destination(args.plot)
     if "cuda" in args.suites:
-        from halotile._cli import bench_cuda
-
         return bench_cuda.run(args, rounds)
     if args.threads is not None:
         set_num_threads(args.threads)
@@ -69,15 +69,32 @@ def run(args: argparse.Namespace) -> int:
             for each, cases in work
         ]
     whole = {"machine": info.facts(), "limits": found and found._asdict(), "suites": reports}
+    on_gpu = _models_on_gpu(args, rounds)
     if args.json:
-        print(json.dumps(whole, indent=2))
+        print(json.dumps(whole | ({"cuda": on_gpu} if on_gpu else {}), indent=2))
     else:
         _show(whole)
+        if on_gpu:
+            bench_cuda.show(on_gpu)
     if args.plot is not None:
         from halotile._bench import plots
 
         plots.figure(whole).savefig(args.plot)
-    return int(any(_ours_failed(each, r) for (each, _), r in zip(work, reports, strict=True)))
+    failed = any(_ours_failed(each, r) for (each, _), r in zip(work, reports, strict=True))
+    return int(failed or bool(on_gpu and bench_cuda.has_failed(on_gpu)))
+
+
+def _models_on_gpu(args: argparse.Namespace, rounds: int) -> dict[str, Any] | None:
+    """`bench models`, when no cases or peers are picked, also has a GPU's rows if there is one."""
+    from halotile._bench.cuda import variants
+    from halotile._cli import bench_cuda
+
+    is_whole = not (args.only or args.entrants) and args.random is None
+    if not ("models" in args.suites and is_whole):
+        return None
+    if not bench_cuda.can_run_suites(variants.machine(args.counters)):
+        return None
+    return bench_cuda.measured(args, ["models"], rounds)
 
 
 def _check_entrants(suites: list[Suite], asked: Sequence[str]) -> None:

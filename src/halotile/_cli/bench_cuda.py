@@ -19,7 +19,7 @@ def run(args: argparse.Namespace, rounds: int) -> int:
     asked = [name for name in args.suites if name != "cuda"]
     names = [arguments.one_of(name, "a SUITE of cuda", suite.names()) for name in asked]
     gpu = variants.machine(args.counters)
-    if gpu.device != "emulator" and _pytorch_has_cuda():
+    if can_run_suites(gpu):
         return _run_suites(args, names or suite.names(), rounds)
     if names or args.plot or args.random is not None or args.entrants:
         raise ValueError(
@@ -29,8 +29,8 @@ def run(args: argparse.Namespace, rounds: int) -> int:
     return _run_variants(args, gpu)
 
 
-def _pytorch_has_cuda() -> bool:
-    if not importlib.util.find_spec("torch"):
+def can_run_suites(gpu: Gpu) -> bool:
+    if gpu.device == "emulator" or not importlib.util.find_spec("torch"):
         return False
     import torch
 
@@ -38,6 +38,25 @@ def _pytorch_has_cuda() -> bool:
 
 
 def _run_suites(args: argparse.Namespace, names: list[str], rounds: int) -> int:
+    whole = measured(args, names, rounds)
+    if args.json:
+        print(json.dumps(whole, indent=2))
+    else:
+        show(whole)
+    if args.plot is not None:
+        from halotile._bench import plots
+
+        plots.gpu_figure(whole).savefig(args.plot)
+    return int(has_failed(whole))
+
+
+def has_failed(whole: dict[str, Any]) -> bool:
+    from halotile._bench.cuda import runner
+
+    return any(map(runner.has_failed, whole["suites"]))
+
+
+def measured(args: argparse.Namespace, names: list[str], rounds: int) -> dict[str, Any]:
     from halotile._bench.cuda import card, peaks, preparing, runner
 
     suites = {name: suite.load(name) for name in names}
@@ -68,7 +87,7 @@ def _run_suites(args: argparse.Namespace, names: list[str], rounds: int) -> int:
                 starting=lambda case: step(case.name),
             )
             reports.append(report)
-    whole = {
+    return {
         "device": gpu.device,
         "gpu": gpu.name,
         "nvrtc": nvrtc.version_name(),
@@ -76,18 +95,9 @@ def _run_suites(args: argparse.Namespace, names: list[str], rounds: int) -> int:
         "not_installed": sorted(missing),
         "suites": reports,
     }
-    if args.json:
-        print(json.dumps(whole, indent=2))
-    else:
-        _show(whole)
-    if args.plot is not None:
-        from halotile._bench import plots
-
-        plots.gpu_figure(whole).savefig(args.plot)
-    return int(any(map(runner.has_failed, reports)))
 
 
-def _show(whole: dict[str, Any]) -> None:
+def show(whole: dict[str, Any]) -> None:
     from halotile._bench.cuda import tables
 
     console = _console()
