@@ -281,16 +281,23 @@ def convolve_tile(k: Kernel, element: Element) -> None:
 
 def _tabulate_pixels(k: Kernel, params: Any, tile: Tile, table: Pointer) -> Value:
     """Fill the table of `Pass.rows`, and give the number of pixels."""
-    count, result = k.variable(0), params.frame.result
+    count, result, lanes = k.variable(0), params.frame.result, k.target.lanes(int64)
+
+    def pairs(in_source: Value, in_result: Value) -> Value:
+        return in_source.spread(2).with_lane(1, in_result).shuffle([0, 1] * (lanes // 2))
+
+    steps = pairs(params.window_strides.pixel, result.pixel)
+    distances = steps * k.constant([lane // 2 for lane in range(lanes)], int64, lanes)
     with k.loop(tile.images) as n:
         plane, corner = source_plane(params.frame, tile.image + n, 0), tile.offset(params.frame, n)
         image = (params.in_place > 0).select(plane.offset, n * params.window_strides.image)
-        with k.loop(tile.rows) as y, k.loop(tile.columns) as x:
-            table[2 * count] = (
-                image + y * params.window_strides.row + x * params.window_strides.pixel
-            )
-            table[2 * count + 1] = corner + y * result.row + x * result.pixel
-            count.add(1)
+        with k.loop(tile.rows) as y:
+            first = pairs(image + y * params.window_strides.row, corner + y * result.row)
+            entries = k.variable(first + distances)
+            with k.loop(0, tile.columns, lanes // 2) as x:  # the last vector may overhang
+                table.store(2 * (count + x), entries)
+                entries.add(steps * (lanes // 2))
+            count.add(tile.columns)
     with k.loop(count, count + multiply.MOST_PIXELS) as surplus:
         table.store(2 * surplus, table.load(2 * count - 2, 2))
     return count.get()

@@ -6,6 +6,8 @@ A panel is the weights of as many output channels as one tile holds. One pass ta
 stays in cache, over all the pixels of a task.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from halotile._core import arguments
@@ -159,9 +161,10 @@ def _prefetch_results(k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, h
     if not tile.epilogue:
         return
     size = tile.vectors * k.target.lanes(tile.element) * tile.epilogue.result.size
-    with k.when(k.index(args.finishing) > 0), k.loop(pixel, pixel + height) as m:
-        for offset in range(0, size, CACHE_LINE):
-            Finisher(k, tile.epilogue).prefetch(args.offset + args.rows[2 * m + 1] + offset)
+    with k.when(k.index(args.finishing) > 0):
+        finisher, rows = Finisher(k, tile.epilogue), args.rows + 2 * k.opaque(pixel)
+        for m, offset in itertools.product(range(height), range(0, size, CACHE_LINE)):
+            finisher.prefetch(args.offset + rows[2 * m + 1] + offset)
 
 
 def _multiply_tile(
@@ -216,21 +219,24 @@ def _put_away(
 ) -> None:
     lanes = k.target.lanes(tile.element)
     first = k.opaque(pixel)  # or LLVM keeps every address below in a register of its own
-    places = [
-        (args.sums.plus_bytes((first + m) * args.pitch) + n * lanes, total)
-        for m, row in enumerate(sums)
-        for n, total in enumerate(row)
-    ]
+
+    def places() -> Iterator[tuple[Pointer, Variable]]:
+        row = k.pointer(k.opaque(args.sums.address) + first * args.pitch, tile.element)
+        for row_sums in sums:
+            yield from ((row + n * lanes, total) for n, total in enumerate(row_sums))
+            row = row.plus_bytes(args.pitch)
+
     with k.when(k.index(args.adding) > 0):
-        for place, total in places:
+        for place, total in places():
             total.add(place.load(0, lanes))
     for finishing in k.either(k.index(args.finishing) > 0) if tile.epilogue else [False]:
         if not (finishing and tile.epilogue):
-            for place, total in places:
+            for place, total in places():
                 place.store(0, total)
             continue
         finisher, size = Finisher(k, tile.epilogue), tile.epilogue.result.size
-        offsets = [args.offset + args.rows[2 * (first + m) + 1] for m in range(len(sums))]
+        rows = args.rows + 2 * first
+        offsets = [args.offset + rows[2 * m + 1] for m in range(len(sums))]
         for n in range(tile.vectors):
             count = args.channels - n * lanes if tile.ragged and n == tile.vectors - 1 else None
             end = finisher.channels(args.channel + n * lanes, lanes, count)
