@@ -168,19 +168,12 @@ def build(plan: Plan) -> Runner:
     )
     job = job_of(plan, compiled(convolve_tile, p.sum_type, target), params, grid.tasks)
 
+    kept = None if p.prepared else _places(p, pitch, target)  # a layer packs only once
+
     def pack(weights: Weights) -> Array:
-        """[multiplier][turn][tap][channel]. After turn r, lane i's sums belong to output i + r."""
-        n, m = p.inputs, _multiplier(p, target)
-        plain = cast(weights.plain, p.sum_type).reshape(-1, m, n, n, p.taps)
-        if n > 1:
-            lane = np.arange(n)
-            plain = plain[:, :, (lane + lane[:, None]) % n, lane]
-        packed = arrays.empty((m, n, p.taps, pitch), p.sum_type, aligned=True)
-        packed[..., : _channels(p, target)] = plain.transpose(1, 2, 4, 0, 3).reshape(
-            m, n, p.taps, -1
-        )
-        packed[..., _channels(p, target) :] = 0
-        return packed
+        places = _places(p, pitch, target) if kept is None else kept
+        packed = arrays.empty(places.shape, p.sum_type, aligned=True)
+        return cast(weights.plain, p.sum_type).take(places, out=packed, mode="wrap")
 
     form = f"lanewise {p.sum_type} {pitch} {_repeats(p, target)}"
 
@@ -188,6 +181,19 @@ def build(plan: Plan) -> Runner:
         run_job(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
 
     return convolve
+
+
+def _places(p: ConvProblem, pitch: int, target: Target) -> Array:
+    """Where each packed weight lies among the plain ones, as [multiplier][turn][tap][channel].
+
+    After turn r, lane i's sums belong to output i + r. Lanes beyond the channels are never stored.
+    """
+    n, m, lane = p.inputs, _multiplier(p, target), np.arange(p.inputs)
+    plain = np.arange(p.weights).reshape(-1, m, n, n, p.taps)
+    turned = plain[:, :, (lane + lane[:, None]) % n, lane]
+    places = np.zeros((m, n, p.taps, pitch), np.intp)
+    places[..., : _channels(p, target)] = turned.transpose(1, 2, 4, 0, 3).reshape(m, n, p.taps, -1)
+    return places
 
 
 def convolve_tile(k: Kernel, element: Element) -> None:
