@@ -15,36 +15,39 @@ from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES, GemmT
 from halotile._ops.conv.problem import ConvProblem
 
 _HERTZ = 1.98e9
-_LAUNCH = 2.2e-6  # seconds from one kernel's last store to the next one's first product
+_LAUNCH = 2.26e-6  # seconds from one kernel's last store to the next one's first product
 _PASS = 3e-6  # the same for a pass that only moves data
-_THROTTLE = 0.231  # how much longer a cycle lasts if the tensor cores never rest
+_THROTTLE = 0.228  # how much longer a cycle lasts if the tensor cores never rest
 
 # Bytes a cycle.
-_SHARED_RATE = 198  # of one multiprocessor
-_L2_RATE = 11000  # to all of them
-_L2_DISTINCT_RATE = 5160  # counting once what several ask for together
-_L2_STORE_RATE = 2280
-_LAST_STORE_RATE = 3260
+_SHARED_RATE = 200  # of one multiprocessor
+_L2_RATE = 11100  # to all of them
+_L2_DISTINCT_RATE = 5240  # counting once what several ask for together
+_L2_STORE_RATE = 2170
+_LAST_STORE_RATE = 3050
 # What a byte from L2 counts for.
-_GATHER_COST = 1.16  # in im2col mode
-_SPLIT_COST = 1.61  # in a cluster, whose neighbouring blocks share no loads
+_GATHER_COST = 1.11  # in im2col mode
+_SPLIT_COST = 1.64  # in a cluster, whose neighbouring blocks share no loads
+_DRIFT, _MOST_DRIFT = 0.00137, 1.2  # more for each step of a tile, as blocks fall out of step
 
 # Cycles.
-_LEAST_STEP = 262
-_LOAD_LATENCY, _MISS_LATENCY = 742, 876
-_CUTTING, _CUTTING_EXPOSED = 482, 0.699  # in float32, with this share of the products
-_EPILOGUE = 1030
-_SPLIT, _SPLIT_RANK = 1880, 308
+_LEAST_STEP = 264
+_LOAD_LATENCY, _MISS_LATENCY = 788, 764
+_CUTTING, _CUTTING_EXPOSED = 483, 0.685  # in float32, with this share of the products
+_EPILOGUE = 961
+_SPLIT, _SPLIT_RANK = 1790, 308
 # Cycles for each of a tile's outputs.
-_STAGING = {True: 0.0696, False: 0.0258}  # by whether the warpgroups take alternate tiles
-_SCATTERING, _SCATTERING_EXPOSED = 0.312, 0.233
-_EXCHANGING = 0.403
+_STAGING = {True: 0.0831, False: 0.0278}  # by whether the warpgroups take alternate tiles
+_SCATTERING, _SCATTERING_EXPOSED = 0.552, 0.386
+_EXCHANGING = 0.415
+_SWAPPED_STAGING, _PAIRED_SCATTERING = 0.719, 0.4  # shares of those
 
-_MEMORY_EFFICIENCY = 0.859
+_MEMORY_EFFICIENCY = 0.85
 _PASS_EFFICIENCY = 0.6
-_REREADING = 0.0756  # the share of the input that comes twice if several tiles need it
-_L2_SHARE = 0.497  # a layer of this share of the cache misses half the time
-_STEP_SHARPNESS, _LAYER_SHARPNESS = 7.12, 2.56
+_REREADING = 0.0812  # the share of the input that comes twice if several tiles need it
+_L2_SHARE = 0.504  # a layer of this share of the cache misses half the time
+_GATHERED_STEP = 1.02  # how much longer a step takes if each tap is gathered
+_STEP_SHARPNESS, _LAYER_SHARPNESS = 7.08, 2.69
 
 
 class _Step(NamedTuple):
@@ -108,17 +111,19 @@ def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling, missed: float) -> _Step
     sharers = min(t.counts[3], blocks)  # of one patch
     distinct_bytes = x_bytes * blocks / sharers + weight_bytes * sharers * t.split
     steps_ahead = (rings.patches * taps if rings.weights_stay else rings.weights) - 1
+    l2_cost = _SPLIT_COST if t.split > 1 else 1 + min(_DRIFT * t.steps, _MOST_DRIFT)
     cutting = _CUTTING + _CUTTING_EXPOSED * product_cycles
     cycles = _slowest(
         _STEP_SHARPNESS,
         product_cycles,
         (operand_bytes + x_bytes + weight_bytes) / _SHARED_RATE,
-        (x_bytes + weight_bytes) * blocks / _L2_RATE * (_SPLIT_COST if t.split > 1 else 1),
+        (x_bytes + weight_bytes) * blocks / _L2_RATE * l2_cost,
         distinct_bytes / _L2_DISTINCT_RATE,
         (_LOAD_LATENCY + _MISS_LATENCY * missed) / steps_ahead,
         cutting if in_parts else _LEAST_STEP,
     )
-    return _Step(cycles, product_cycles)
+    is_gathered = t.patch == "gathered" and problem.taps > 1
+    return _Step(cycles * (_GATHERED_STEP if is_gathered else 1), product_cycles)
 
 
 def _block_cycles(problem: ConvProblem, t: GemmTiling, step: float) -> float:
@@ -126,10 +131,11 @@ def _block_cycles(problem: ConvProblem, t: GemmTiling, step: float) -> float:
     if t.split > 1:
         exchange = _SPLIT + _SPLIT_RANK * t.split + _EXCHANGING * outputs
         return loop + exchange
-    scattered = outputs * (t.store == "scattered")
-    if problem.layout == "NHWC":  # single cells of pixels take twice the sectors that planes do
-        scattered *= 1 if t.access.out.has_pairs else 2
+    scattered = (
+        outputs * (t.store == "scattered") * (_PAIRED_SCATTERING if t.access.out.has_pairs else 1)
+    )
     staging = outputs * t.access.operand.size / 2 * _STAGING[t.shape.pingpong]
+    staging *= _SWAPPED_STAGING if t.shape.swapped else 1
     epilogue = _EPILOGUE + staging + scattered * _SCATTERING
     period = loop + epilogue
     if t.shape.pingpong:  # one warpgroup's epilogue hides behind the other's loop

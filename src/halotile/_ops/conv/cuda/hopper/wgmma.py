@@ -41,7 +41,7 @@ from halotile._ops.gpu.recorder import Recorder
 
 _BLOCK = (384, 1, 1)
 _MOST_COUNT = 2_000_000_000  # kernels hold these in 32 bits, with room for a tile past the end
-_THIN_INPUT_COST = 4  # TMA is so much slower, as measured, on pixels of only a few channels
+_THIN_INPUT_COST = 2  # the model knows only wide pixels, and has been low for a few channels
 _TUNED = 6  # tilings that `tune` times
 
 
