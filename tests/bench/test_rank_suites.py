@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from halotile._bench import suite
+from halotile._bench import plots, suite
 
 
 @pytest.mark.parametrize("name", ["rank_filters", "medians"])
@@ -16,3 +16,11 @@ def test_every_entrant_gives_the_expected_rows(name):
             assert forms
             for form in forms:
                 np.testing.assert_array_equal(form.result(form.run()), each.expected(spec))
+
+
+def test_whole_tasks_are_drawn_with_no_roofline():
+    results = {"patched": {"seconds": 1}, "plain": {"seconds": 9}}
+    row = {"name": "task", "tags": [], "flops": 0, "bytes": 0, "results": results}
+    machine = {"version": "", "cpu": "", "target": "", "threads": 1}
+    suites = [{"suite": "pipelines", "cases": [row]}]
+    assert len(plots.figure({"machine": machine, "limits": None, "suites": suites}).axes) == 1

@@ -77,6 +77,8 @@ def _figure(
     for row, (name, rival, points) in enumerate(drawn):
         title = f"{name}: speed over {rival}"
         _ratios(picture.add_subplot(grid[row, 0]), title, [p for p in points if p.peer])
+        if not all(point.bytes for point in points):  # nobody counts those of a whole task
+            continue
         roofline = picture.add_subplot(grid[row, 1], anchor="N")
         if len(points) > 1.6 * _LEAST_ROWS:
             roofline.set_box_aspect(1)
