@@ -6,7 +6,7 @@ Every name is loaded on first use, so that importing the package costs next to n
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Algorithm",
     "Conv1d",
