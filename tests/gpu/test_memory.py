@@ -71,3 +71,16 @@ def test_a_layer_that_is_deleted_while_its_kernel_is_queued_gives_its_result():
         gc.collect()
         halotile.Conv2d(-weight, **NHWC)(on_gpu)  # which would be given the same memory
         assert same(result, convolved(x, weight))
+
+
+def test_a_volume_of_more_than_two_to_the_31_elements_is_right_at_its_far_end():
+    x = torch.zeros(1, 130, 512, 512, 64, dtype=torch.float16, device="cuda")
+    x[:, -4:, -9:].random_(-2, 3)
+    weight = small_integers((64, 64, 3, 3, 3), np.float16, 1)
+    options = {"padding": 1, "layout": "NDHWC"}
+    found = halotile.Conv3d(weight, **options)(x)
+    assert x.numel() > 2**31
+    assert not found[:, :-5].any()
+    corner = x[:, -5:, -10:, -12:].cpu().numpy()
+    expected = halotile.conv3d(corner, weight, algorithm="implicit_gemm", **options)
+    assert same(found[:, -5:, -10:, -11:], expected[:, :, :, 1:])

@@ -92,7 +92,7 @@ def test_a_choice_that_no_longer_applies_falls_back_to_the_model(file, fields):
 def test_a_stored_baseline_or_narrowing_algorithm_is_not_used(file, name):
     call = calls.bind(halotile.conv2d, (ints((8, 4, 4)), ints((8, 8, 3, 3), np.float16)), {})
     plan = call.given(device="emulator", algorithm=name).plan()
-    problem = tuning.identity_of("conv2d", plan.problem)
+    problem = tuning.identity_of(plan.problem)
     tuning.adopt(tuning.Entry(tuning.name_of(plan.machine), "conv2d", problem, name, {}))
     assert "no longer applies" in call.given(device="emulator").plan().reason
 

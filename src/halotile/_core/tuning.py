@@ -6,26 +6,14 @@ change when another program tunes.
 
 import os
 import re
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from halotile._core import cache, system
 from halotile._core.elements import Element
 from halotile._core.machine import Cpu, host_isa
-
-# The attributes that identify a problem. They are a part of the file's format. Strides and byte
-# order are not among them, because they may not change a result's bits. A matrix's storage order
-# is, since it decides between matvec's algorithms whether or not they are tuned.
-_LAYER = "batch y x groups inputs outputs layout input_type weight_type result_type prepared"
-_IDENTITY = {
-    "conv2d": _LAYER,
-    "conv3d": f"z {_LAYER}",
-    "conv_transpose2d": _LAYER,
-    "conv_transpose3d": f"z {_LAYER}",
-    "filter": "shape axes spans form x out omit_nan",
-    "matvec": "rows cols batch row_major matrix vector result",
-    "rank": "shape axes spans x statistic rank pattern omit_nan",
-}
 
 Key: TypeAlias = tuple[str, str, str]
 
@@ -44,10 +32,8 @@ class Entry(NamedTuple):
     def key(self) -> Key:
         return _key(self.machine, self.operation, self.problem)
 
-    @property
-    def fault(self) -> str:
-        """Why it matches no problem. An operation that is unknown may be a later release's."""
-        fields = _IDENTITY.get(_folded(self.operation), "").split()
+    def fault(self, fields: Iterable[str]) -> str:
+        """Why it matches no problem of its operation, which these fields identify."""
         if missing := set(fields).difference(map(_folded, self.problem)):
             return f"its problem lacks {', '.join(sorted(missing))}"
         if quoted := re.search(r"'\s*[\d.]+\s*'", repr(self.problem)):
@@ -57,6 +43,7 @@ class Entry(NamedTuple):
 
 # By the setting that names the cache folder, which is far quicker to find than the folder.
 _known: dict[str | None, dict[Key, Entry]] = {}
+_unchecked: dict[str, list[tuple[int, Entry]]] = {}  # by operation, with their numbers in the file
 
 
 def path() -> Path:
@@ -64,9 +51,13 @@ def path() -> Path:
 
 
 def lookup(operation: str, problem: Any, machine: Any) -> Entry | None:
-    if operation not in _IDENTITY or not (entries := _entries()):
+    if not (entries := _entries()) or not hasattr(problem, "identity"):
         return None
-    return entries.get(_key(name_of(machine), operation, identity_of(operation, problem)))
+    for number, entry in _unchecked.pop(operation, ()):
+        if fault := entry.fault(problem.identity):
+            message = f"halotile cannot apply entry {number} of {path()}: {fault}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return entries.get(_key(name_of(machine), operation, identity_of(problem)))
 
 
 def adopt(entry: Entry) -> None:
@@ -74,8 +65,12 @@ def adopt(entry: Entry) -> None:
     _entries()[entry.key] = entry
 
 
-def identity_of(operation: str, problem: Any) -> dict[str, Any]:
-    return {name: _plain(getattr(problem, name)) for name in _IDENTITY[operation].split()}
+def identity_of(problem: Any) -> dict[str, Any]:
+    """The values of the attributes that its `identity` names. Those are a part of the format.
+
+    Strides and byte order are never among them.
+    """
+    return {name: _plain(getattr(problem, name)) for name in problem.identity}
 
 
 def name_of(machine: Any) -> str:
@@ -90,12 +85,15 @@ def name_of(machine: Any) -> str:
 
 def _entries() -> dict[Key, Entry]:
     if (setting := os.environ.get("HALOTILE_CACHE_DIR")) not in _known:
-        stored: list[Entry] = []
+        stored: dict[int, Entry] = {}
         if os.path.exists(file := path()):  # most programs have none, and need not load its reader
             from halotile._core import tuning_file
 
-            stored = tuning_file.read(file)
-        _known.setdefault(setting, {entry.key: entry for entry in stored})
+            stored = tuning_file.read_numbered(file)
+        _unchecked.clear()
+        for number, entry in stored.items():
+            _unchecked.setdefault(_folded(entry.operation), []).append((number, entry))
+        _known.setdefault(setting, {entry.key: entry for entry in stored.values()})
     return _known[setting]
 
 

@@ -28,6 +28,10 @@ class _NotForUs(ValueError):
 
 def read(file: Path) -> list[Entry]:
     """The entries of every machine."""
+    return list(read_numbered(file).values())
+
+
+def read_numbered(file: Path) -> dict[int, Entry]:
     try:
         try:
             document = _parse(file)
@@ -36,7 +40,7 @@ def read(file: Path) -> list[Entry]:
                 document = _parse_or_set_aside(file)
     except (OSError, _NotForUs) as error:
         _warn(f"halotile cannot use the tuning file {file}: {error}")
-        return []
+        return {}
     entries = [_entry(record) for record in document["entries"]]
     if None in entries:
         _warn(
@@ -44,10 +48,7 @@ def read(file: Path) -> list[Entry]:
             f"from number {entries.index(None) + 1}: each needs the strings machine, operation "
             "and algorithm, and the objects problem and knobs"
         )
-    for number, entry in enumerate(entries, 1):
-        if entry and (fault := entry.fault):
-            _warn(f"halotile cannot apply entry {number} of {file}: {fault}")
-    return [entry for entry in entries if entry]
+    return {number: entry for number, entry in enumerate(entries, 1) if entry}
 
 
 def save(file: Path, entry: Entry) -> None:

@@ -113,7 +113,7 @@ def _crown(operation: Operation, plan: Plan, winner: Algorithm, save: bool) -> N
     entry = tuning.Entry(
         machine=tuning.name_of(plan.machine),
         operation=operation.name,
-        problem=tuning.identity_of(operation.name, plan.problem),
+        problem=tuning.identity_of(plan.problem),
         algorithm=winner.name,
         knobs=dict(winner.knobs),
         summary=facts.summary(plan),

@@ -31,7 +31,7 @@ TO_LAST = {n: (0, *range(2, n), 1) for n in (3, 4, 5)}
 TO_FIRST = {n: (0, n - 1, *range(1, n - 1)) for n in (3, 4, 5)}
 
 
-class Numbers(NamedTuple):
+class Parameters(NamedTuple):
     """Tensors, or NumPy arrays."""
 
     weight: Any
@@ -39,7 +39,7 @@ class Numbers(NamedTuple):
     slope: Any = None
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     """A layer, bound to one form of input. Its operands are what `as_operand` makes."""
 
     bound: BoundCall
@@ -77,11 +77,11 @@ def as_float64(tensor: Any) -> Array:
 
 
 class Convolution:
-    """A layer's numbers, packed as its calls need them. Its inputs and results have one type."""
+    """A layer's parameters, packed as its calls need them. Its inputs and results have one type."""
 
     def __init__(
         self,
-        numbers: Numbers,
+        parameters: Parameters,
         options: Options,
         dtype: torch.dtype,
         is_cuda: bool,
@@ -91,18 +91,18 @@ class Convolution:
         """The numbers are float64 arrays. `evicted` is as in `WeightFacts`."""
         element = BY_NAME[str(dtype).removeprefix("torch.")]
         kept = element if is_cuda or element == float64 else float32
-        given = cast(numbers.weight, kept), *numbers[1:]
+        given = cast(parameters.weight, kept), *parameters[1:]
         self._weights = weights.read(*given, options, prepared=True).known_as(
             widens=False, evicted=evicted and not is_cuda
         )
         self._options, self._element, self._algorithm = options, element, algorithm
         self._operation = OPERATIONS[options.kind]
         self._may_round = algorithm == AS_PYTORCH and is_cuda and element == float32
-        self._calls: dict[Hashable, Call | str] = {}
+        self._calls: dict[Hashable, LayerCall | str] = {}
 
     def call_for(
         self, x: Tensor, channels_last: bool, residual: Tensor | None = None, activated: bool = True
-    ) -> Call | str:
+    ) -> LayerCall | str:
         """Or why PyTorch should run it. `residual` must be just like the result."""
         rounds = self._may_round and _modes.allows_tf32()
         machine = get_num_threads(), self._operation.generation
@@ -120,7 +120,7 @@ class Convolution:
 
     def _bind(
         self, x: Tensor, residual: Tensor | None, options: Options, rounds: bool
-    ) -> Call | str:
+    ) -> LayerCall | str:
         last, may_refuse = options.channels_last, self._algorithm == AS_PYTORCH
         inputs = as_operand(x, last), None if residual is None else as_operand(residual, last)
         if may_refuse and (reason := why_not_shapes(*inputs, self._weights.facts, options)):
@@ -136,7 +136,7 @@ class Convolution:
                 call = min(call, planned("tf32"), key=lambda each: each.plan.schedule.seconds)
         if may_refuse and (reason := _eligibility.why_not_plan(call.plan)):
             return reason
-        return Call(bind(call), call._replace(inputs=()), last)
+        return LayerCall(bind(call), call._replace(inputs=()), last)
 
 
 def in_layout(options: Options, channels_last: bool) -> Options:
@@ -159,15 +159,15 @@ def why_not_shapes(x: Any, residual: Any, facts: WeightFacts, options: Options) 
 _packed: Any = WeakIdKeyDictionary()
 
 
-def packed(numbers: Numbers, options: Options, x: Tensor, algorithm: str) -> Convolution:
+def packed(parameters: Parameters, options: Options, x: Tensor, algorithm: str) -> Convolution:
     """For tensors that belong to no module of ours. It lasts as long as the weight's memory."""
-    weight, tensors = numbers.weight, [each for each in numbers if each is not None]
+    weight, tensors = parameters.weight, [each for each in parameters if each is not None]
     uses = _packed.setdefault(weight.untyped_storage(), {})
-    given = tuple([each is None for each in numbers])
+    given = tuple([each is None for each in parameters])
     key = weight.storage_offset(), weight.shape, given, options, x.dtype, x.is_cuda, algorithm
     watch, convolution = uses.get(key, (None, None))
     if not (watch and watch.unchanged(tensors)):
-        copies = Numbers(*(None if each is None else as_float64(each) for each in numbers))
+        copies = Parameters(*(None if each is None else as_float64(each) for each in parameters))
         convolution = Convolution(copies, options, x.dtype, x.is_cuda, algorithm)
         if len(uses) >= _MOST_USES:
             uses.clear()
@@ -178,7 +178,7 @@ def packed(numbers: Numbers, options: Options, x: Tensor, algorithm: str) -> Con
 
 def convolve(
     x: Tensor,
-    numbers: Numbers,
+    parameters: Parameters,
     options: Options,
     algorithm: str,
     prepared: bool,
@@ -188,28 +188,28 @@ def convolve(
     rank, last = options.kind.rank, options.channels_last
     if x.dim() == rank + 1:
         batched = None if residual is None else residual[None]
-        return convolve(x[None], numbers, options, algorithm, prepared, batched)[0]
+        return convolve(x[None], parameters, options, algorithm, prepared, batched)[0]
     if not prepared and residual is None:
-        return _once(x, numbers, options, algorithm)
+        return _once(x, parameters, options, algorithm)
     order = TO_FIRST[rank + 2] if last else range(rank + 2)
     x, residual = x.permute(*order), None if residual is None else residual.permute(*order)
-    call = packed(numbers, in_layout(options, False), x, algorithm).call_for(x, last, residual)
+    call = packed(parameters, in_layout(options, False), x, algorithm).call_for(x, last, residual)
     if isinstance(call, str):  # a graph has no other way to run it
-        call = packed(numbers, in_layout(options, False), x, "auto").call_for(x, last, residual)
-    assert isinstance(call, Call)
+        call = packed(parameters, in_layout(options, False), x, "auto").call_for(x, last, residual)
+    assert isinstance(call, LayerCall)
     result = call(x, residual)
     return result.permute(TO_LAST[rank + 2]) if last else result
 
 
-def _once(x: Tensor, numbers: Numbers, options: Options, algorithm: str) -> Tensor:
+def _once(x: Tensor, parameters: Parameters, options: Options, algorithm: str) -> Tensor:
     """The weights are read in place, and nothing of them is kept."""
     named = options._asdict() | {"padding": options.padding or "same"}
-    if numbers.slope is not None:
-        named["activation"] = options.activation, numbers.slope
+    if parameters.slope is not None:
+        named["activation"] = options.activation, parameters.slope
     if not options.kind.transposed:
         del named["output_padding"]
-    weight = numbers.weight.to(x.dtype)
+    weight = parameters.weight.to(x.dtype)
     algorithm = "auto" if algorithm == AS_PYTORCH else algorithm
     function = api.FUNCTIONS[options.kind]
-    result: Tensor = function(x, weight, numbers.bias, **named, algorithm=algorithm)
+    result: Tensor = function(x, weight, parameters.bias, **named, algorithm=algorithm)
     return result

@@ -21,7 +21,7 @@ from halotile._core.forms import form_of
 from halotile._core.threads import get_num_threads
 from halotile._ops.conv.algorithms import OPERATIONS
 from halotile.torch import _backend, _modes
-from halotile.torch._backend import TO_FIRST, TO_LAST, Call
+from halotile.torch._backend import TO_FIRST, TO_LAST, LayerCall
 from halotile.torch._layers import FUSED, Layer, Prepared
 from halotile.torch._layouts import Caller
 from halotile.torch._norms import places_of
@@ -133,7 +133,7 @@ class _Replay:
     """Values are kept in slots, as operands. Slot 0 holds None."""
 
     def __init__(
-        self, nodes: list[Any], calls: list[Call], dtypes: list[Any], outputs: list[fx.Node]
+        self, nodes: list[Any], calls: list[LayerCall], dtypes: list[Any], outputs: list[fx.Node]
     ) -> None:
         self._inputs: list[tuple[fx.Node, bool, torch.dtype, int]] = []
         self._steps: list[_Step] = []
@@ -184,7 +184,7 @@ class _Replay:
         self._steps.append(_Step(functools.partial(_transposed, order), other, 0, slot, []))
         return other
 
-    def _share_buffers(self, inner: dict[int, Call]) -> None:
+    def _share_buffers(self, inner: dict[int, LayerCall]) -> None:
         """On a CPU, results that stay inside take turns in a few buffers, which stay in cache."""
         self._sizes: list[int] = []
         self._places: list[tuple[int, tuple[int, ...], Any, int]] = []

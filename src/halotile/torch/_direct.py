@@ -22,20 +22,20 @@ def convolution(
     dtype = result_dtype(
         x.dtype, None if isinstance(weight, list | tuple) else _tensor(weight).dtype
     )
-    numbers = [_tensor(each, x.device) for each in (weight, bias, slope)]
-    _check(x, *numbers)
-    weight, bias, slope = numbers
+    parameters = [_tensor(each, x.device) for each in (weight, bias, slope)]
+    _check(x, *parameters)
+    weight, bias, slope = parameters
     result = conv(x.to(dtype), weight, bias, None, slope, options, algorithm, prepared=False)
     return _delivered(result, out)
 
 
 def layer(parts: Parts, tensors: Any, x: Tensor, residual: Any, out: Any) -> Any:
-    """`tensors` are the layer's numbers, if PyTorch was loaded when it was made."""
+    """`tensors` are the layer's parameters, if PyTorch was loaded when it was made."""
     weight, bias, slope = tensors or [_tensor(each) for each in parts.weights.as_given()]
     dtype = result_dtype(x.dtype, weight.dtype if parts.weights.facts.widens else None)
     _check(x, residual := _tensor(residual, x.device))
-    numbers = weight, bias, residual, slope
-    result = conv(x.to(dtype), *numbers, parts.options, parts.algorithm.name, prepared=True)
+    parameters = weight, bias, residual, slope
+    result = conv(x.to(dtype), *parameters, parts.options, parts.algorithm.name, prepared=True)
     return _delivered(result, out)
 
 

@@ -13,7 +13,7 @@ from halotile._core.elements import float32
 from halotile._ops.conv.options import Kind, Options
 from halotile._ops.conv.problem import WeightFacts
 from halotile.torch import _backend, _eligibility, _layouts, _modes, _modules
-from halotile.torch._backend import AS_PYTORCH, TO_FIRST, TO_LAST, Numbers
+from halotile.torch._backend import AS_PYTORCH, TO_FIRST, TO_LAST, Parameters
 from halotile.torch._team import on_team
 
 KINDS: dict[Any, Kind] = {getattr(torch, k.function_name): k for k in _modules.CLASSES.values()}
@@ -79,23 +79,23 @@ def on_pytorch(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         _local.calls = outer
 
 
-def attempt(x: Tensor, numbers: Numbers, options: Options | str, channels_last: bool) -> Any:
+def attempt(x: Tensor, parameters: Parameters, options: Options | str, channels_last: bool) -> Any:
     """The convolution of a plain tensor, or why PyTorch should make it."""
     if isinstance(options, str):
         return options
-    weight, bias, _ = numbers
+    weight, bias, _ = parameters
     facts = WeightFacts(tuple(weight.shape), float32, widens=False, prepared=False)
-    reason = why_not_numbers(weight, bias, options)
+    reason = why_not_parameters(weight, bias, options)
     if reason := reason or _backend.why_not_shapes(x, None, facts, options):
         return reason
     if isinstance(weight, nn.Parameter) and (bias is None or isinstance(bias, nn.Parameter)):
-        call = _backend.packed(numbers, options, x, AS_PYTORCH).call_for(x, channels_last)
+        call = _backend.packed(parameters, options, x, AS_PYTORCH).call_for(x, channels_last)
         return call if isinstance(call, str) else call(x)
     if x.is_cuda and x.dtype == torch.float32:
         return "cuDNN is quicker in float32 on weights that are computed for each call"
     x = x.permute(TO_LAST[x.dim()]) if channels_last else x
     options = _backend.in_layout(options, channels_last)
-    result = _backend.convolve(x, numbers, options, AS_PYTORCH, prepared=False)
+    result = _backend.convolve(x, parameters, options, AS_PYTORCH, prepared=False)
     return result.permute(TO_FIRST[x.dim()]) if channels_last else result
 
 
@@ -103,7 +103,7 @@ def out_channels(weight: Tensor, options: Options) -> int:
     return weight.shape[1] * options.groups if options.kind.transposed else len(weight)
 
 
-def why_not_numbers(weight: Tensor, bias: Any, options: Options) -> str | None:
+def why_not_parameters(weight: Tensor, bias: Any, options: Options) -> str | None:
     if weight.dim() != options.kind.rank + 2 or not weight.numel() or len(weight) % options.groups:
         return "its weights have a shape that halotile does not take"
     if bias is None:
@@ -135,4 +135,4 @@ def _attempt_call(kind: Kind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if not isinstance(options, str) and options.padding is None and max(options.stride) > 1:
         return 'PyTorch refuses a stride with padding="same"'
     last = _layouts.suits_channels_last(x, weight)
-    return on_team(attempt, x.to(dtype), Numbers(weight, bias), options, last)
+    return on_team(attempt, x.to(dtype), Parameters(weight, bias), options, last)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from halotile.torch import _eligibility, _functional, _modes, _modules
 from halotile.torch._activations import Activation
-from halotile.torch._backend import TO_LAST, Call, Convolution, Numbers, as_float64
+from halotile.torch._backend import TO_LAST, Convolution, LayerCall, Parameters, as_float64
 from halotile.torch._norms import Norm, Place, places_of
 from halotile.torch._watch import Watch
 
@@ -99,7 +99,7 @@ class Layer:
 
     def run(
         self, prepared: Prepared, x: Any, channels_last: bool, residual: Any = None
-    ) -> tuple[Tensor, Call | None]:
+    ) -> tuple[Tensor, LayerCall | None]:
         """The result, and the call that made it if one did all the work."""
         conv, y = self.conv, prepared.reason or self._why_not(prepared, x, residual)
         if y is None:
@@ -134,7 +134,7 @@ class Layer:
 
     def _whole_call(
         self, prepared: Prepared, x: Tensor, channels_last: bool, residual: Any
-    ) -> Call | None:
+    ) -> LayerCall | None:
         if not (prepared.convolution and prepared.finishes):
             return None
         if self.add:
@@ -154,36 +154,38 @@ class Layer:
             call = prepared.convolution.call_for(x, channels_last, activated=False)
             return call if isinstance(call, str) else call(x)
         options = _modules.options_of(self.conv, self.zeros)
-        numbers = Numbers(prepared.weight, prepared.bias)
-        return _functional.attempt(x, numbers, options, channels_last)
+        parameters = Parameters(prepared.weight, prepared.bias)
+        return _functional.attempt(x, parameters, options, channels_last)
 
     def _fold(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Prepared:
         options = _modules.options_of(self.conv, self.zeros)
         if isinstance(options, str):
             return Prepared(weight, bias, options)
-        if reason := _functional.why_not_numbers(weight, bias, options):
+        if reason := _functional.why_not_parameters(weight, bias, options):
             return Prepared(weight, bias, reason)
         count = _functional.out_channels(weight, options)
-        numbers = Numbers(as_float64(weight), np.zeros(count) if bias is None else as_float64(bias))
+        parameters = Parameters(
+            as_float64(weight), np.zeros(count) if bias is None else as_float64(bias)
+        )
         pixel = weight.new_zeros((1, count, *[1] * self.rank), dtype=dtype)
-        folded = self._with_norm(numbers, pixel) if self.norm else numbers
-        numbers, activation, finishes = folded or numbers, self.activation, folded is not None
+        folded = self._with_norm(parameters, pixel) if self.norm else parameters
+        parameters, activation, finishes = folded or parameters, self.activation, folded is not None
         if activation and finishes:
             slope: Any = activation.slope
             slope = as_float64(slope.weight) if isinstance(slope, nn.PReLU) else slope
             is_exact = not (activation.is_gelu and dtype == torch.float64)
             if finishes := is_exact and np.size(slope) in (1, count):
-                numbers = numbers._replace(slope=slope)
+                parameters = parameters._replace(slope=slope)
                 options = options._replace(activation=activation.name)
-        made = Convolution(numbers, options, dtype, weight.is_cuda, evicted=self.evicted)
+        made = Convolution(parameters, options, dtype, weight.is_cuda, evicted=self.evicted)
         return Prepared(weight, bias, None, made, dtype, folded is not None, finishes)
 
-    def _with_norm(self, numbers: Numbers, pixel: Tensor) -> Numbers | None:
+    def _with_norm(self, parameters: Parameters, pixel: Tensor) -> Parameters | None:
         """None if the norm cannot be folded, as when the weights would leave their type's range."""
         assert self.norm
         if (found := self.norm.scale_and_shift(pixel)) is None:
             return None
-        (scale, shift), taps, groups = found, numbers.weight, self.conv.groups
+        (scale, shift), taps, groups = found, parameters.weight, self.conv.groups
         if self.conv.transposed:  # (groups, inputs, outputs, taps)
             each = taps.reshape(groups, len(taps) // groups, taps.shape[1], -1)
             scaled = each * scale.reshape(groups, 1, -1, 1)
@@ -191,4 +193,4 @@ class Layer:
             scaled = taps.reshape(len(taps), -1) * scale[:, None]
         if pixel.is_cuda and np.abs(scaled).max() > torch.finfo(pixel.dtype).max:
             return None
-        return Numbers(scaled.reshape(taps.shape), numbers.bias * scale + shift)
+        return Parameters(scaled.reshape(taps.shape), parameters.bias * scale + shift)

@@ -99,8 +99,8 @@ def _in_graph(conv: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         x = functional.pad(x, conv._reversed_padding_repeated_twice, conv.padding_mode)
     last = _layouts.is_channels_last(x) or _layouts.is_channels_last(weight)
     x = x.to(dtype).permute(TO_LAST[x.dim()]) if last else x.to(dtype)
-    numbers, stored = (weight, bias, None, None), _modules.holds(conv, weight, bias)
-    result = _direct.conv(x, *numbers, in_layout(options, last), AS_PYTORCH, prepared=stored)
+    parameters, stored = (weight, bias, None, None), _modules.holds(conv, weight, bias)
+    result = _direct.conv(x, *parameters, in_layout(options, last), AS_PYTORCH, prepared=stored)
     return result.permute(TO_FIRST[x.dim()]) if last else result
 
 

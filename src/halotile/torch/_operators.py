@@ -45,9 +45,9 @@ def _conv(
 ) -> Tensor:
     """The result has the type of `x`, and is contiguous."""
     *geometry, algorithm, prepared = settings
-    numbers = _backend.Numbers(weight, bias, slope)
+    parameters = _backend.Parameters(weight, bias, slope)
     options = _options(weight, slope, *geometry)
-    return on_team(_backend.convolve, x, numbers, options, algorithm, prepared, residual)
+    return on_team(_backend.convolve, x, parameters, options, algorithm, prepared, residual)
 
 
 def _fake_conv(
@@ -132,8 +132,8 @@ def _filter(
 ) -> Tensor:
     named = {"boundary": boundary, "cval": cval, "axes": axes, "nan_policy": nan_policy}
     options: dict[str, Any] = {**named, "algorithm": algorithm}
-    numbers = [n if name == "gaussian_blur" or n % 1 else int(n) for n in sizes]
-    window: Any = numbers[0] if len(numbers) == 1 else numbers or None
+    parameters = [n if name == "gaussian_blur" or n % 1 else int(n) for n in sizes]
+    window: Any = parameters[0] if len(parameters) == 1 else parameters or None
     if name in _RANK_FILTERS:
         function, options["footprint"] = getattr(ranks, name), kernel
     elif name in ("correlate", "convolve"):

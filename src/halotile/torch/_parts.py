@@ -12,7 +12,7 @@ from halotile.torch._layouts import Caller
 from halotile.torch._lone import reaches_conv_forward
 from halotile.torch._program import Program
 from halotile.torch._state import State
-from halotile.torch._tracing import Call, NeedsShapes, Untraceable
+from halotile.torch._tracing import Arguments, NeedsShapes, Untraceable
 
 _MOST_GRAPHS = 16  # per module; past that, tracing new kinds of call would cost more than it gains
 _SIMPLE = frozenset((Tensor, types.NoneType, bool, int, float, str))  # arguments that a graph takes
@@ -26,8 +26,8 @@ class Part(_tracing.Replacement):
     def __init__(self, module: nn.Module) -> None:
         self.module, self.is_called = module, False
         self.calls = _functional.Calls() if _calls_functions(module) else None
-        self._graphs: dict[Call, tuple[State | None, Program | Untraceable]] = {}
-        self._latest: Call | Untraceable | None = None  # for `summary`
+        self._graphs: dict[Arguments, tuple[State | None, Program | Untraceable]] = {}
+        self._latest: Arguments | Untraceable | None = None  # for `summary`
         self._indifference: _layouts.Indifference | None = None
         self._memory = recycling.Store()
 
@@ -61,7 +61,7 @@ class Part(_tracing.Replacement):
             self._latest = Untraceable("is given something other than tensors, numbers and flags")
         else:
             simple = tuple([None if type(value) is Tensor else value for value in values])
-            program = self._program(call := Call(kinds, simple, tuple(kwargs)))
+            program = self._program(call := Arguments(kinds, simple, tuple(kwargs)))
             if type(program) is NeedsShapes:
                 program = self._program(call := call._replace(shapes=_shapes(tensors)))
             self._latest = call
@@ -89,9 +89,9 @@ class Part(_tracing.Replacement):
         parameters = inspect.signature(self.__wrapped__).parameters.values()
         positional = (p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
         count = max(1, sum(p.default is p.empty for p in positional))
-        return self._program(self._latest or Call((Tensor,) * count, (None,) * count, ()))
+        return self._program(self._latest or Arguments((Tensor,) * count, (None,) * count, ()))
 
-    def _program(self, call: Call) -> Program | Untraceable:
+    def _program(self, call: Arguments) -> Program | Untraceable:
         if _tracing.is_leaf(self.module):
             return _CONVOLUTION
         if known := self._graphs.get(call):

@@ -30,7 +30,7 @@ _UNWATCHABLE = (np.ndarray, np.random.Generator, np.random.RandomState, deque, I
 _FROZEN = "torch.fx.immutable_collections"  # a graph keeps plain lists and dictionaries as these
 
 
-class Call(NamedTuple):
+class Arguments(NamedTuple):
     """The arguments that a graph is for."""
 
     kinds: tuple[type, ...]
@@ -206,7 +206,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-def trace(module: nn.Module, call: Call) -> Trace:
+def trace(module: nn.Module, call: Arguments) -> Trace:
     """Each tensor among the arguments becomes a placeholder."""
     tracer, shapes = _Tracer(), iter(call.shapes or ())
 

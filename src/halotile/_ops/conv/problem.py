@@ -93,6 +93,13 @@ class ConvProblem(NamedTuple):
     result_plane: int = 0
 
     @property
+    def identity(self) -> list[str]:
+        """The attributes that name it in the tuning file."""
+        axes = ["z", "y", "x"] if self.kind.rank == 3 else ["y", "x"]
+        types = ["input_type", "weight_type", "result_type"]
+        return ["batch", *axes, "groups", "inputs", "outputs", "layout", *types, "prepared"]
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
         """The spatial axes of the algorithms' arrays."""
         return (self.z, self.y, self.x) if self.kind.rank == 3 else (self.y, self.x)

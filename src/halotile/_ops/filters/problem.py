@@ -48,6 +48,11 @@ class Problem(NamedTuple):
     unfolded: tuple[int, ...] = ()  # the taps of a blur that has been wrapped up to fewer
 
     @property
+    def identity(self) -> list[str]:
+        """The attributes that name it in the tuning file."""
+        return ["shape", "axes", "spans", "form", "x", "out", "omit_nan"]
+
+    @property
     def is_separable(self) -> bool:
         return self.form != "dense" or self.rank_one
 

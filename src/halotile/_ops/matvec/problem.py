@@ -26,6 +26,11 @@ class MatvecProblem(NamedTuple):
     sums: Element
 
     @property
+    def identity(self) -> list[str]:
+        """The attributes that name it in the tuning file. Storage order decides the algorithm."""
+        return ["rows", "cols", "batch", "row_major", "matrix", "vector", "result"]
+
+    @property
     def flops(self) -> int:
         return 2 * self.rows * self.cols * self.batch
 

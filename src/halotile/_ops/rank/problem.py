@@ -30,6 +30,11 @@ class RankProblem(NamedTuple):
     omit_nan: bool = False
 
     @property
+    def identity(self) -> list[str]:
+        """The attributes that name it in the tuning file."""
+        return ["shape", "axes", "spans", "x", "statistic", "rank", "pattern", "omit_nan"]
+
+    @property
     def taps(self) -> tuple[int, ...]:
         return tuple(span.taps for span in self.spans)
 
