@@ -130,29 +130,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
     tables.targets[m] = p.plane < params.planes ? offset : NO_TARGET;
   }
 
-  // While one half of a K tile is multiplied, the next half is loaded into other registers.
+  // While one half of a K tile is multiplied, the next half is loaded into other registers. The
+  // second half waits for the next step, where it hides the first loads after the barrier. Were the
+  // barrier in the middle of the loop, the assembler would move every product ahead of it.
   Sums sums = {};
-  Fragments first, second;
+  Fragments first, second = {};
   int reading = 0, writing = STAGES - 1;
+  input.prepare_copy();
   wait_for_copies<STAGES - 2>();
   __syncthreads();
-  first.load(input, weights, reading, 0);
 #pragma unroll 1
   for (int step = 0; step < tile.steps; step++) {
-    input.begin_step(), input.prepare_copy();
-    second.load(input, weights, reading, 1);
+    input.begin_step();
+    first.load(input, weights, reading, 0);
     input.copy(writing), weights.copy(writing);
     commit_copies();
+    second.multiply(sums);
+    second.load(input, weights, reading, 1);
     first.multiply(sums);
 
+    writing = reading, reading = reading + 1 < STAGES ? reading + 1 : 0;
+    input.next_step(), input.prepare_copy();
     // After the barrier the next K tile has landed, and every warp has loaded all of this one.
     wait_for_copies<STAGES - 2>();
     __syncthreads();
-    writing = reading, reading = reading + 1 < STAGES ? reading + 1 : 0;
-    input.next_step();
-    first.load(input, weights, reading, 0);
-    second.multiply(sums);
   }
+  second.multiply(sums);
   wait_for_copies<0>();
   store_sums(tile, tables, sums);
 }

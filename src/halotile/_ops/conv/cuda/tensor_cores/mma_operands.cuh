@@ -35,7 +35,7 @@ struct WeightTiles {
   const char* rows[COPIES];
   unsigned to, from[2];
   int k, end;  // this thread's first channel with HALO, and else its first term
-  int tap = 0;
+  int tap = 0, real_rows = 0;
 
   __device__ WeightTiles(const Tile& tile, unsigned shared) : params(tile.params) {
     const unsigned t = threadIdx.x, lane = t % WARP;
@@ -45,9 +45,10 @@ struct WeightTiles {
     end = min(terms(tile.first_step + tile.steps), HALO ? params.in_channels.value : depth);
 #pragma unroll
     for (int i = 0; i < COPIES; i++) {
-      // Columns past the last channel repeat it, and are never stored.
       const int channel = tile.first_channel + channel_of(t / 4 + i * ROWS_PER_COPY);
-      rows[i] = pinned(params.weights + int64(min(channel, params.out_channels - 1)) * depth);
+      rows[i] = pinned(params.weights + int64(channel) * depth);
+      // Those past the last channel get zeros. Repeating it would crowd one line of the L2 cache.
+      real_rows += channel < params.out_channels;
     }
     to = pinned(shared + swizzled(t / 4, t % 4));
     const unsigned row = t / WARP % WARP_COLS * MMA_COLS * 8 + lane / 16 * 8 + lane % 8;
@@ -63,7 +64,7 @@ struct WeightTiles {
       if ((i + 1) * ROWS_PER_COPY <= TILE_CHANNELS ||
           threadIdx.x / 4 < TILE_CHANNELS % ROWS_PER_COPY)
         copy_async(to + stage * STAGE_BYTES + i * ROWS_PER_COPY * ROW_BYTES,
-                   rows[i] + 2 * uint64(term), k < end);
+                   rows[i] + 2 * uint64(term), (i < real_rows) & (k < end));
     if (!HALO || ++tap == params.taps.value) tap = 0, k += BLOCK_K;
   }
 
@@ -236,7 +237,7 @@ struct Patches {
 
   __device__ void next_step() {
     if (++tx == params.x.taps) tx = 0, ty++;
-    if (ty == params.y.taps) ty = 0, buffer = --patches_left ? params.patch.bytes - buffer : buffer;
+    if (ty == params.y.taps) ty = 0, buffer = params.patch.bytes - buffer, patches_left--;
     offset = buffer + place(0, ty * params.y.dilation, tx * params.x.dilation);
   }
 

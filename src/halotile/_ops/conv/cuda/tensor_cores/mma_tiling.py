@@ -28,16 +28,17 @@ _MOST_PARTS = 1 << 28  # sums in the workspace of a split
 _TENSOR_CORES = {80: (1 / 1.41e9, 8), 90: (1 / 1.755e9, 4), 100: (1 / 1.9e9, 4)}
 _GEFORCE = (1 / 2e9, 32)
 # The rest were fitted to timings on an H200.
-_READ_CYCLES = 0.44  # for each row of a K tile that a warp loads
-_COPY_CYCLES = 0.56  # for each row that is copied to shared memory
-_SLOT_CYCLES = 0.95  # likewise, for a patch
-_STORE_CYCLES = 0.1  # for each output
-_STALL_CYCLES = 110  # at each K tile
-_START_CYCLES = 3250
-_LAUNCH_SECONDS = 8e-7
-_SPLIT_SECONDS = 1.1e-6
-_PART_BYTES = 9  # that each sum of a split costs, in the time of the memory
-_BLEND = 2.2  # limits combine as a norm of this order
+_READ_CYCLES = 0.16  # for each row of a K tile that a warp loads
+_COPY_CYCLES = 0.88  # for each row that is copied to shared memory
+_SLOT_CYCLES = 2.7  # likewise, for a patch
+_STORE_CYCLES = 0.04  # for each output
+_STALL_CYCLES = 96  # at each K tile
+_COLD_CYCLES = 750  # the least for a K tile, if the weights are too large to stay in L2
+_START_CYCLES = 3500
+_LAUNCH_SECONDS = 1.2e-6
+_SPLIT_SECONDS = 1.4e-6
+_PART_BYTES = 7.8  # that each sum of a split costs, in the time of the memory
+_BLEND = 1.8  # limits combine as a norm of this order
 
 
 class MmaTiling(NamedTuple):
@@ -123,7 +124,9 @@ def seconds(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> float:
         moving += tiling.pixels * _COPY_CYCLES
     step = _soft_max(outputs / 256 * product_cycles, moving)
     busy = steps * step + outputs * _STORE_CYCLES
-    alone = busy + steps * _STALL_CYCLES + _START_CYCLES
+    is_cold = 2 * problem.weights > gpu.l2_bytes / 3
+    stall = max(_STALL_CYCLES, _COLD_CYCLES - step if is_cold else 0)
+    alone = busy + steps * stall + _START_CYCLES
 
     def together(count: int) -> float:
         """One block's stalls are filled by the others."""
@@ -141,7 +144,7 @@ def seconds(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> float:
 def _resident(tiling: MmaTiling) -> int:
     """The blocks whose registers one multiprocessor holds."""
     outputs = tiling.pixels * tiling.channels
-    return 4 if outputs <= 64 * 64 else 3 if outputs <= 128 * 80 else 2
+    return 4 if outputs <= 64 * 64 else 3 if outputs <= 128 * (80 if tiling.patch else 64) else 2
 
 
 def _soft_max(first: float, second: float) -> float:
