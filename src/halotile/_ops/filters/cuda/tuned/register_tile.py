@@ -18,7 +18,7 @@ from halotile._ops.filters.weights import require_dense
 _WIDEST, _DEEPEST, _MOST_TAPS = 7, 3, 49  # each shape of kernel is compiled
 _WIDEST_BLUR = 3
 _FLAT = [Block(128, 128, 4, 4, 64), Block(128, 128, 8, 4, 80), Block(128, 32, 4, 2, 64)]
-_DEEP = [Block(128, 128, 4, 4, 128, stages=3)]
+_DEEP = [Block(256, 128, 2, 4, 80, stages=3), Block(256, 64, 4, 2, 80, stages=3)]
 
 
 class Params(NamedTuple):

@@ -19,13 +19,13 @@ from halotile._ops.filters.problem import Problem
 
 # By the most taps along an axis. A thread holds one sum fewer than that for each of its outputs.
 _BLOCKS = {
-    5: [Block(256, 64, 4, 2, 80, span=16, stages=3)],
-    9: [Block(256, 64, 4, 2, 128, span=16, stages=3)],
-    13: [
-        Block(384, 64, 8, 1, 168, span=16, stages=3),
-        Block(192, 64, 8, 1, 168, span=16, stages=3),
-    ],
-    17: [Block(256, 64, 4, 2, 255, span=16, stages=3)],
+    most: [Block(threads, width, 4, 2, registers, span=16, stages=3) for threads, width in shapes]
+    for most, registers, shapes in (
+        (5, 80, [(256, 64)]),
+        (9, 128, [(256, 64), (192, 64)]),
+        (13, 168, [(384, 64), (384, 48), (192, 64)]),
+        (17, 255, [(256, 64)]),
+    )
 }
 
 
