@@ -51,6 +51,8 @@ def drawn_call(name, seed, types=TYPES, ranks=(1, 2, 2, 2, 3, 3, 4)):
             options["order"] = each([dice.choice([0, 0, 1, 2]) for _ in axes])
     if name in ("uniform_filter", "gaussian_filter", "laplace") and dice.random() < 0.4:
         options["mode"] = [dice.choice(MODES) for _ in axes]
+    if dtype == np.float16:  # cupyx 14.2 does not compile its own kernel for a constant boundary
+        options["mode"] = np.char.replace(options["mode"], "constant", "nearest").tolist()
     return x.astype(dtype), arguments, options
 
 
