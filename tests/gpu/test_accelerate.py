@@ -119,3 +119,10 @@ def test_graphs_hold_operators_that_run_on_the_gpu(tracer):
     }[tracer]()
     assert_same(traced(x), direct(model(x)), 1e-2)
     assert counts(fast) == (3, 3, 0, 0, 0)
+
+
+def test_a_group_norm_on_a_large_image_keeps_the_channels_last():
+    layers = nn.Sequential(conv(32, 32), nn.GroupNorm(4, 32), nn.SiLU(), conv(32, 32))
+    model, fast, x = on_gpu(layers, shape=(1, 32, 150, 160))
+    assert_same(fast(x), model(x), 5e-3)
+    assert pytorch_calls(lambda: fast(x), "native_group_norm", "clone") == 0

@@ -140,7 +140,7 @@ class Convolution:
 
 
 def in_layout(options: Options, channels_last: bool) -> Options:
-    return options._replace(layout=LAYOUTS[len(options.stride)][channels_last])
+    return options._replace(layout=LAYOUTS[len(options.stride)][int(channels_last)])
 
 
 def why_not_shapes(x: Any, residual: Any, facts: WeightFacts, options: Options) -> str | None:

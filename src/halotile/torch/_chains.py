@@ -22,7 +22,8 @@ from halotile._core.threads import get_num_threads
 from halotile._ops.conv.algorithms import OPERATIONS
 from halotile.torch import _backend, _modes
 from halotile.torch._backend import TO_FIRST, TO_LAST, LayerCall
-from halotile.torch._layers import FUSED, Layer, Prepared
+from halotile.torch._group_norms import GroupNorm
+from halotile.torch._layers import FUSED, Prepared
 from halotile.torch._layouts import Caller
 from halotile.torch._norms import places_of
 from halotile.torch._team import on_team
@@ -102,7 +103,7 @@ class Chain:
 
     def _step(self, node: Any, prepared: Prepared, values: Values) -> Any:
         x, _, *residual = map(values.get, node.args)
-        last = _writes_channels_last(node, values[self._caller], prepared.weight.is_cuda)
+        last = _writes_channels_last(node, values[self._caller], x)
         values[node], call = node.target.run(prepared, x, last, *residual)
         for source in node.all_input_nodes:
             if self._last_reader[source] is node and source not in (*self._inputs, *self._outputs):
@@ -110,15 +111,22 @@ class Chain:
         return call
 
 
-def _writes_channels_last(node: Any, caller: Caller, is_cuda: bool) -> bool:
-    layer: Layer = node.target
+def _writes_channels_last(node: Any, caller: Caller, x: Any) -> bool:
+    rank = node.target.rank
     if caller is Caller.LAST:
-        return layer.rank > 1
-    # These norms of PyTorch's would first copy it to the other layout.
-    copying = (*_INSTANCE_NORMS, nn.GroupNorm) if is_cuda or layer.rank == 1 else _INSTANCE_NORMS
-    if any(isinstance(user.target, copying) for user in node.users):
+        return bool(rank > 1)
+    if isinstance(x, torch.Tensor) and any(_copies(user.target, x, rank) for user in node.users):
         return False
     return caller is Caller.ANY or not node.args[1]
+
+
+def _copies(reader: Any, x: torch.Tensor, rank: int) -> bool:
+    """Whether it is a norm that would first copy a channels-last result to the other layout."""
+    if isinstance(reader, GroupNorm) and reader.suits(x):
+        return False
+    if isinstance(reader, GroupNorm | nn.GroupNorm):
+        return x.is_cuda or rank == 1
+    return isinstance(reader, _INSTANCE_NORMS)
 
 
 class _Step(NamedTuple):

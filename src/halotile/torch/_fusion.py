@@ -13,6 +13,7 @@ from torch import fx, nn
 from torch.nn import functional
 
 from halotile.torch import _activations, _layouts, _modules, _norms, _tracing
+from halotile.torch._group_norms import GroupNorm
 from halotile.torch._layers import Layer, Zeros
 from halotile.torch._lone import lone_of
 from halotile.torch._nodes import between, known, may_write, name_of
@@ -57,6 +58,20 @@ def rewrite(graph: fx.Graph) -> None:
             _view_by_reshaping(node)
         elif node.op == "output" or _minds_layout(node):
             _restore_layout(graph, node, layout, permuted)
+    for node in graph.nodes:
+        module = known(node)
+        if type(module) is nn.GroupNorm and _feeds_convolutions(node):
+            node.target = GroupNorm(module)
+
+
+def _feeds_convolutions(node: fx.Node) -> bool:
+    """As their input alone, with at most activations between."""
+    return not node.kwargs.keys() - {"inplace"} and all(
+        node not in user.args[1:]
+        if isinstance(user.target, Layer)
+        else _activations.found_in(user, node) and _feeds_convolutions(user)
+        for user in node.users
+    )
 
 
 def _tells_layout(node: fx.Node) -> bool:

@@ -50,8 +50,11 @@ def _method(ordinary: Operation, method: Method) -> Method:
         try:
             return ordinary.plan(part.problem, machine, algorithm)
         except ValueError as error:
-            if not isinstance(refusal := error.__context__, Unsuitable):
-                raise
+            refusal = error.__context__
+            if not isinstance(refusal, Unsuitable):
+                if not knobs:
+                    raise
+                refusal = error  # one phase's knobs may be none of another's
             raise Unsuitable(f"for a phase of the stride, {refusal}") from None
 
     def variants(p: ConvProblem, machine: Any) -> Iterable[Mapping[str, Any]]:
