@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _call(args: argparse.Namespace) -> calls.Call:
+def _call(args: argparse.Namespace) -> calls.UserCall:
     name, function = args.operation, getattr(halotile, args.operation)
     given = {key: getattr(args, key) for key in _PASSED_ON.split()}
     options = {key: _value(text) for key, text in given.items() if text is not None}

@@ -33,7 +33,7 @@ _FUNCTIONS: list[tuple[Callable[..., Any], Callable[..., PlannedCall], Operation
 ]
 
 
-class Call(NamedTuple):
+class UserCall(NamedTuple):
     function: Any  # or a layer
     arguments: dict[str, Any]  # each by its name
     planner: Callable[..., PlannedCall]
@@ -61,10 +61,10 @@ class Call(NamedTuple):
     def run(self) -> Any:
         return self.function(**self.arguments)
 
-    def given(self, **arguments: Any) -> "Call":
+    def given(self, **arguments: Any) -> "UserCall":
         return self._replace(arguments=self.arguments | arguments)
 
-    def using(self, algorithm: Algorithm) -> "Call":
+    def using(self, algorithm: Algorithm) -> "UserCall":
         if not self._is_layer:
             return self.given(algorithm=algorithm)
         # A copy, so that the user's layer keeps no weights that were packed for a loser.
@@ -76,14 +76,14 @@ class Call(NamedTuple):
         return isinstance(self.function, conv.Layer)
 
 
-def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> UserCall:
     choices = _FUNCTIONS
     if isinstance(function, conv.Layer):
         kind = conv.parts_of(function).options.kind
         choices = [(function, conv.plan_layer, conv_algorithms.OPERATIONS[kind])]
     for known, planner, operation in choices:
         if function is known:
-            call = Call(function, {}, planner, operation)
+            call = UserCall(function, {}, planner, operation)
             try:
                 return call.given(**inspect.signature(function).bind(*args, **kwargs).arguments)
             except TypeError as error:

@@ -7,7 +7,7 @@ from typing import Any
 from halotile._core.integers import ceil_div
 from halotile._core.plan import Plan
 from halotile._ops.filters.boundary import Span
-from halotile._ops.filters.cuda.tuned.tiles import Pass, Tiling
+from halotile._ops.filters.cuda.tuned.tiles import Pass, PassTiling
 from halotile._ops.filters.problem import Problem
 from halotile._planning.views import Block, Fact, Line, View, Windows, crossed
 
@@ -27,7 +27,7 @@ def summary(p: Problem) -> str:
 def view(plan: Plan) -> View:
     if plan.machine.kind == "cpu":
         return _on_cpu(plan)
-    return _tuned(plan) if isinstance(plan.schedule.tiling, Tiling) else _textbook(plan)
+    return _tuned(plan) if isinstance(plan.schedule.tiling, PassTiling) else _textbook(plan)
 
 
 def _on_cpu(plan: Plan) -> View:

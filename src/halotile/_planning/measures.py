@@ -11,7 +11,7 @@ from halotile._core.integers import ceil_div
 from halotile._core.plan import Plan
 from halotile._cuda.gpu import WARP
 from halotile._cuda.timing import kernel_seconds
-from halotile._planning.calls import Call
+from halotile._planning.calls import UserCall
 
 _BUDGET = 0.02  # seconds for one measurement
 # Between two right results, relative to the largest output: a few times what each may err by.
@@ -21,7 +21,7 @@ _TOLERANCES = {"float64": 1e-11, "float32": 5e-5, "float16": 2**-9, "bfloat16": 
 class Check:
     """Holds candidates to the result that the call gives as it stands."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: UserCall) -> None:
         self._out = call.run()
         self._expected = self._values().copy()
         self._finite = np.isfinite(self._expected)
@@ -32,7 +32,7 @@ class Check:
         else:  # a sum near a half may round either way
             self._filler, self._allowed = 0, max(1, _TOLERANCES["float32"] * largest)
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: UserCall) -> None:
         """Run `call` once, and raise RuntimeError if its result is another."""
         self._out[...] = self._filler  # so that a cell which it misses is not right by chance
         call.given(out=self._out).run()
@@ -49,14 +49,14 @@ class Check:
         return cast(arrays.on_host(self._out, "the result"), float64)
 
 
-def with_own_out(call: Call) -> Call:
+def with_own_out(call: UserCall) -> UserCall:
     """The user's `out` may be an input too, which repeated calls would change."""
     if (out := call.arguments.get("out")) is None:
         return call
     return call.given(out=out.detach().clone() if arrays.is_tensor(out) else out.copy(order="K"))
 
 
-def checked_seconds(call: Call, plan: Plan, check: Check) -> float:
+def checked_seconds(call: UserCall, plan: Plan, check: Check) -> float:
     """`plan` is any plan for the call's machine."""
     if not plan.machine.is_emulated:
         check(call)
@@ -68,7 +68,7 @@ def checked_seconds(call: Call, plan: Plan, check: Check) -> float:
     return sum(_estimate(report, plan) for report in reports)
 
 
-def seconds(call: Call, plan: Plan) -> float:
+def seconds(call: UserCall, plan: Plan) -> float:
     """By the clock on a CPU, and by CUDA events on a GPU."""
     if plan.machine.kind == "cpu":
         return timing.seconds_per_call(call.run, _BUDGET)

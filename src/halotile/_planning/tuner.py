@@ -10,7 +10,7 @@ from typing import Any
 from halotile._core import tuning, tuning_file
 from halotile._core.plan import Algorithm, Operation, Plan, Unsuitable
 from halotile._planning import calls, facts, measures
-from halotile._planning.calls import Call
+from halotile._planning.calls import UserCall
 from halotile._planning.progress import progress_bar
 
 _HOPELESS = 20  # times the lowest estimate. The models err by far less.
@@ -74,7 +74,7 @@ def _candidates(operation: Operation, current: Plan, asked: Algorithm) -> list[A
 
 
 def _race(
-    call: Call, plan: Plan, candidates: list[Algorithm], step: Callable[[str], None]
+    call: UserCall, plan: Plan, candidates: list[Algorithm], step: Callable[[str], None]
 ) -> list[Trial]:
     """Every candidate is checked and timed once. Then the closest take turns, against drift."""
     check, times = measures.Check(call), dict[Algorithm, list[float]]()
@@ -93,7 +93,7 @@ def _race(
 
 
 def _finals(
-    call: Call, plan: Plan, times: dict[Algorithm, list[float]], step: Callable[[str], None]
+    call: UserCall, plan: Plan, times: dict[Algorithm, list[float]], step: Callable[[str], None]
 ) -> None:
     """Add to the leaders' times, until one leads that has been timed more than once."""
     while True:

@@ -15,7 +15,7 @@ from halotile._ops.conv.problem import Axis
 from halotile._ops.devices import machine_for
 from halotile._ops.filters import call
 from halotile._ops.filters.algorithms import OPERATION
-from halotile._ops.filters.call import Call, Options
+from halotile._ops.filters.call import FilterCall, Options
 from halotile._ops.filters.problem import Problem, filtered_axes, on_gpu, refuse_huge
 from halotile._ops.filters.weights import Weights
 from halotile.dask import _cuts
@@ -134,7 +134,7 @@ class _Filter:
         )
         problem = self.whole._replace(shape=tile.shape, spans=spans)
         plan = OPERATION.plan(problem, machine_for(self.device, tile), self.algorithm)
-        return Call(plan, tile, self.weights).planned()
+        return FilterCall(plan, tile, self.weights).planned()
 
     def __reduce__(self) -> tuple[Any, ...]:
         bare = copy.copy(self.weights)
@@ -155,7 +155,7 @@ def _filtered(
     label: str,
     x: Any,
     options: Options,
-    prepare: Callable[[Array, Options], Call],
+    prepare: Callable[[Array, Options], FilterCall],
     by_taps: bool = False,  # whether the kernel was given whole, and factors only come close to it
 ) -> Lazy:
     lazy = as_lazy(x, "x")

@@ -5,13 +5,13 @@ from halotile.emulator._blocks import BasicBlock
 from halotile.emulator._faults import Fault
 from halotile.emulator._flow import Routine
 from halotile.emulator._limits import MAX_CALL_DEPTH
-from halotile.emulator._state import Call, Caller, Group
+from halotile.emulator._state import Caller, FunctionCall, Group
 from halotile.emulator._syntax import Function, Variable
 
 
 def enter(group: Group, function: Function, routine: Routine, address: int) -> None:
     block, call, memory = group.block, group.block.end, group.batch.memory
-    assert isinstance(call, Call)
+    assert isinstance(call, FunctionCall)
     if len(group.callers) >= MAX_CALL_DEPTH:
         detail = f"overflows its stack: calls are nested {MAX_CALL_DEPTH} deep"
         raise Fault("out-of-bounds", group.lanes.first(), detail)
@@ -30,7 +30,7 @@ def enter(group: Group, function: Function, routine: Routine, address: int) -> N
 def leave(group: Group) -> BasicBlock | None:
     """Return to the caller, and give the block at which it goes on."""
     caller, call = group.callers[-1], group.callers[-1].block.end
-    assert isinstance(call, Call)
+    assert isinstance(call, FunctionCall)
     # Results lie at the start of a frame.
     for taken, (given, at) in zip(call.results, group.block.frame.offsets.items(), strict=False):
         target = caller.frame + caller.block.frame.offsets[taken]

@@ -16,8 +16,8 @@ from halotile.emulator._progress import Budget, Watch
 from halotile.emulator._state import (
     Barrier,
     Batch,
-    Call,
     Collective,
+    FunctionCall,
     Group,
     Jump,
     Leave,
@@ -142,9 +142,9 @@ class Scheduler:
                 self._batch.memory.visits.check_exit(group.lanes, self._alive)
             case Leave():
                 self._enter(group, _calls.leave(group))
-            case Call(callee=Function() as callee):
+            case FunctionCall(callee=Function() as callee):
                 self._call(group, callee)
-            case Call(callee=pointer) if callable(pointer):
+            case FunctionCall(callee=pointer) if callable(pointer):
                 self._branch(group, pointer(group), self._call_address)
             case Barrier(waits=False) as barrier:
                 self._named.arrive(group, barrier)

@@ -160,7 +160,7 @@ class Leave:
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     callee: Function | Reader
     arguments: Sequence[Variable]
     results: Sequence[Variable]
@@ -201,4 +201,4 @@ class Wait:
     may_give_up: bool = False  # when nothing else can run, `then` runs all the same
 
 
-Control: TypeAlias = Jump | Leave | Call | Barrier | Collective | Wait
+Control: TypeAlias = Jump | Leave | FunctionCall | Barrier | Collective | Wait

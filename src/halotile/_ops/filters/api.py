@@ -9,7 +9,7 @@ from halotile._ops.call import PlannedCall, describing
 from halotile._ops.filters import call
 from halotile._ops.filters.call import Options
 
-_PREPARERS: dict[str, Callable[..., call.Call]] = {
+_PREPARERS: dict[str, Callable[..., call.FilterCall]] = {
     "correlate": call.with_kernel,
     "convolve": call.with_flipped_kernel,
     "box_blur": call.with_box,

@@ -56,7 +56,7 @@ _ALGORITHM = Options._fields.index("algorithm")
 _BINDER = Binder(OPERATION, "x", "kernel")
 
 
-class Call(NamedTuple):
+class FilterCall(NamedTuple):
     """A filter that has been checked and planned. No cell of `x` has been read."""
 
     plan: Plan
@@ -80,7 +80,9 @@ class Call(NamedTuple):
         return PlannedCall(plan, (self.x, self.kernel), out, *result, fill, record, is_heavy)
 
 
-def run(prepare: Callable[..., Call], x: Any, window: Any, options: Options, *more: Any) -> Any:
+def run(
+    prepare: Callable[..., FilterCall], x: Any, window: Any, options: Options, *more: Any
+) -> Any:
     """Run `prepare(x, window, options, *more)`, where `window` is a kernel, a size or a sigma."""
     known, kernel = _known(prepare, x, window, options)
     fixed = options.algorithm, options.device, prepare, options[:_ALGORITHM], known, more
@@ -88,7 +90,7 @@ def run(prepare: Callable[..., Call], x: Any, window: Any, options: Options, *mo
 
 
 def planned(
-    prepare: Callable[..., Call], x: Any, window: Any, options: Options, *more: Any
+    prepare: Callable[..., FilterCall], x: Any, window: Any, options: Options, *more: Any
 ) -> PlannedCall:
     """What `run` would bind."""
     known, kernel = _known(prepare, x, window, options)
@@ -97,7 +99,7 @@ def planned(
 
 
 def _known(
-    prepare: Callable[..., Call], x: Any, window: Any, options: Options
+    prepare: Callable[..., FilterCall], x: Any, window: Any, options: Options
 ) -> tuple[tuple[Any, ...], Any]:
     """The window as a part of the key, or else as an input that each call reads on the GPU."""
     if prepare is with_box or prepare is with_gaussian:
@@ -119,11 +121,11 @@ def _plan(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
     if known:
         window = known[1] if len(known) == 2 else np.ndarray(known[1], known[0], known[2])
     options = Options._make((*others, algorithm, device, out))
-    call: Call = prepare(x, window, options, *more)
+    call: FilterCall = prepare(x, window, options, *more)
     return call.planned(out)
 
 
-def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Call:
+def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> FilterCall:
     """A kernel that is on a GPU stays there."""
     refuse_huge(kernel)
     array, taps = arrays.as_operand(x, "x"), arrays.as_operand(kernel, "kernel")
@@ -141,11 +143,11 @@ def with_kernel(x: Any, kernel: Any, options: Options, flip: bool = False) -> Ca
     return _planned(array, weights, axes, out, options, flip, blur=False)
 
 
-def with_flipped_kernel(x: Any, kernel: Any, options: Options) -> Call:
+def with_flipped_kernel(x: Any, kernel: Any, options: Options) -> FilterCall:
     return with_kernel(x, kernel, options, flip=True)
 
 
-def with_box(x: Any, size: Any, options: Options) -> Call:
+def with_box(x: Any, size: Any, options: Options) -> FilterCall:
     array = arrays.as_operand(x, "x")
     axes = filtered_axes(options.axes, array.ndim)
     sizes = _per_axis(size, "size", axes, _box_size)
@@ -153,7 +155,7 @@ def with_box(x: Any, size: Any, options: Options) -> Call:
     return _planned(array, make(sizes, _cval(options)), axes, _out_type(options), options)
 
 
-def with_gaussian(x: Any, sigma: Any, options: Options, truncate: Any) -> Call:
+def with_gaussian(x: Any, sigma: Any, options: Options, truncate: Any) -> FilterCall:
     array = arrays.as_operand(x, "x")
     axes = filtered_axes(options.axes, array.ndim)
     sigmas, reach = _per_axis(sigma, "sigma", axes, _length), _length(truncate, "truncate")
@@ -169,7 +171,7 @@ def _planned(
     options: Options,
     flipped: bool = False,
     blur: bool = True,
-) -> Call:
+) -> FilterCall:
     machine = machine_for(options.device, x, options.out)
     choices = (options.mode, options.boundary, options.nan_policy)
     shapes = (x.shape, element_of(x.dtype), out, tuple(sorted(axes)), weights.shape)
@@ -193,7 +195,7 @@ def _planned(
             "signs: filter with its positive and negative parts separately"
         )
     plan = OPERATION.plan(problem, machine, as_algorithm(options.algorithm))
-    return Call(plan, x, weights)
+    return FilterCall(plan, x, weights)
 
 
 def _kernel(

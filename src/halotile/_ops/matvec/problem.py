@@ -47,7 +47,7 @@ class MatvecProblem(NamedTuple):
         return abs(self.col_stride) <= abs(self.row_stride)
 
 
-class Tiling(NamedTuple):
+class MatvecTiling(NamedTuple):
     """`Schedule.tiling`: the share of one task on a CPU, or of one block on a GPU."""
 
     rows: int

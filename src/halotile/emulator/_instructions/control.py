@@ -7,7 +7,16 @@ from halotile.emulator._faults import Fault
 from halotile.emulator._instructions.cluster import cluster_barrier
 from halotile.emulator._instructions.runtime import FUNCTIONS, built_in
 from halotile.emulator._names import source_name
-from halotile.emulator._state import Barrier, Call, Collective, Group, Jump, Leave, Step, Wait
+from halotile.emulator._state import (
+    Barrier,
+    Collective,
+    FunctionCall,
+    Group,
+    Jump,
+    Leave,
+    Step,
+    Wait,
+)
 from halotile.emulator._syntax import Function, Name, Operand, Register, Several, Variable
 from halotile.emulator._types import B32, PRED, U32, U64
 
@@ -60,20 +69,20 @@ def _passed(op: Decoder) -> list[Variable]:
 
 
 @instruction("call")
-def call(op: Decoder) -> Call | Step:
+def call(op: Decoder) -> FunctionCall | Step:
     op.option("uni")
     results, target, arguments = _passed(op), op.operand(), _passed(op)
     op.cost = 20
     if isinstance(target, Register):
         op.operand()  # its prototype
-        return Call(op.reader(target, U64), arguments, results)
+        return FunctionCall(op.reader(target, U64), arguments, results)
     if not (isinstance(target, Name) and isinstance(target.meaning, Function)):
         op.fail("needs a function that has been declared")
     function = op.layout.unit.functions[target.text]
     if function.is_kernel or len(arguments) != len(function.parameters):
         op.fail(f"does not fit the parameters of {function.name}")
     if function.body is not None:
-        return Call(function, arguments, results)
+        return FunctionCall(function, arguments, results)
     if function.name not in FUNCTIONS:
         op.unknown(f"the function {source_name(function.name)}, which this module does not define")
     return built_in(op, function.name, arguments, results)

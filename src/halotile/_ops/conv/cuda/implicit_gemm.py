@@ -13,7 +13,7 @@ from halotile._cuda import launch
 from halotile._cuda.gpu import SECTOR, WARP, Gpu
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda import layer
-from halotile._ops.conv.cuda.layer import POINTER_BYTES, Layer, Packing, Tiling
+from halotile._ops.conv.cuda.layer import POINTER_BYTES, GemmTiling, Layer, Packing
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
@@ -50,7 +50,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
         seconds = gpu.seconds(
             count / WARP * (150 + 20 * terms), count * (1 + terms) * size / SECTOR
         )
-        return Schedule({"tile": tile}, seconds, 0, Tiling(1, 1, 1), launches)
+        return Schedule({"tile": tile}, seconds, 0, GemmTiling(1, 1, 1), launches)
     sizes = {"TILE_PIXELS": pixels, "TILE_CHANNELS": channels}
     kernel = layer.kernel(__file__, "implicit_gemm", "conv_implicit_gemm", problem, *types, **sizes)
     grid = ceil_div(problem.pixels, pixels), ceil_div(problem.outputs, channels), problem.groups
@@ -60,7 +60,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     instructions = (pixels * channels * (depth + 10) + 30 * loads) / WARP
     seconds = gpu.seconds(blocks * instructions, blocks * loads * size / SECTOR / 4, blocks)
     launches = launch.cover(gpu, kernel, grid, block, shared)
-    return Schedule({"tile": tile}, seconds, 0, Tiling(pixels, channels, _BLOCK_K), launches)
+    return Schedule({"tile": tile}, seconds, 0, GemmTiling(pixels, channels, _BLOCK_K), launches)
 
 
 def build(plan: Plan) -> Any:

@@ -19,7 +19,7 @@ POINTER_BYTES = 8
 _MAX_COUNT = 2_000_000_000  # kernels hold these in 32 bits, with room for a step past the end
 
 
-class Tiling(NamedTuple):
+class GemmTiling(NamedTuple):
     """`Schedule.tiling`: one block's share of the matrix product."""
 
     pixels: int

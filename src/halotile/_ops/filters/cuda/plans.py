@@ -36,7 +36,7 @@ class Pass(NamedTuple):
     launches: tuple[Launch, ...]
 
 
-class Tiling(NamedTuple):
+class BlockTiling(NamedTuple):
     """`Schedule.tiling`. All but `passes` describe the first pass."""
 
     tile: tuple[int, ...]  # outputs along each axis of the array
@@ -104,7 +104,7 @@ def _schedule(strategy: Strategy, problem: Problem, gpu: Gpu, **knobs: Any) -> S
         launches = launch.cover(gpu, kernel, grid, in_three(tiles.block), shared_bytes)
         passes.append(Pass(filtered, axes, tiles, launches))
     _, axes, tiles, _ = passes[0]
-    tiling = Tiling(
+    tiling = BlockTiling(
         tile=axes.along_array(tiles.output_tile, problem.out_shape),
         shared=axes.along_array(tiles.shared_tile, problem.out_shape),
         input_tile=tiles.input_tile,

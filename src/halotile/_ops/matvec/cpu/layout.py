@@ -10,7 +10,7 @@ from halotile._core.plan import Schedule
 from halotile._cpu.compiler import Writer
 from halotile._cpu.pool import useful_threads
 from halotile._ops.matvec.cpu.records import Ahead, Cut, Geometry, Spec
-from halotile._ops.matvec.problem import MatvecProblem, Tiling
+from halotile._ops.matvec.problem import MatvecProblem, MatvecTiling
 
 CHAIN = 1024  # additions to one sum: equal float32 terms, the worst case, then err by under 2e-5
 STREAMS = 4  # bands of a tile: eight are slower from memory, and two load x more often
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
             knobs,
             seconds=self.cycles * self.problem.batch / params.vectors.size / CLOCK,
             scratch_bytes=params.staged_bytes + self.waiting_bytes + self.parts_bytes,
-            tiling=Tiling(rows, cols, vectors, (spec.rows, spec.cols)),
+            tiling=MatvecTiling(rows, cols, vectors, (spec.rows, spec.cols)),
         )
 
 

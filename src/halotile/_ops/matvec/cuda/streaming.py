@@ -21,7 +21,7 @@ from halotile._cuda.views import View
 from halotile._ops.gpu.recorder import Recorder
 from halotile._ops.matvec.cuda import add_parts, sharing
 from halotile._ops.matvec.cuda.sharing import BlockShape, Sharing
-from halotile._ops.matvec.problem import MatvecProblem, Tiling
+from halotile._ops.matvec.problem import MatvecProblem, MatvecTiling
 
 PIECE_BYTES = 16
 THREADS = (128, 256)  # in a block
@@ -86,7 +86,7 @@ class Streamer:
         )
         if chosen.clusters > 1:
             launches += add_parts.launches(problem, gpu, chosen.clusters)
-        tiling = Tiling(shape.rows, chosen.span, shape.vectors, shape.loads)
+        tiling = MatvecTiling(shape.rows, chosen.span, shape.vectors, shape.loads)
         seconds = sharing.seconds(problem, gpu, chosen)
         return Schedule(_knobs(chosen), seconds, chosen.scratch_bytes(problem), tiling, launches)
 

@@ -12,7 +12,7 @@ from halotile._cuda.gpu import SECTOR, WARP, Gpu
 from halotile._cuda.views import View
 from halotile._ops.gpu.recorder import Recorder
 from halotile._ops.matvec.cuda import add_parts
-from halotile._ops.matvec.problem import MatvecProblem, Tiling
+from halotile._ops.matvec.problem import MatvecProblem, MatvecTiling
 
 BLOCK = 128  # small, so that a matrix of few rows still makes many blocks
 _UNSPLIT = 1024  # columns; up to here a second launch costs more than it gains
@@ -111,7 +111,7 @@ def schedule(name: str, problem: MatvecProblem, gpu: Gpu, threads: int, shape: S
         scratch = problem.batch * spans * problem.rows * problem.sums.size
         launches += add_parts.launches(problem, gpu, spans)
     held = shape.rows_per_thread, shape.pack
-    tiling = Tiling(rows, span, 1, held)
+    tiling = MatvecTiling(rows, span, 1, held)
     # A thread waits for x, and then for each eight of its loads. A second launch waits too.
     waits = 2 + span / (8 * shape.lanes * shape.pack) + 6 * (spans > 1)
     seconds = _seconds(problem, gpu, shape) + waits * _WAIT_SECONDS

@@ -31,7 +31,7 @@ class Spec(NamedTuple):
     is_maximum: bool
 
 
-class Numbers(NamedTuple):
+class Params(NamedTuple):
     geometry: Geometry
     tables: int  # their stages begin the job's table, and the result's stage follows them
     addresses: int  # where in the scratch those of one stage's terms go, after each ring's head
@@ -59,7 +59,7 @@ class Term(NamedTuple):
 
 
 def sweep_runs(k: Kernel, spec: Spec) -> None:
-    g, tile, key = k.numbers(Numbers), slabs.locate(k), spec.keys.element
+    g, tile, key = k.numbers(Params), slabs.locate(k), spec.keys.element
     geometry, heads = g.geometry, k.scratch.cast(int64)
     addresses = (k.scratch + g.addresses).cast(int64)
     last_line = (tile.y.size + geometry.y.halo - 1) * geometry.pitch
@@ -126,7 +126,7 @@ def _store_slab(
     g, lanes = k.numbers(Geometry), k.target.lanes(keys.element)
     width, group = tile.x.size * g.channels, _GROUP * lanes
     in_place = slabs.stores_in_place(k, width, group, keys.x.size)
-    spare = k.scratch.address + k.numbers(Numbers).spare
+    spare = k.scratch.address + k.numbers(Params).spare
     with k.loop(tile.y.size) as line:
         place = out + line * g.y.out_stride
         cells = k.pointer(in_place.select(place, spare), keys.element)
@@ -210,7 +210,7 @@ def build(plan: Plan) -> tiles.TiledRunner:
     count = len(tables_of(problem, tiling.layout))
     words = _words(problem, tiling, target.lanes(problem.x))
     spare = plan.schedule.scratch_bytes - tiles.SLACK - tiling.pitch * problem.x.size
-    return tiles.TiledRunner(plan, kernel, lambda g: Numbers(g, count, 8 * count, spare), words)
+    return tiles.TiledRunner(plan, kernel, lambda g: Params(g, count, 8 * count, spare), words)
 
 
 METHOD = Method("runs", "cpu", schedule, build, tiles.widths, facts=facts)

@@ -5,11 +5,11 @@ import math
 from halotile._core.integers import ceil_div, round_up
 from halotile._cuda.gpu import Gpu
 from halotile._cuda.launch import Dim3
-from halotile._ops.conv.cuda.layer import POINTER_BYTES, Packing, Tiling
+from halotile._ops.conv.cuda.layer import POINTER_BYTES, GemmTiling, Packing
 from halotile._ops.conv.problem import ConvProblem
 
 BLOCK = (128, 1, 1)
-TILING = Tiling(64, 64, 64)
+TILING = GemmTiling(64, 64, 64)
 SHARED_BYTES = 2 * 2 * 64 * 72 * 2 + 64 * (POINTER_BYTES + 8)  # sizeof(Tiles)
 
 

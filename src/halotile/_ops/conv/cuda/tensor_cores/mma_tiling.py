@@ -42,7 +42,7 @@ _BLEND = 1.8  # limits combine as a norm of this order
 
 
 class MmaTiling(NamedTuple):
-    """`Schedule.tiling`. It starts as `layer.Tiling` does."""
+    """`Schedule.tiling`. It starts as `layer.GemmTiling` does."""
 
     pixels: int
     channels: int

@@ -33,7 +33,7 @@ def schedule(problem: Problem, gpu: Gpu) -> Schedule:
     loose = functools.partial(_plan, problem, gpu, layout._replace(aligned=False))
     only = _plan(problem, gpu, layout)._replace(unaligned=loose)
     tile = layout.along_array(only.tile, problem.out_shape)
-    return Schedule({}, only.seconds, 0, tiles.Tiling(tile, (only,)), (only.launch,))
+    return Schedule({}, only.seconds, 0, tiles.PassTiling(tile, (only,)), (only.launch,))
 
 
 def _plan(problem: Problem, gpu: Gpu, layout: Layout) -> Pass:

@@ -6,7 +6,7 @@ from halotile._core.plan import Method, Schedule, Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.filters.cuda.tuned import columns, recording, sliding_window, strips
 from halotile._ops.filters.cuda.tuned.layout import between_passes, wide_axes
-from halotile._ops.filters.cuda.tuned.tiles import Pass, Tiling
+from halotile._ops.filters.cuda.tuned.tiles import Pass, PassTiling
 from halotile._ops.filters.problem import Problem
 
 _HOST_SECONDS = 4e-6  # for each further launch, and for the scratch memory
@@ -34,7 +34,7 @@ def schedule(problem: Problem, gpu: Gpu) -> Schedule:
         knobs={},
         seconds=sum(each.seconds for each in passes) + _HOST_SECONDS * len(passes),
         scratch_bytes=sum(math.prod(each.problem.shape) * size for each in passes[1:]),
-        tiling=Tiling(first.layout.along_array(first.tile, first.problem.out_shape), passes),
+        tiling=PassTiling(first.layout.along_array(first.tile, first.problem.out_shape), passes),
         launches=tuple(each.launch for each in passes),
     )
 

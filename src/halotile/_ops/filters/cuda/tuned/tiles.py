@@ -69,7 +69,7 @@ class Pass(NamedTuple):
     unaligned: Callable[[], "Pass"] | None = None  # for arrays that do not start on a vector
 
 
-class Tiling(NamedTuple):
+class PassTiling(NamedTuple):
     """`Schedule.tiling`."""
 
     tile: tuple[int, ...]  # the first pass's outputs along each axis of the array
@@ -159,7 +159,7 @@ def schedule_of(only: Pass) -> Schedule:
     knobs: dict[str, Any] = {"tile": (only.block.width, only.block.height)}
     if only.length is not None:
         knobs["length"] = only.length
-    return Schedule(knobs, only.seconds, 0, Tiling(tile, (only,)), (only.launch,))
+    return Schedule(knobs, only.seconds, 0, PassTiling(tile, (only,)), (only.launch,))
 
 
 def variants(
