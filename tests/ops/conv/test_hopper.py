@@ -9,6 +9,7 @@ from support.hopper import EMULATED, error, expected, integers, normal, on_each_
 
 import halotile
 from halotile import emulator
+from halotile._core.elements import BFLOAT16_BITS
 from halotile._ops.conv.api import describe_conv2d
 
 NHWC = {"layout": "NHWC"}
@@ -85,6 +86,15 @@ def test_bfloat16_with_silu_is_rounded_once(device):
     got = halotile.conv2d(x, weight, bias, algorithm=tiled(SMALL, "box"), device=device, **options)
     want = expected(x, weight, bias, **options)
     np.testing.assert_allclose(got.astype(float), want, rtol=2.02**-8 * 1.1, atol=1e-5)
+
+
+@on_each_hopper
+def test_a_layer_packs_the_bare_bits_of_a_bfloat16_tensor_as_they_are(device):
+    """That is how a tensor's weights arrive, even once ml_dtypes has been imported."""
+    x, weight = (integers(s, ml_dtypes.bfloat16) for s in ((1, 3, 3, 64), (8, 64, 3, 3)))
+    options = {"activation": "silu", "algorithm": tiled(SMALL, "box"), "device": device, **NHWC}
+    got, want = (halotile.Conv2d(w, **options)(x) for w in (weight.view(BFLOAT16_BITS), weight))
+    assert got.tobytes() == want.tobytes()
 
 
 @on_each_hopper

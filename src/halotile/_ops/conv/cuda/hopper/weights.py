@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from halotile._core.elements import Array, Element, cast, dtype_of, float32
+from halotile._core.elements import Array, Element, cast, float32
 from halotile._core.integers import round_up
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda.hopper import weight_parts
@@ -56,8 +56,9 @@ def _kept(call: Recorder, plain: Array, operand: Element) -> PackedWeights:
     # TMA is slow to fill the rest of a row with zeros, so rows are as long as its loads.
     unit = SLAB_BYTES if in_channels * element.size > SLAB_BYTES else MMA_K_BYTES
     shape = out_channels, math.prod(taps), round_up(in_channels, unit // element.size)
-    rows = np.zeros(shape, dtype_of(element))
-    rows[..., :in_channels] = cast(plain, element).reshape(*plain.shape[:2], -1).swapaxes(1, 2)
+    values = cast(plain, element).reshape(out_channels, in_channels, -1)
+    rows = np.zeros(shape, values.dtype)  # bfloat16 has two NumPy types, which do not mix
+    rows[..., :in_channels] = values.swapaxes(1, 2)
     if operand != float32:
         return PackedWeights(call.kept(rows[None]), None, True)
     parts, scales = weight_parts.cut_on_host(rows)
