@@ -89,8 +89,8 @@ class Binder:
         return bound
 
     def _remember(self, key: Hashable, bound: BoundCall) -> None:
-        if len(self._calls) >= _MOST_KEYS:
-            self._calls.clear()
+        for oldest in list(self._calls)[: -_MOST_KEYS + 1]:  # a copy, as other threads add too
+            self._calls.pop(oldest, None)
         self._calls[key] = bound
 
 
