@@ -1,4 +1,4 @@
-"""Each tuned filter kernel, in a form that holds much in its registers."""
+"""Each filter kernel, in a form that holds much in its registers."""
 
 import numpy as np
 
@@ -13,5 +13,7 @@ def calls(device):
     yield api.plan_gaussian_blur(image, 2, algorithm="strips", device=device)
     yield api.plan_gaussian_blur(volume, 1.5, algorithm="slabs", device=device)
     yield api.plan_gaussian_blur(volume, 9, axes=0, algorithm="columns", device=device)
+    for textbook in ("output_tile", "input_tile", "core_tile"):
+        yield api.plan_correlate(image, np.eye(5), algorithm=textbook, device=device)
     gradient = describing.derivatives, None, None, (1, 2.0, "reflect", 0.0, None, ())
     yield engine._plan(("auto", device, *gradient), (image, None), None)
