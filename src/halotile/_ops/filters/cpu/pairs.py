@@ -34,7 +34,8 @@ def weigh(io: Rows) -> None:
 
 def _down_columns(io: Rows) -> None:
     k = io.k
-    for start, vectors in io.strips((3, 1) if k.target.registers > 16 else (1,)):
+    widest = 3 if k.isa.is_x86 else 2  # NEON's products take no operand from memory
+    for start, vectors in io.strips((widest, 1) if k.target.registers > 16 else (1,)):
         with k.loop(0, io.now.rows, _GROUP) as row:
             first = row.min(io.now.rows - _GROUP)  # the last group overlaps its neighbour
 
