@@ -1,5 +1,6 @@
 """The host's slips are caught, each with its kind and its line."""
 
+import resource
 from pathlib import Path
 
 import pytest
@@ -131,7 +132,12 @@ def test_what_was_printed_before_a_fault_is_shown(slip):
 
 
 def test_an_overflow_of_the_hosts_stack_has_a_line(slip):
-    assert f"crash at slips.cu:{line_of('// recursion')}: " in slip("recursion").errors
+    limits = resource.getrlimit(resource.RLIMIT_STACK)  # under make it may have no end
+    resource.setrlimit(resource.RLIMIT_STACK, (8 << 20, limits[1]))
+    try:
+        assert f"crash at slips.cu:{line_of('// recursion')}: " in slip("recursion").errors
+    finally:
+        resource.setrlimit(resource.RLIMIT_STACK, limits)
 
 
 def test_the_exit_status_is_the_programs_own(slip):
