@@ -3,6 +3,12 @@
 //   -DELEMENT     float32 or float64
 //   -DMAGNITUDE   1 for the root
 //   block         (256, 1, 1), and a thread takes PER_THREAD cells, a block apart
+#ifndef ELEMENT
+#define ELEMENT float32
+#endif
+#ifndef MAGNITUDE
+#define MAGNITUDE 0
+#endif
 #include "../../_cuda/elements.cuh"
 
 constexpr int THREADS = 256, PER_THREAD = 4;

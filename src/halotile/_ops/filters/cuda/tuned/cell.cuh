@@ -8,6 +8,24 @@
 //
 // The kernels combine cells through `Cell::add` alone, starting from `Cell{}`.
 #pragma once
+#ifndef INPUT
+#define INPUT float32
+#endif
+#ifndef OUTPUT
+#define OUTPUT float32
+#endif
+#ifndef SUM
+#define SUM float32
+#endif
+#ifndef OMIT
+#define OMIT 0
+#endif
+#ifndef SKIP_ZEROS
+#define SKIP_ZEROS 0
+#endif
+#ifndef TRUNCATE
+#define TRUNCATE 0
+#endif
 #include "../../../../_cuda/elements.cuh"
 
 using Sum = SUM;

@@ -3,6 +3,12 @@
 // taps. Threads are numbered across the array and then down it, so narrow arrays fill warps too.
 //
 //   -DROWS, -DCOLS   a thread's outputs. COLS is 1 unless ALIGNED.
+#ifndef ROWS
+#define ROWS 16
+#endif
+#ifndef COLS
+#define COLS 1
+#endif
 #include "windows.cuh"
 
 struct Params {

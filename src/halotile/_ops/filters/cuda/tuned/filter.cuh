@@ -9,10 +9,28 @@
 //
 // Along each axis, output i is the sum over taps t of weight[t] times cell i + t - before.
 #pragma once
+#ifndef CHANNELS
+#define CHANNELS 1
+#endif
+#ifndef ALIGNED
+#define ALIGNED 0
+#endif
+#ifndef DIVIDES
+#define DIVIDES 0
+#endif
+#ifndef RENORMALIZE
+#define RENORMALIZE 0
+#endif
+#ifndef THREADS
+#define THREADS 128
+#endif
+#ifndef BLOCKS
+#define BLOCKS 1
+#endif
 #include "../../../../_cuda/divisor.cuh"
 #include "../boundary.cuh"
-#include "../taps.cuh"
 #include "cell.cuh"
+#include "../taps.cuh"
 
 __device__ constexpr int round_up(int count, int multiple) {
   return (count + multiple - 1) / multiple * multiple;

@@ -5,6 +5,9 @@
 //
 //   -DGHOSTS   if ALIGNED, the most ghost columns that a tile has: a power of two
 #pragma once
+#ifndef GHOSTS
+#define GHOSTS 1
+#endif
 #include "copies.cuh"
 
 // Fills a ring of COUNT stages in turn. For each plane, call `aim`, `fetch` and `deposit`.

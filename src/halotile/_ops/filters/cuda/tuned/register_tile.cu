@@ -2,10 +2,34 @@
 // once, and adds it to every output row that it touches. In 3-D a block marches along z, and each
 // plane that arrives is added to the sums of TAPS_Z output planes.
 //
-//   -DTAPS_X, _Y, _Z   the kernel's shape
+//   -DTAPS_X, -DTAPS_Y, -DTAPS_Z   the kernel's shape
 //   -DSKEW             pixels by which a tile starts before its first window, to start on a vector
 //   -DTILE_WIDTH, -DROWS, -DCOLS
 //   -DSTAGES           planes in shared memory
+#ifndef TAPS_X
+#define TAPS_X 3
+#endif
+#ifndef TAPS_Y
+#define TAPS_Y 3
+#endif
+#ifndef TAPS_Z
+#define TAPS_Z 1
+#endif
+#ifndef SKEW
+#define SKEW 0
+#endif
+#ifndef TILE_WIDTH
+#define TILE_WIDTH 128
+#endif
+#ifndef ROWS
+#define ROWS 8
+#endif
+#ifndef COLS
+#define COLS 4
+#endif
+#ifndef STAGES
+#define STAGES 3
+#endif
 #include "march.cuh"
 #include "outputs.cuh"
 #include "planes.cuh"

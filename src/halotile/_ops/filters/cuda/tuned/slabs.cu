@@ -4,10 +4,35 @@
 // successive planes, so one barrier a plane serves both.
 //
 //   -DTAPS                         the most along any axis
-//   -DEXACT                        1 if every axis has that many, and `SKEW` is the skew
+//   -DEXACT                        1 if every axis has that many
+//   -DSKEW                         the pixels before a tile's first window; the most, unless EXACT
 //   -DTILE_WIDTH, -DROWS, -DCOLS   the tile, and a thread's outputs along y and z
 //   -DSPAN                         a thread's outputs along x
 //   -DSTAGES                       planes of the input in shared memory
+#ifndef TAPS
+#define TAPS 5
+#endif
+#ifndef EXACT
+#define EXACT 1
+#endif
+#ifndef SKEW
+#define SKEW 0
+#endif
+#ifndef TILE_WIDTH
+#define TILE_WIDTH 64
+#endif
+#ifndef ROWS
+#define ROWS 4
+#endif
+#ifndef COLS
+#define COLS 2
+#endif
+#ifndef SPAN
+#define SPAN 16
+#endif
+#ifndef STAGES
+#define STAGES 3
+#endif
 #include "march.cuh"
 #include "outputs.cuh"
 #include "planes.cuh"

@@ -3,8 +3,14 @@
 // SPAN taps. A large kernel is taken in chunks, each with a tile of its own, so the cost of a tap
 // does not grow with the kernel.
 //
-//   -DSPAN     an odd number of vectors, which keeps neighbouring threads in different banks
-//   -DACROSS   threads along x
+//   -DSPAN        an odd number of vectors, which keeps neighbouring threads in different banks
+//   -DTHREADS_X   threads along x
+#ifndef SPAN
+#define SPAN 20
+#endif
+#ifndef THREADS_X
+#define THREADS_X 8
+#endif
 #include "tile.cuh"
 #include "windows.cuh"
 

@@ -4,6 +4,18 @@
 //
 //   -DTILE_WIDTH, -DROWS, -DCOLS   the strip, and a thread's outputs along y
 //   -DSPAN                         a thread's outputs along x
+#ifndef TILE_WIDTH
+#define TILE_WIDTH 128
+#endif
+#ifndef ROWS
+#define ROWS 8
+#endif
+#ifndef COLS
+#define COLS 4
+#endif
+#ifndef SPAN
+#define SPAN 32
+#endif
 #include "outputs.cuh"
 #include "tile.cuh"
 #include "windows.cuh"
