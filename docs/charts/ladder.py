@@ -107,11 +107,10 @@ def against_image_size(axes, rows):
     style.entitle(axes, "Time against image size", "5×5 on float32, each with its default knobs.")
 
 
-def main(folder, when_ready=lambda: None):
+def main(folder):
     gpu, defaults = card.Card(), {name: name for name in COLOURS if name != "CuPy"}
     cases = [filter_case("dense", 5, Picture((side, side)), defaults) for side in SIDES]
     whole, *sized = preparing.prepare(gpu, [Case("the ladder", ladder, 0, 0), *cases])
-    when_ready()
 
     steps = microseconds(gpu, whole)
     print(gpu.name)
@@ -124,7 +123,8 @@ def main(folder, when_ready=lambda: None):
     for axes in (left, right):
         style.unframe(axes)
         axes.grid(color=style.PAPER, which="both")
-        axes.legend(frameon=False, fontsize=style.SMALL)
+    left.legend(frameon=False, fontsize=style.SMALL, ncols=3, loc=(0.05, 0.62))
+    right.legend(frameon=False, fontsize=style.SMALL)
     picture.savefig(folder / "tiling-times.png", dpi=110)
 
 
