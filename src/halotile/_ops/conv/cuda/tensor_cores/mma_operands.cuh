@@ -35,7 +35,7 @@ struct WeightTiles {
   const char* rows[COPIES];
   unsigned to, from[2];
   int k, end;  // this thread's first channel with HALO, and else its first term
-  int tap = 0, real_rows = 0;
+  int tap = 0;
 
   __device__ WeightTiles(const Tile& tile, unsigned shared) : params(tile.params) {
     const unsigned t = threadIdx.x, lane = t % WARP;
@@ -46,9 +46,10 @@ struct WeightTiles {
 #pragma unroll
     for (int i = 0; i < COPIES; i++) {
       const int channel = tile.first_channel + channel_of(t / 4 + i * ROWS_PER_COPY);
-      rows[i] = pinned(params.weights + int64(channel) * depth);
-      // Those past the last channel get zeros. Repeating it would crowd one line of the L2 cache.
-      real_rows += channel < params.out_channels;
+      // Those past the last channel are never stored. They wrap round, since repeating the last
+      // would crowd one line of the L2 cache, and a test for them slows the main loop.
+      const int real = channel < params.out_channels ? channel : channel % params.out_channels;
+      rows[i] = pinned(params.weights + int64(real) * depth);
     }
     to = pinned(shared + swizzled(t / 4, t % 4));
     const unsigned row = t / WARP % WARP_COLS * MMA_COLS * 8 + lane / 16 * 8 + lane % 8;
@@ -64,7 +65,7 @@ struct WeightTiles {
       if ((i + 1) * ROWS_PER_COPY <= TILE_CHANNELS ||
           threadIdx.x / 4 < TILE_CHANNELS % ROWS_PER_COPY)
         copy_async(to + stage * STAGE_BYTES + i * ROWS_PER_COPY * ROW_BYTES,
-                   rows[i] + 2 * uint64(term), (i < real_rows) & (k < end));
+                   rows[i] + 2 * uint64(term), k < end);
     if (!HALO || ++tap == params.taps.value) tap = 0, k += BLOCK_K;
   }
 
