@@ -120,10 +120,13 @@ def test_eight_threads_call_at_once(device):
     assert np.array_equal(results, np.outer(range(16), matrix @ x))
 
 
-def test_a_wide_matrix_uses_no_atomic_whose_order_could_vary():
+@pytest.mark.parametrize(
+    "algorithm", [Algorithm("warp_per_row"), Algorithm("stream_rows", split=(5, 1))], ids=repr
+)
+def test_a_wide_matrix_uses_no_atomic_whose_order_could_vary(algorithm):
     matrix = np.random.default_rng(0).normal(size=(3, 9000)).astype(np.float32)
-    result, reports = run(matrix, matrix[0], device="emulator")
-    assert [report.kernel for report in reports] == ["matvec_warp_per_row", "add_parts"]
+    result, reports = run(matrix, matrix[0], algorithm=algorithm, device="emulator")
+    assert [report.kernel for report in reports] == [f"matvec_{algorithm.name}", "add_parts"]
     assert total(reports, "atomic_requests") == 0
     assert_close(result, reference.matvec(matrix, matrix[0]))
 
@@ -137,10 +140,17 @@ def test_more_vectors_than_a_grid_is_deep(device):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("shape", [(256, 512), (301, 1001), (64, 5000), (2048, 64)])
+@pytest.mark.parametrize("shape", [(256, 512), (304, 1008), (64, 5000), (2048, 64)])
 def test_auto_uses_nine_tenths_of_the_sectors_that_it_loads(order, dtype, shape):
+    """On aligned lines. An odd one's loads share sectors through L1, which is not emulated."""
     matrix = np.ones(shape, dtype, order)
     assert sector_use(run(matrix, np.ones(shape[1], dtype), device="emulator")[1]) >= 0.9
+
+
+@pytest.mark.parametrize(("name", "order"), [("warp_per_row", "C"), ("shared", "F")])
+def test_a_textbook_kernel_is_given_a_host_matrix_with_aligned_lines(name, order):
+    matrix, x = np.ones((301, 1001), np.float32, order), np.ones(1001, np.float32)
+    assert sector_use(run(matrix, x, algorithm=name, device="emulator")[1]) >= 0.9
 
 
 def test_a_thread_per_row_coalesces_only_on_a_column_major_matrix():
