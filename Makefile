@@ -25,7 +25,7 @@ test: .venv/has-dev
 
 # Every kernel and the driver's code, with the oldest CUDA that the extra cuda12 allows.
 test-cuda12: .venv-cuda12/has-cuda
-	.venv-cuda12/bin/python -m pytest -q -n auto --maxprocesses 4 tests/cuda/test_kernels.py \
+	.venv-cuda12/bin/python -m pytest -q tests/cuda/test_kernels.py \
 		tests/cuda/test_versions.py -k 'compiles or driver'
 
 # On a machine with a GPU, in an environment that has the extra cuda, pytest-xdist, Hypothesis,

@@ -28,7 +28,7 @@ def on_cpu(monkeypatch):
     monkeypatch.setattr(card, "Card", CpuCard)
     monkeypatch.setattr(peaks, "_SIDES", (16,))
     monkeypatch.setattr(variants, "machine", lambda counters: ASSUMED._replace(device="cuda:0"))
-    monkeypatch.setattr(bench_cuda, "_pytorch_has_cuda", lambda: True)
+    monkeypatch.setattr(bench_cuda, "can_run_suites", lambda gpu: True)
 
 
 def test_a_suite_is_checked_timed_compared_and_drawn(on_cpu, capsys, tmp_path):

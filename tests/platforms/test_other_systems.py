@@ -14,7 +14,7 @@ SYSTEMS = {
     "macos": ("neon", Isa("arm64-apple-darwin23.0.0", "apple-m1", "")),
 }
 # A call by name, or the address of a symbol that is not a local constant.
-SYMBOL = re.compile(r"(?:\bbl|\bcallq)\s+(\w+)|movabsq\s+\$([A-Za-z_]\w+)")
+SYMBOL = re.compile(r"(?:\tbl|\bcallq)[ \t]+(\w+)|movabsq\s+\$([A-Za-z_]\w+)")
 
 
 def symbols(writer, spec, system):
