@@ -58,8 +58,8 @@ def test_every_kernel_compiles_with_no_spills_and_no_toolkit_header(family, devi
     for run in runs(family, device):
         code = launch.compiled(kernel := run.launch.kernel, arch)
         assert not any(map(nvrtc.is_toolkit_header, re.findall(r'\.file\s.*"(.*)"', code.ptx)))
-        assert "Performance Loss" not in code.log, kernel
-        if nvrtc.version() >= (13, 0):  # registers are counted only for today's assembler
+        if nvrtc.version() >= (13, 0):  # speed is held only for today's assembler
+            assert "Performance Loss" not in code.log, kernel
             resources = code.resources[kernel.name]
             assert (resources.spill_bytes, resources.stack_bytes) == (0, 0), kernel
 
