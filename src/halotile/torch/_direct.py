@@ -20,7 +20,7 @@ def convolution(
     x: Tensor, weight: Any, bias: Any, slope: Any, options: Options, algorithm: str, out: Any
 ) -> Any:
     dtype = result_dtype(
-        x.dtype, None if isinstance(weight, list | tuple) else _tensor(weight).dtype
+        x.dtype, None if isinstance(weight, (list, tuple)) else _tensor(weight).dtype
     )
     parameters = [_tensor(each, x.device) for each in (weight, bias, slope)]
     _check(x, *parameters)
@@ -58,7 +58,7 @@ def conv(
 
 
 def matvec(matrix: Any, x: Tensor, algorithm: str, out: Any) -> Any:
-    listed = isinstance(matrix, list | tuple)
+    listed = isinstance(matrix, (list, tuple))
     _check(x, matrix := _tensor(matrix, x.device))
     matrix = matrix.to(result_dtype(x.dtype)) if listed else matrix
     return _delivered(torch.ops.halotile.matvec(matrix, x, algorithm), out)
@@ -114,12 +114,12 @@ def _check(*tensors: Tensor | None) -> None:
 def _tensor(value: Any, device: torch.device | None = None) -> Any:
     if value is None or isinstance(value, Tensor):
         return value
-    listed = isinstance(value, list | tuple | int | float)
+    listed = isinstance(value, (list, tuple, int, float))
     return torch.as_tensor(value, dtype=torch.float64 if listed else None, device=device)
 
 
 def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    return list(value) if isinstance(value, (list, tuple, range)) else [value]
 
 
 def _filter_dtype(x: Tensor, given: Any, out: Tensor | None) -> torch.dtype:

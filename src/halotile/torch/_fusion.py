@@ -90,7 +90,7 @@ def _view_by_reshaping(view: fx.Node) -> None:
         near = {*(user for user in node.users if not _is_fresh(user)), *_aliased(node)}
         waiting += near - sharing
         sharing |= near
-    later = between(view, next(reversed(view.graph.nodes)))
+    later = between(view, next(iter(reversed(view.graph.nodes))))
     if any(may_write(node) and sharing.intersection(node.all_input_nodes) for node in later):
         raise Untraceable("writes through a view")
     view.target = str(view.target).replace("view", "reshape")

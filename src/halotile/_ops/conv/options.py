@@ -1,5 +1,6 @@
 """The options of a layer, checked and put into one form."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -88,7 +89,7 @@ def _each(value: Any, name: str, count: int) -> tuple[Any, ...]:
 
 
 def _is_scalar(value: Any) -> bool:
-    return not isinstance(value, tuple | list) and np.ndim(value) == 0
+    return not isinstance(value, (tuple, list)) and np.ndim(value) == 0
 
 
 def _integers(value: Any, name: str, count: int, least: int, most: int) -> tuple[Any, ...]:
@@ -124,11 +125,14 @@ def _output_padding(value: Any, options: Options) -> tuple[int, ...]:
 
 
 def _activation(value: Any) -> tuple[str | None, Any]:
-    match value:
-        case None:
-            return None, None
-        case str("relu" | "relu6" | "silu"):
+    # Not a `match`, which `torch.compile` cannot read in every release.
+    if value is None:
+        return None, None
+    if isinstance(value, str):
+        if value in ("relu", "relu6", "silu"):
             return str(value), None
-        case [str("leaky_relu"), slope] if slope is not None:
+    elif isinstance(value, Sequence) and len(value) == 2:
+        name, slope = value
+        if isinstance(name, str) and name == "leaky_relu" and slope is not None:
             return "leaky_relu", slope
     raise ValueError(f"activation must be {_ACTIVATIONS}, not {value!r}")

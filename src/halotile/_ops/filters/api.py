@@ -144,7 +144,8 @@ def _run(name: str, x: Any, window: Any, options: Options, *truncate: float) -> 
         traced = tracers.calls()
         if not traced.has_operator(x, options.algorithm, options.device, options.out):
             return traced.untraced(_run, name, x, window, options, *truncate)
-        named = dict(zip((*Options._fields, "truncate"), (*options, *truncate), strict=False))
+        named = {field: options[n] for n, field in enumerate(Options._fields)}
+        named["truncate"] = truncate[0] if truncate else 0.0
         kernel, sizes = (None, window) if name.endswith("blur") else (window, None)
         return traced.filtered(name, x, kernel, sizes, named)
     return call.run(_PREPARERS[name], x, window, options, *truncate)

@@ -88,7 +88,8 @@ def _run(x: Any, footprint: Any, options: Options, out: Any) -> Any:
         traced = tracers.calls()
         if not traced.has_operator(x, options.algorithm, options.device, out):
             return traced.untraced(_run, x, footprint, options, out)
-        named = dict(zip((*Options._fields, "out"), (*options, out), strict=True))
+        named = {field: options[n] for n, field in enumerate(Options._fields)}
+        named["out"] = out
         return traced.filtered(f"{options.statistic}_filter", x, footprint, options.size, named)
     return call.run(x, footprint, options, out)
 
