@@ -10,7 +10,7 @@ product's K, so the outputs are transformed only once.
 """
 
 from halotile._core.integers import ceil_div
-from halotile._cpu.language import Value
+from halotile._cpu.language import Int, Value
 from halotile._ops.conv.cpu.toom_cook import MOST_POINTS, Scheme
 from halotile._ops.conv.problem import Axis, ConvProblem
 
@@ -33,7 +33,7 @@ def along(axis: Axis, scheme: Scheme) -> int:
     return rounds * axis.stride + min(rest, axis.stride)
 
 
-def first_tap(fold: Value, stride: Value) -> Value:
+def first_tap(fold: Value, stride: Int) -> Value:
     return fold + fold // stride * (2 * stride)
 
 

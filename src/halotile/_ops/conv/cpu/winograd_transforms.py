@@ -169,7 +169,8 @@ def transform_weights(k: Kernel, spec: Transform) -> None:
         def weight(first: Pointer, y: Value, x: Value) -> Value:
             exists = (y < params.y.taps) & (x < params.x.taps)
             tap = exists.select((z * params.y.taps + y) * params.x.taps + x, 0)
-            return exists.select(first.load(tap * width, lanes), 0)
+            found: Value = exists.select(first.load(tap * width, lanes), 0)
+            return found
 
         for i in range(high):  # few planes at a time, since each is a stream of stores
             for c, lane in piece.vectors(k):

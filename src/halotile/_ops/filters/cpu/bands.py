@@ -39,7 +39,7 @@ class _Images(NamedTuple):
 
     first_row_axis: int
     first_column_axis: int
-    count: int
+    batch: int
     y: Span
     x: Span
     channels: int
@@ -134,11 +134,11 @@ class BandRunner:
             down=compiled(kernels.pass_down, down_spec, target),
             across=compiled(kernels.pass_across, across_spec, target) if across else 0,
         )
-        bands = images.count * parts * ceil_div(images.y.size, lanes)
+        bands = images.batch * parts * ceil_div(images.y.size, lanes)
         return Job(
             compiled(kernels.filter_bands, None, target),
             params,
-            tasks=images.count * parts * row_parts,
+            tasks=images.batch * parts * row_parts,
             seconds=bands * band_cycles / CLOCK,
             scratch_bytes=scratch.end,
         )
