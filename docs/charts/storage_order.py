@@ -33,7 +33,7 @@ class Shape(NamedTuple):
 def row_after_row(k, _):
     """The textbook loop, compiled like every other kernel. A task is a row."""
     matrix, x, out = k.arrays(float32, float32, float32)
-    g = k.numbers(Shape)
+    g = k.params(Shape)
     total = k.variable(k.constant(0, float32))
     with k.loop(g.cols) as col:
         total.add_product(matrix[k.task * g.row_stride + col * g.col_stride], x[col])

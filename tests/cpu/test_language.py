@@ -27,7 +27,7 @@ def convert_all(k, spec):
     if software:
         k.isa = Isa("x86_64", "x86-64", "")
     x, out = k.arrays(source, to)
-    for i, count in k.strips(k.numbers(Size).size, 8):
+    for i, count in k.strips(k.params(Size).size, 8):
         out.store(i, x.load(i, 8, count).to(to), count)
 
 
@@ -103,7 +103,7 @@ def triple(k, _, address, value):
 
 def exercise_control_flow(k, _):
     (out,) = k.arrays(int64)
-    g, row = k.numbers(Nested), out + 4 * k.task
+    g, row = k.params(Nested), out + 4 * k.task
     total = k.variable(0)
     for i, _ in k.unrolled(k.task + g.inner.size, 4):
         total.add(i)

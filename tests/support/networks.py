@@ -20,8 +20,8 @@ def ready(model):
     return model.eval()
 
 
-def conv(inputs=8, outputs=8, taps=3, **options):
-    return nn.Conv2d(inputs, outputs, taps, **{"padding": taps // 2, **options})
+def conv(in_channels=8, out_channels=8, taps=3, **options):
+    return nn.Conv2d(in_channels, out_channels, taps, **{"padding": taps // 2, **options})
 
 
 def of_rank(name, rank):

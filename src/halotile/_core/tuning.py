@@ -70,7 +70,8 @@ def identity_of(problem: Any) -> dict[str, Any]:
 
     Strides and byte order are never among them.
     """
-    return {name: _plain(getattr(problem, name)) for name in problem.identity}
+    attributes = getattr(problem, "stored_names", {})
+    return {name: _plain(getattr(problem, attributes.get(name, name))) for name in problem.identity}
 
 
 def name_of(machine: Any) -> str:

@@ -4,7 +4,7 @@ A Python `for` over a range unrolls, and `with k.loop(...)` is a loop at run tim
 
     def scale(k: Kernel, element: Element) -> None:
         x, out = k.arrays(element, element)
-        params = k.numbers(Geometry)                    # Geometry(size: int, factor: float)
+        params = k.params(Geometry)                    # Geometry(size: int, factor: float)
         lanes = k.target.lanes(element)
         row = k.task * params.size
         for i, count in k.strips(params.size, lanes):   # whole vectors, then the ragged one
@@ -87,12 +87,12 @@ class Kernel:
             for array, element in zip(objects, elements, strict=True)
         ]
 
-    def numbers(self, record: type) -> Any:
-        """The job's numbers, by the field names of their NamedTuple, as int64 or float64."""
+    def params(self, record: type) -> Any:
+        """The job's params, by the field names of their NamedTuple, as int64 or float64."""
         return Fields(self.call + (HEADER_WORDS + MAX_ARRAYS), record)
 
     def record(self, address: Value, record: type) -> Any:
-        """Like `numbers`, for words elsewhere that do not change while this function runs."""
+        """Like `params`, for words elsewhere that do not change while this function runs."""
         return Fields(self.pointer(address, int64), record)
 
     # Values and memory.

@@ -42,13 +42,13 @@ def _phases(plan: Plan) -> View:
 
 def _direct(plan: Plan) -> View:
     p, tiling = plan.problem, plan.schedule.tiling
-    depth, built = p.taps * p.inputs, plan.method.name == "im2col"
+    depth, built = p.taps * p.in_channels, plan.method.name == "im2col"
     box, run, step = (p.y.outputs, p.x.outputs), 0, depth
     if tiling is None:  # BLAS has tiles of its own
-        pixels, channels, text = box[0] * box[1], p.outputs, "one image"
+        pixels, channels, text = box[0] * box[1], p.out_channels, "one image"
     elif isinstance(tiling, ConvTiling):
         pixels, channels, box = tiling.pixels, tiling.channels, (tiling.rows, tiling.columns)
-        step = p.taps * plan.schedule.knobs.get("block", p.inputs)
+        step = p.taps * plan.schedule.knobs.get("block", p.in_channels)
         run = tiling.columns if p.pointwise and tiling.rows == 1 else 0
         images = [tiling.images] * (tiling.images > 1)
         text = f"{crossed([*images, *([run] if run else box)])} pixels"
@@ -59,7 +59,7 @@ def _direct(plan: Plan) -> View:
         pixels, channels, step, run = tiling.pixels, tiling.channels, tiling.depth, tiling.pixels
         text = counted(pixels, "pixel")
     product = Product(
-        (p.pixels, depth, p.outputs),
+        (p.pixels, depth, p.out_channels),
         (pixels, step, channels),
         ("pixel", "term", "channel"),
         ("windows", "weights", "result"),
@@ -78,8 +78,8 @@ def _winograd(plan: Plan) -> View:
     spec = Transform.of(p, m)
     count, points, size = winograd.tile_count(p, spec), spec.points, f"{spec.rows}×{spec.columns}"
     product = Product(
-        (count, spec.all_folds(p) * p.inputs, p.outputs),
-        (blocks.rows, p.inputs, blocks.channels),
+        (count, spec.all_folds(p) * p.in_channels, p.out_channels),
+        (blocks.rows, p.in_channels, blocks.channels),
         ("tile", "channel", "channel"),
         ("transformed tiles", "transformed weights", "sums"),
         built=False,

@@ -81,7 +81,7 @@ def _layer(
     cuts = [_cuts.untouched(chunks) for chunks in lazy.chunks]
     for place, axis in zip(spatial, whole.axes, strict=True):
         cuts[place] = _cuts.swept(lazy.chunks[place], axis)
-    cuts[channels] = _cuts.gathered(lazy.chunks[channels], whole.groups * whole.outputs)
+    cuts[channels] = _cuts.gathered(lazy.chunks[channels], whole.groups * whole.out_channels)
     parts = Parts(weights, options, *choice_of(OPERATIONS[kind], algorithm, device))
     name = name_for(kind.function_name, lazy, whole, *parts[1:], *weights.arrays)
     return map_tiles(name, _Layer(parts), lazy, cuts, whole.result_type)

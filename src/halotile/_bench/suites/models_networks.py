@@ -50,66 +50,85 @@ class _Attention(nn.Module):
 def decoder() -> nn.Module:
     """The layers of Stable Diffusion's VAE decoder, which makes 8×8 pixels of each latent one."""
 
-    def normed(inputs: int, outputs: int) -> nn.Module:
-        norm = nn.GroupNorm(32, inputs, eps=1e-6)
-        return nn.Sequential(norm, nn.SiLU(), nn.Conv2d(inputs, outputs, 3, padding=1))
+    def normed(in_channels: int, out_channels: int) -> nn.Module:
+        norm = nn.GroupNorm(32, in_channels, eps=1e-6)
+        return nn.Sequential(norm, nn.SiLU(), nn.Conv2d(in_channels, out_channels, 3, padding=1))
 
-    def block(inputs: int, outputs: int) -> nn.Module:
-        body = nn.Sequential(normed(inputs, outputs), normed(outputs, outputs))
-        return _Residual(body, None if inputs == outputs else nn.Conv2d(inputs, outputs, 1))
+    def block(in_channels: int, out_channels: int) -> nn.Module:
+        body = nn.Sequential(normed(in_channels, out_channels), normed(out_channels, out_channels))
+        return _Residual(
+            body, None if in_channels == out_channels else nn.Conv2d(in_channels, out_channels, 1)
+        )
 
     layers: list[nn.Module] = [nn.Conv2d(4, 4, 1), nn.Conv2d(4, 512, 3, padding=1)]
     layers += [block(512, 512), _Attention(512), block(512, 512)]
-    for level, (inputs, outputs) in enumerate([(512, 512), (512, 512), (512, 256), (256, 128)]):
-        layers += [block(inputs, outputs), block(outputs, outputs), block(outputs, outputs)]
+    for level, (in_channels, out_channels) in enumerate(
+        [(512, 512), (512, 512), (512, 256), (256, 128)]
+    ):
+        layers += [
+            block(in_channels, out_channels),
+            block(out_channels, out_channels),
+            block(out_channels, out_channels),
+        ]
         if level < 3:
-            layers += [nn.Upsample(scale_factor=2), nn.Conv2d(outputs, outputs, 3, padding=1)]
+            layers += [
+                nn.Upsample(scale_factor=2),
+                nn.Conv2d(out_channels, out_channels, 3, padding=1),
+            ]
     return nn.Sequential(*layers, normed(128, 3))
 
 
 def mobile() -> nn.Module:
     """The inverted residual blocks of MobileNetV2, with SiLU."""
-    layers, inputs = [_normed(3, 32, 3, 2), nn.SiLU(inplace=True)], 32
+    layers, in_channels = [_normed(3, 32, 3, 2), nn.SiLU(inplace=True)], 32
     stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
-    for outputs, count, first_stride in stages:
+    for out_channels, count, first_stride in stages:
         for stride in [first_stride, *[1] * (count - 1)]:
-            wide = inputs if outputs == 16 else 6 * inputs
-            body = [_normed(inputs, wide, 1), nn.SiLU(inplace=True)] if wide > inputs else []
+            wide = in_channels if out_channels == 16 else 6 * in_channels
+            body = (
+                [_normed(in_channels, wide, 1), nn.SiLU(inplace=True)] if wide > in_channels else []
+            )
             body += [
                 _normed(wide, wide, 3, stride, wide),
                 nn.SiLU(inplace=True),
-                _normed(wide, outputs, 1),
+                _normed(wide, out_channels, 1),
             ]
-            keeps = (stride, inputs) == (1, outputs)
+            keeps = (stride, in_channels) == (1, out_channels)
             layers.append(_Residual(nn.Sequential(*body)) if keeps else nn.Sequential(*body))
-            inputs = outputs
+            in_channels = out_channels
     head = [nn.SiLU(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)]
-    return _with_statistics(nn.Sequential(*layers, _normed(inputs, 1280, 1), *head), 2, 3, 224, 224)
+    return _with_statistics(
+        nn.Sequential(*layers, _normed(in_channels, 1280, 1), *head), 2, 3, 224, 224
+    )
 
 
 def random_resnet() -> nn.Module:
     """The layers of ResNet-50, for a machine that cannot fetch its weights."""
-    layers, inputs = [_normed(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
+    layers, in_channels = [_normed(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
     for width, count, first_stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
         for stride in [first_stride, *[1] * (count - 1)]:
-            outputs = 4 * width
-            body = [_normed(inputs, width, 1), nn.ReLU(inplace=True)]
+            out_channels = 4 * width
+            body = [_normed(in_channels, width, 1), nn.ReLU(inplace=True)]
             body += [_normed(width, width, 3, stride), nn.ReLU(inplace=True)]
-            body.append(last := _normed(width, outputs, 1))
+            body.append(last := _normed(width, out_channels, 1))
             nn.init.constant_(last.get_parameter("1.weight"), 0.2)  # or rounding errors would grow
-            shortcut = None if inputs == outputs else _normed(inputs, outputs, 1, stride)
+            shortcut = (
+                None
+                if in_channels == out_channels
+                else _normed(in_channels, out_channels, 1, stride)
+            )
             layers += [_Residual(nn.Sequential(*body), shortcut), nn.ReLU(inplace=True)]
-            inputs = outputs
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000)]
+            in_channels = out_channels
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(in_channels, 1000)]
     return _with_statistics(nn.Sequential(*layers, *head), 2, 3, 224, 224)
 
 
 class _Level(nn.Module):
     """One of a 3-D U-Net's, and all those below it."""
 
-    def __init__(self, inputs: int, width: int, *lower: int) -> None:
+    def __init__(self, in_channels: int, width: int, *lower: int) -> None:
         super().__init__()
-        self.encode, self.below = self._twice(inputs, width), None
+        self.encode, self.below = self._twice(in_channels, width), None
         if lower:
             up = nn.ConvTranspose3d(lower[0], width, 2, 2)
             self.below = nn.Sequential(nn.MaxPool3d(2), _Level(width, *lower), up)
@@ -120,11 +139,11 @@ class _Level(nn.Module):
         return x if self.below is None else self.decode(torch.cat([x, self.below(x)], 1))
 
     @staticmethod
-    def _twice(inputs: int, outputs: int) -> nn.Module:
+    def _twice(in_channels: int, out_channels: int) -> nn.Module:
         layers: list[nn.Module] = []
-        for channels in (inputs, outputs):
-            conv = nn.Conv3d(channels, outputs, 3, padding=1, bias=False)
-            layers += [conv, nn.BatchNorm3d(outputs, momentum=1), nn.ReLU(inplace=True)]
+        for channels in (in_channels, out_channels):
+            conv = nn.Conv3d(channels, out_channels, 3, padding=1, bias=False)
+            layers += [conv, nn.BatchNorm3d(out_channels, momentum=1), nn.ReLU(inplace=True)]
         return nn.Sequential(*layers)
 
 
@@ -156,9 +175,11 @@ def llama() -> nn.Module:
     return _NextToken(model, transformers.DynamicCache(), torch.arange(1000, 1064)[None])
 
 
-def _normed(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, taps, stride, taps // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs, momentum=1))
+def _normed(
+    in_channels: int, out_channels: int, taps: int, stride: int = 1, groups: int = 1
+) -> nn.Module:
+    conv = nn.Conv2d(in_channels, out_channels, taps, stride, taps // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(out_channels, momentum=1))
 
 
 def _with_statistics(model: nn.Module, *shape: int) -> nn.Module:

@@ -50,7 +50,7 @@ def parts_of(p: ConvProblem) -> list[Part]:
             f"{MAX_PHASES:,} phases, not {count:,}: use a smaller stride"
         )
     *outer, inner = (list(_phases(axis)) for axis in p.axes)
-    if p.groups == 1 and p.x.dilation == 1 and (p.layout == "NHWC" or p.outputs == 1):
+    if p.groups == 1 and p.x.dilation == 1 and (p.layout == "NHWC" or p.out_channels == 1):
         inner = list(_joined(inner))
     return [_part(p, phases) for phases in itertools.product(*outer, inner)]
 
@@ -95,15 +95,15 @@ def _part(p: ConvProblem, phases: tuple[Phase, ...]) -> Part:
         image,
         row * p.y.stride,
         pixel * p.x.stride,
-        pixel if count > p.outputs == 1 else channel,
+        pixel if count > p.out_channels == 1 else channel,
     )
     ordinary = p._replace(
         kind=p.kind._replace(transposed=False),
         z=z,
         y=y,
         x=x,
-        inputs=1 if part.is_unreached else p.inputs,
-        outputs=p.outputs * count,
+        in_channels=1 if part.is_unreached else p.in_channels,
+        out_channels=p.out_channels * count,
         result_strides=Strides(*strides),
         result_plane=dense.result_plane * p.z.stride,
     )

@@ -73,15 +73,15 @@ class ConvProblem(NamedTuple):
     y: Axis
     x: Axis
     groups: int
-    inputs: int  # channels in one group
-    outputs: int
+    in_channels: int  # channels in one group
+    out_channels: int
     layout: str  # "NCHW" or "NHWC", whatever the rank
     activation: str | None
     input_type: Element
     weight_type: Element
     result_type: Element
     sum_type: Element
-    # Strides decide how tiles are moved, and never which algorithm runs or the order of a sum.
+    # On a CPU, strides decide only how tiles are moved. On a GPU they may change the algorithm.
     input_strides: Strides
     result_strides: Strides
     prepared: bool  # the weights are packed once, for many calls
@@ -98,6 +98,11 @@ class ConvProblem(NamedTuple):
         axes = ["z", "y", "x"] if self.kind.rank == 3 else ["y", "x"]
         types = ["input_type", "weight_type", "result_type"]
         return ["batch", *axes, "groups", "inputs", "outputs", "layout", *types, "prepared"]
+
+    @property
+    def stored_names(self) -> dict[str, str]:
+        """The attribute behind each name that the tuning file spells differently."""
+        return {"inputs": "in_channels", "outputs": "out_channels"}
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -124,7 +129,7 @@ class ConvProblem(NamedTuple):
 
     @property
     def weights(self) -> int:
-        return self.groups * self.outputs * self.inputs * self.taps
+        return self.groups * self.out_channels * self.in_channels * self.taps
 
     @property
     def pointwise(self) -> bool:
@@ -133,11 +138,11 @@ class ConvProblem(NamedTuple):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self._shape([axis.size for axis in self.axes], self.groups * self.inputs)
+        return self._shape([axis.size for axis in self.axes], self.groups * self.in_channels)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return self._shape([axis.outputs for axis in self.axes], self.groups * self.outputs)
+        return self._shape([axis.outputs for axis in self.axes], self.groups * self.out_channels)
 
     @property
     def flops(self) -> int:
@@ -146,15 +151,15 @@ class ConvProblem(NamedTuple):
     @property
     def bytes(self) -> int:
         return (
-            self.input_pixels * self.groups * self.inputs * self.input_type.size
+            self.input_pixels * self.groups * self.in_channels * self.input_type.size
             + self.weights * self.weight_type.size
-            + self.pixels * self.groups * self.outputs * self.result_type.size
+            + self.pixels * self.groups * self.out_channels * self.result_type.size
         )
 
     @property
     def im2col_bytes(self) -> int:
         """The size of the whole column buffer, which only `im2col` builds."""
-        return self.pixels * self.groups * self.inputs * self.taps * self.sum_type.size
+        return self.pixels * self.groups * self.in_channels * self.taps * self.sum_type.size
 
     def as_given(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The input's or the result's shape, without the row that a 1-D layer is given."""

@@ -72,7 +72,7 @@ def activate(sums: Array, name: str | None, slope: Any) -> None:
 def _gathered(p: ConvProblem, images: Array, weight: Array) -> Array:
     """Each tap reads a strided part of the padded images."""
     padded = np.pad(images, [(0, 0), *((axis.before, axis.after) for axis in p.axes), (0, 0)])
-    sums = np.zeros((p.batch, *(axis.outputs for axis in p.axes), p.groups * p.outputs))
+    sums = np.zeros((p.batch, *(axis.outputs for axis in p.axes), p.groups * p.out_channels))
     for taps in np.ndindex(weight.shape[3:]):
         cells = [_places(axis, tap, axis.outputs) for axis, tap in zip(p.axes, taps, strict=True)]
         sums += _mixed(padded[:, *cells], weight[..., *taps].transpose(0, 2, 1))
@@ -82,7 +82,7 @@ def _gathered(p: ConvProblem, images: Array, weight: Array) -> Array:
 def _scattered(p: ConvProblem, images: Array, weight: Array) -> Array:
     """Each tap adds to a strided part of the result, which is cropped afterwards."""
     sizes = [axis.span(axis.size) + max(0, -axis.after) for axis in p.axes]
-    sums = np.zeros((p.batch, *sizes, p.groups * p.outputs))
+    sums = np.zeros((p.batch, *sizes, p.groups * p.out_channels))
     for taps in np.ndindex(weight.shape[3:]):
         places = [_places(axis, tap, axis.size) for axis, tap in zip(p.axes, taps, strict=True)]
         sums[:, *places] += _mixed(images, weight[..., *taps])
@@ -91,10 +91,10 @@ def _scattered(p: ConvProblem, images: Array, weight: Array) -> Array:
 
 def _mixed(cells: Array, matrices: Array) -> Array:
     """`matrices` has one of (inputs, outputs) for each group."""
-    (groups, inputs, outputs), pixels = matrices.shape, cells.shape[:-1]
-    by_group = cells.reshape(math.prod(pixels), groups, inputs).transpose(1, 0, 2)
+    (groups, in_channels, out_channels), pixels = matrices.shape, cells.shape[:-1]
+    by_group = cells.reshape(math.prod(pixels), groups, in_channels).transpose(1, 0, 2)
     products: Array = by_group @ np.ascontiguousarray(matrices)
-    return products.transpose(1, 0, 2).reshape(*pixels, groups * outputs)
+    return products.transpose(1, 0, 2).reshape(*pixels, groups * out_channels)
 
 
 def _places(axis: Axis, tap: int, count: int) -> slice:

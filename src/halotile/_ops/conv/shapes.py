@@ -49,9 +49,11 @@ def problem_of(
     batch, *sizes = (1, *shape)[-kind.rank - 2 :]
     channels = sizes.pop(-1 if options.channels_last else 0)
     first, second, *taps = facts.shape
-    inputs, outputs = (first // groups, second) if kind.transposed else (second, first // groups)
-    if channels != inputs * groups:
-        raise ValueError(_channel_mismatch(shape, facts, options, inputs * groups))
+    in_channels, out_channels = (
+        (first // groups, second) if kind.transposed else (second, first // groups)
+    )
+    if channels != in_channels * groups:
+        raise ValueError(_channel_mismatch(shape, facts, options, in_channels * groups))
     z, y, x = (Axis(1), Axis(1), *_axes(sizes, taps, options))[-3:]
     result = result_type(element, facts.element if facts.widens else None)
     problem = ConvProblem(
@@ -59,8 +61,8 @@ def problem_of(
         y,
         x,
         groups=groups,
-        inputs=inputs,
-        outputs=outputs,
+        in_channels=in_channels,
+        out_channels=out_channels,
         layout=LAYOUTS[2][options.channels_last],
         activation=options.activation,
         input_type=element,

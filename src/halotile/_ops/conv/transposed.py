@@ -130,14 +130,14 @@ def _taps(p: ConvProblem, part: Part, weight: Any) -> Any:
     return _window(
         weight,
         [0, 0, *(phase.first_tap or 0 for phase in phases)],
-        [p.groups, phases[-1].count, p.outputs, p.inputs, *sizes],
-        [p.inputs * inward, along[-1], outward, inward, *backwards],
+        [p.groups, phases[-1].count, p.out_channels, p.in_channels, *sizes],
+        [p.in_channels * inward, along[-1], outward, inward, *backwards],
     )
 
 
 def _weight_shape(part: Part) -> tuple[int, ...]:
     p = part.problem
-    return p.groups * p.outputs, p.inputs, *(axis.taps for axis in p.axes)
+    return p.groups * p.out_channels, p.in_channels, *(axis.taps for axis in p.axes)
 
 
 def _host_weights(p: ConvProblem, part: Part, weights: Weights) -> Weights:
@@ -161,8 +161,8 @@ def _host_weights(p: ConvProblem, part: Part, weights: Weights) -> Weights:
 
 def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weights:
     """For one call, whose weights are Views. The part's have their channels last."""
-    (out_channels, inputs, *taps), count = _weight_shape(part), part.phases[-1].count
-    rows: View = call.scratch((out_channels, *taps, inputs), p.weight_type.native)
+    (out_channels, in_channels, *taps), count = _weight_shape(part), part.phases[-1].count
+    rows: View = call.scratch((out_channels, *taps, in_channels), p.weight_type.native)
     if part.is_unreached:
         call.clear(rows)
     else:
@@ -177,7 +177,7 @@ def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weight
             or (terms.size == 1 and terms is weights.slope)
         ):
             return terms
-        copies: View = call.scratch((count, p.outputs), terms.element)
+        copies: View = call.scratch((count, p.out_channels), terms.element)
         call.copy(terms.viewed(copies.shape, (0, *terms.strides)), copies)
         return copies.viewed((copies.size,), (copies.itemsize,))
 

@@ -19,37 +19,45 @@ _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
 
 def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
-    inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
-    products = _multiplying(p, cpu, panels, p.pixels, p.taps * p.inputs * outputs)
-    moving = p.groups * p.pixels * (p.z.taps * inputs + outputs) * STAGING[p.layout]
+    in_vectors, out_vectors = _vectors(p, cpu, p.in_channels), _vectors(p, cpu, p.out_channels)
+    products = _multiplying(p, cpu, panels, p.pixels, p.taps * p.in_channels * out_vectors)
+    moving = p.groups * p.pixels * (p.z.taps * in_vectors + out_vectors) * STAGING[p.layout]
     return (products + moving + _packing(p, cpu, p.taps)) / CLOCK
 
 
 def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: int) -> float:
-    inputs, outputs = _vectors(p, cpu, p.inputs), _vectors(p, cpu, p.outputs)
+    in_vectors, out_vectors = _vectors(p, cpu, p.in_channels), _vectors(p, cpu, p.out_channels)
     planes, count = spec.points, spec.all_folds(p)
     # The weights are fetched again for each block of tiles, whose planes stay near the core.
-    fitting = 2 * cpu.l2 // (planes * spec.plane_folds(p) * inputs * cpu.target.vector_bytes)
+    fitting = 2 * cpu.l2 // (planes * spec.plane_folds(p) * in_vectors * cpu.target.vector_bytes)
     rows = even_part(max(tiles, 1), max(fitting, _LEAST_BLOCK))
     products = (
-        _multiplying(p, cpu, panels, rows, planes * count * p.inputs * outputs) * tiles / rows
+        _multiplying(p, cpu, panels, rows, planes * count * p.in_channels * out_vectors)
+        * tiles
+        / rows
     )
     slices = 1 + (p.z.taps - 1) * (_UNSHARED if folds.shares_slices(p) else 1)
-    per_point = 5 if p.inputs >= cpu.target.lanes(p.sum_type) else 8  # fewer channels are staged
+    is_staged = p.in_channels < cpu.target.lanes(p.sum_type)
+    per_point = 8 if is_staged else 5
     reading = planes * per_point + spec.y.advance * spec.x.advance * STAGING[p.layout]
     writing = planes * 5 + spec.rows * spec.columns * STAGING[p.layout]
-    transforms = tiles * (slices * spec.plane_folds(p) * inputs * reading + outputs * writing)
+    transforms = tiles * (
+        slices * spec.plane_folds(p) * in_vectors * reading + out_vectors * writing
+    )
     passes = planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
     fixed = _packing(p, cpu, planes * count) + _WINOGRAD_CALL
     return (products + p.groups * (transforms + passes) + fixed) / CLOCK
 
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:
-    vectors = p.pixels * _vectors(p, cpu, p.groups * p.inputs) * (p.outputs // p.inputs)
+    vectors = (
+        p.pixels * _vectors(p, cpu, p.groups * p.in_channels) * (p.out_channels // p.in_channels)
+    )
     lanes = cpu.target.lanes(p.sum_type)
-    apart = lanes % (p.outputs // p.inputs) and p.layout == "NHWC"  # then each lane is stored alone
+    # Then each lane is stored alone.
+    apart = lanes % (p.out_channels // p.in_channels) and p.layout == "NHWC"
     storing = lanes * 2 if apart else STAGING[p.layout]
-    return vectors * (0.6 * p.taps * p.inputs + STAGING[p.layout] + storing) / CLOCK
+    return vectors * (0.6 * p.taps * p.in_channels + STAGING[p.layout] + storing) / CLOCK
 
 
 def im2col(p: ConvProblem, cpu: Cpu) -> float:

@@ -7,8 +7,8 @@ from halotile._ops.conv.problem import ConvProblem
 
 
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
-    if p.inputs != 1:
-        raise Unsuitable(f"it needs one input channel per group, and there are {p.inputs}")
+    if p.in_channels != 1:
+        raise Unsuitable(f"it needs one input channel per group, and there are {p.in_channels}")
     return lanewise.schedule(p, cpu)
 
 

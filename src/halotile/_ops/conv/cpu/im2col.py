@@ -20,7 +20,7 @@ _IDLE_PADDING = 1 << 24  # cells of zeros, beyond the buffer's own, that a padde
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
     padded = math.prod(axis.before + axis.size + axis.after for axis in p.axes)
     one = p._replace(batch=1)
-    idle = (padded - one.input_pixels - one.pixels * p.taps) * p.groups * p.inputs
+    idle = (padded - one.input_pixels - one.pixels * p.taps) * p.groups * p.in_channels
     if idle > _IDLE_PADDING:
         raise Unsuitable(
             f"it pads a copy of the image, here with {idle:,} cells that no window reads, "
@@ -38,7 +38,7 @@ def build(plan: Plan) -> Runner:
         """(group, output, K), with K in the order in which this layout holds a window."""
         plain = cast(weights.plain, p.sum_type)
         ordered = np.moveaxis(plain, 1, -1) if nhwc else plain
-        return np.ascontiguousarray(ordered).reshape(p.groups, p.outputs, -1)
+        return np.ascontiguousarray(ordered).reshape(p.groups, p.out_channels, -1)
 
     def run(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         matrix = weights.packed(("im2col", p.layout, p.sum_type), pack)
@@ -51,10 +51,10 @@ def build(plan: Plan) -> Runner:
                 sums = out[n] if direct else arrays.empty(out[n].shape, p.sum_type)
                 columns = _columns(p, cast(x[n], p.sum_type))
                 if nhwc:
-                    target = sums.reshape(-1, p.groups, p.outputs).transpose(1, 0, 2)
+                    target = sums.reshape(-1, p.groups, p.out_channels).transpose(1, 0, 2)
                     np.matmul(columns, matrix.transpose(0, 2, 1), out=target)
                 else:
-                    np.matmul(matrix, columns, out=sums.reshape(p.groups, p.outputs, -1))
+                    np.matmul(matrix, columns, out=sums.reshape(p.groups, p.out_channels, -1))
                 if weights.bias is not None:
                     sums += bias
                 if residual is not None:
@@ -77,14 +77,16 @@ def _columns(p: ConvProblem, image: Array) -> Array:
     strides = [slice(None, None, axis.stride) for axis in p.axes]
     dilations = [slice(None, None, axis.dilation) for axis in p.axes]
     windows = windows[*strides, :, *dilations]
-    windows = windows.reshape(*windows.shape[:rank], p.groups, p.inputs, *windows.shape[-rank:])
+    windows = windows.reshape(
+        *windows.shape[:rank], p.groups, p.in_channels, *windows.shape[-rank:]
+    )
     pixels, group, channel, taps = range(rank), rank, rank + 1, range(rank + 2, 2 * rank + 2)
     order = (group, *pixels, *taps, channel) if nhwc else (group, channel, *taps, *pixels)
     columns = windows.transpose(order)
     if not columns.flags.c_contiguous:
         columns, windows = arrays.empty(columns.shape, p.sum_type), columns
         columns[...] = windows
-    depth = p.inputs * p.taps
+    depth = p.in_channels * p.taps
     return columns.reshape((p.groups, -1, depth) if nhwc else (p.groups, depth, -1))
 
 

@@ -47,7 +47,7 @@ def schedule(p: ConvProblem, cpu: Cpu, vectors: int = 0, block: int = 0) -> Sche
     if not (vectors or block) and lanewise.suits_groups(p, cpu.target):
         return lanewise.schedule(p, cpu)
     panels = multiply.panels_for(p, vectors, cpu.target)
-    block = min(arguments.integer(block, "the knob block", 0), p.inputs) or _block(p, cpu)
+    block = min(arguments.integer(block, "the knob block", 0), p.in_channels) or _block(p, cpu)
     flat, seconds = _flattened(p), costs.implicit_gemm(p, cpu, panels)
     tiling = _tiling(flat, panels, block, search.with_useful_threads(cpu, seconds))
     scratch = _scratch(flat, tiling, panels, block, cpu).end
@@ -59,7 +59,9 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
     yield {}
     lanes, usual = cpu.target.lanes(p.sum_type), _block(p, cpu)
     for vectors in multiply.vector_choices(p, cpu.target)[-3:]:
-        for block in sorted({min(p.inputs, round_up(usual * n // 2 + 1, lanes)) for n in (1, 4)}):
+        for block in sorted(
+            {min(p.in_channels, round_up(usual * n // 2 + 1, lanes)) for n in (1, 4)}
+        ):
             yield {"vectors": vectors, "block": block}
 
 
@@ -67,7 +69,7 @@ def _block(p: ConvProblem, cpu: Cpu) -> int:
     """Equal blocks of whole vectors."""
     lanes = cpu.target.lanes(p.sum_type)
     most = max(lanes, _DEPTH // p.taps // lanes * lanes)
-    return min(p.inputs, round_up(even_part(p.inputs, most), lanes))
+    return min(p.in_channels, round_up(even_part(p.in_channels, most), lanes))
 
 
 def _flattened(p: ConvProblem) -> ConvProblem:
@@ -116,7 +118,7 @@ def _scratch(p: ConvProblem, tiling: ConvTiling, panels: Panels, block: int, cpu
     sums = table + round_up(staged, CACHE_LINE)
     pitch = panels.width * p.sum_type.size
     # Sums wait for the next block, or else need room only while their panel is being stored.
-    panel = pixels * pitch if block < p.inputs else 0
+    panel = pixels * pitch if block < p.in_channels else 0
     waiting = ceil_div(tiling.channels, panels.width) * panel
     return _Scratch(table, sums, pitch, panel, sums + max(waiting, pixels * pitch))
 
@@ -124,15 +126,15 @@ def _scratch(p: ConvProblem, tiling: ConvTiling, panels: Panels, block: int, cpu
 def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
     """The tile with the shortest run on these threads, of those that stay in the cache."""
     size, lanes = p.sum_type.size, cpu.target.lanes(p.sum_type)
-    staging = 0 if _in_place(p) else ceil_div(p.inputs, lanes) * costs.STAGING[p.layout]
+    staging = 0 if _in_place(p) else ceil_div(p.in_channels, lanes) * costs.STAGING[p.layout]
     room = min(cpu.l2 // 2, 1 << 20)
 
     def cycles(tiling: ConvTiling) -> float:
         cells = p.z.taps * Patch.of(p, tiling.rows, tiling.columns, 1).size
-        vectors = p.inputs * p.taps * ceil_div(tiling.channels, lanes)
-        reading = tiling.images * cells * (staging + p.inputs * size / costs.L3_BYTES)
+        vectors = p.in_channels * p.taps * ceil_div(tiling.channels, lanes)
+        reading = tiling.images * cells * (staging + p.in_channels * size / costs.L3_BYTES)
         products = vectors * costs.per_weight(p, tiling.pixels, p.pixels, p.weights * size, cpu)
-        restarting = search.restart_cycles(p, tiling) * (p.inputs + tiling.channels)
+        restarting = search.restart_cycles(p, tiling) * (p.in_channels + tiling.channels)
         task = products + reading + restarting + _PIXEL_CYCLES * tiling.pixels
         return search.busiest_cycles(p, tiling, task, cpu)
 
@@ -171,18 +173,18 @@ def build(plan: Plan) -> Runner:
     if not knobs:  # narrow groups
         return lanewise.build(plan)
     p, tiling, block = _flattened(plan.problem), plan.schedule.tiling, knobs["block"]
-    panels = Panels.of(p.outputs, knobs["vectors"], target.lanes(p.sum_type))
+    panels = Panels.of(p.out_channels, knobs["vectors"], target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, target)
     in_place, epilogue, source = _in_place(p), Epilogue.from_registers(p), p.input_strides
     if in_place:
         window_strides = _WindowStrides(0, source.row * p.y.stride, source.pixel * p.x.stride)
     else:
         window_strides = _WindowStrides(p.z.taps * patch.size, *patch.output_steps())
-    run = p.x.taps if block == p.inputs and patch.tap_step == block * p.sum_type.size else 1
+    run = p.x.taps if block == p.in_channels and patch.tap_step == block * p.sum_type.size else 1
     offsets = patch.tap_offsets(p, run)
     load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
     store = 0 if epilogue else storing.storer(p, target)
-    grid = tiles.Grid.of(p, tiling, p.groups, p.outputs)
+    grid = tiles.Grid.of(p, tiling, p.groups, p.out_channels)
     params = _Params(
         frame=Frame.of(p, load, store),
         grid=grid,
@@ -191,7 +193,7 @@ def build(plan: Plan) -> Runner:
         panels=panels,
         routines=Routines.of(panels, p.sum_type, epilogue, target),
         padded=panels.padded,
-        in_channels=p.inputs,
+        in_channels=p.in_channels,
         block=block,
         taps=p.taps,
         run=run,
@@ -221,7 +223,7 @@ def pack_block(k: Kernel, element: Element) -> None:
 
 
 def convolve_tile(k: Kernel, element: Element) -> None:
-    params, arrays = k.numbers(_Params), operands(k)
+    params, arrays = k.params(_Params), operands(k)
     tile = tiles.tile_of_task(k, params.grid)
     rows, patch = k.scratch.cast(int64), k.scratch + params.scratch.patch
     pixels = _tabulate_pixels(k, params, tile, rows)

@@ -38,7 +38,7 @@ _MOST_PIXELS = 2048  # in a tile
 
 def suits_groups(p: ConvProblem, target: Target) -> bool:
     lanes = target.lanes(p.sum_type)
-    return p.groups > 1 and p.inputs == p.outputs and lanes % p.inputs == 0
+    return p.groups > 1 and p.in_channels == p.out_channels and lanes % p.in_channels == 0
 
 
 def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
@@ -49,19 +49,19 @@ def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
 
 def _repeats(p: ConvProblem, target: Target) -> int:
     """Lanes for each input channel: all its outputs, if that lets whole vectors be stored."""
-    lanes, outputs = target.lanes(p.sum_type), p.outputs // p.inputs
-    fits = lanes % outputs == 0 and p.groups * p.outputs >= lanes
-    return outputs if fits and patches.readable_in_place(p) and Epilogue.from_registers(p) else 1
+    lanes, multiplier = target.lanes(p.sum_type), p.out_channels // p.in_channels
+    fits = lanes % multiplier == 0 and p.groups * p.out_channels >= lanes
+    return multiplier if fits and patches.readable_in_place(p) and Epilogue.from_registers(p) else 1
 
 
 def _channels(p: ConvProblem, target: Target) -> int:
     """Lanes in all."""
-    return p.groups * p.inputs * _repeats(p, target)
+    return p.groups * p.in_channels * _repeats(p, target)
 
 
 def _multiplier(p: ConvProblem, target: Target) -> int:
     """Outputs for each lane. Tasks treat each as they would a group."""
-    return p.outputs // p.inputs // _repeats(p, target)
+    return p.out_channels // p.in_channels // _repeats(p, target)
 
 
 def _in_place(p: ConvProblem, target: Target) -> bool:
@@ -101,20 +101,20 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> ConvTiling:
     lanes, channels = target.lanes(p.sum_type), _channels(p, target)
     in_place, epilogue = _in_place(p, cpu.target), _epilogue(p, cpu.target)
     # From one row of a strip to the next, the weights and the windows should stay in L1.
-    reused = p.taps * p.inputs + p.z.taps * p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
+    reused = p.taps * p.in_channels + p.z.taps * p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
     most = max(1, 3 * cpu.l1 // 4 // (reused * cpu.target.vector_bytes)) * lanes
     most = most if in_place and epilogue else lanes  # so that a staged tile can have many pixels
     part = round_up(even_part(channels, most), lanes)
     while (in_place or epilogue) and 0 < channels % part < lanes:  # the last needs a whole vector
         part += lanes
     part = min(part, channels)
-    layer = p._replace(groups=_multiplier(p, target), outputs=channels)
+    layer = p._replace(groups=_multiplier(p, target), out_channels=channels)
 
     def cycles(tiling: ConvTiling) -> float:
         cells = min(
             p.z.taps * p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps
         )
-        work = tiling.rows * max(tiling.columns, STRIP - 1) * p.taps * p.inputs / 2
+        work = tiling.rows * max(tiling.columns, STRIP - 1) * p.taps * p.in_channels / 2
         task = (work + 3 * cells) * ceil_div(part, lanes)
         return search.busiest_cycles(layer, tiling, task, cpu)
 
@@ -163,7 +163,7 @@ def build(plan: Plan) -> Runner:
         multiplier=_multiplier(p, target),
         repeats=_repeats(p, target),
         steps=len(offsets),
-        weights=p.inputs * p.taps * pitch,
+        weights=p.in_channels * p.taps * pitch,
         weight_pitch=pitch,
     )
     job = job_of(plan, compiled(convolve_tile, p.sum_type, target), params, grid.tasks)
@@ -188,7 +188,7 @@ def _places(p: ConvProblem, pitch: int, target: Target) -> Array:
 
     After turn r, lane i's sums belong to output i + r. Lanes beyond the channels are never stored.
     """
-    n, m, lane = p.inputs, _multiplier(p, target), np.arange(p.inputs)
+    n, m, lane = p.in_channels, _multiplier(p, target), np.arange(p.in_channels)
     plain = np.arange(p.weights).reshape(-1, m, n, n, p.taps)
     turned = plain[:, :, (lane + lane[:, None]) % n, lane]
     places = np.zeros((m, n, p.taps, pitch), np.intp)
@@ -197,7 +197,7 @@ def _places(p: ConvProblem, pitch: int, target: Target) -> Array:
 
 
 def convolve_tile(k: Kernel, element: Element) -> None:
-    params, size = k.numbers(_Params), element.size
+    params, size = k.params(_Params), element.size
     tile, result = tiles.tile_of_task(k, params.grid), params.frame.result
     origin = operands(k).source + tile.channel // params.repeats * params.frame.source.channel
     table, cells = k.scratch.cast(int64), k.scratch + params.scratch.cells

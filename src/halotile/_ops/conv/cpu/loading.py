@@ -42,7 +42,7 @@ def load_patch(
     row: Value,
 ) -> None:
     """It stores whole vectors in rising order: each may spill into cells that are written later."""
-    frame, lanes = k.numbers(Frame), k.target.lanes(spec.sums)
+    frame, lanes = k.params(Frame), k.target.lanes(spec.sums)
     copy = {"channels": _copy_runs, "pixels": _copy_transposed, "neither": _copy_cells}
 
     def clear(line: Pointer, first: Int, end: Value) -> None:
@@ -85,7 +85,7 @@ def _copy_runs(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Value
 
 
 def _copy_cells(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Value) -> None:
-    stride = k.numbers(Frame).source.channel
+    stride = k.params(Frame).source.channel
     element = to.start.element
     lanes = k.target.lanes(element)
     for cell, place in _each_pixel(k, source, to, pixels):
@@ -95,7 +95,7 @@ def _copy_cells(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Valu
 
 
 def _copy_transposed(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Value) -> None:
-    stride = k.numbers(Frame).source.channel
+    stride = k.params(Frame).source.channel
     element = to.start.element
     lanes = k.target.lanes(element)
     with k.loop(0, channels, lanes) as c:

@@ -58,8 +58,8 @@ def panels_for(p: ConvProblem, vectors: int, target: Target) -> Panels:
     widest = max(each.registers for each in TARGETS.values()) // 8 + 1
     vectors = arguments.integer(vectors, "the knob vectors", 0, widest)
     if not (vectors := min(vectors, vector_choices(p, target)[-1])):
-        vectors = _usual_width(ceil_div(p.outputs, lanes), vector_choices(p, target), target)
-    return Panels.of(p.outputs, vectors, lanes)
+        vectors = _usual_width(ceil_div(p.out_channels, lanes), vector_choices(p, target), target)
+    return Panels.of(p.out_channels, vectors, lanes)
 
 
 def _usual_width(needed: int, choices: range, target: Target) -> int:
@@ -79,7 +79,7 @@ def _usual_width(needed: int, choices: range, target: Target) -> int:
 
 
 def vector_choices(p: ConvProblem, target: Target) -> range:
-    needed = ceil_div(p.outputs, target.lanes(p.sum_type))
+    needed = ceil_div(p.out_channels, target.lanes(p.sum_type))
     return range(1, min(needed, target.registers // 8 + 1) + 1)
 
 

@@ -58,7 +58,7 @@ class Piece(NamedTuple):
 
 def piece_of_task(k: Kernel, element: Element) -> Piece:
     source, packed = k.arrays(k.scratch.element, element)
-    params = k.numbers(Params)
+    params = k.params(Params)
     first = k.task % params.blocks * params.block
     panel = k.task // params.blocks % params.panels.number
     group, channel = k.task // params.blocks // params.panels.number, panel * params.panels.width
@@ -103,10 +103,10 @@ def packer(
 
     `extended` gives the writer's own params, which begin with these.
     """
-    shape = (p.groups, planes * p.inputs, panels.padded)
-    size, depth = p.weight_type.size, p.inputs * p.taps
+    shape = (p.groups, planes * p.in_channels, panels.padded)
+    size, depth = p.weight_type.size, p.in_channels * p.taps
     strides = Strides(image=0, row=0, pixel=size, channel=depth * size)
-    blocks = ceil_div(p.inputs, block)
+    blocks = ceil_div(p.in_channels, block)
 
     @functools.cache  # a layer that has this form already needs no kernel to make it
     def job() -> Job:
@@ -114,7 +114,7 @@ def packer(
         frame = Frame(strides, height=1, width=depth, load_patch=load)
         return Job(
             compiled(writer, spec, target),
-            extended(Params(frame, panels, panels.padded, p.inputs, p.taps, block, blocks)),
+            extended(Params(frame, panels, panels.padded, p.in_channels, p.taps, block, blocks)),
             tasks=p.groups * panels.number * blocks,
             seconds=math.prod(shape) * p.sum_type.size / 1e10,
             scratch_bytes=block * p.taps * panels.width * p.sum_type.size + patches.SLACK,

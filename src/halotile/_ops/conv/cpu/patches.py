@@ -130,7 +130,7 @@ def stage_image(
 
     `origin` is the source's first pixel, at the first channel wanted.
     """
-    frame = k.numbers(Frame)
+    frame = k.params(Frame)
     with k.loop(frame.z.taps) as tap:
         plane = source_plane(frame, image, tap)
         for offset, y, x in runs(k, patch, *area):
@@ -143,4 +143,4 @@ def stage(
     k: Kernel, origin: Pointer, to: Pointer, y: Cells, x: Cells, channels: Int, pixel: Int, row: Int
 ) -> None:
     """Load cells of the image whose first pixel, at the first channel wanted, is at `origin`."""
-    k.call_address(k.numbers(Frame).load_patch, k.call, origin, to, *y, *x, channels, pixel, row)
+    k.call_address(k.params(Frame).load_patch, k.call, origin, to, *y, *x, channels, pixel, row)

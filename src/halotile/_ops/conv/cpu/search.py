@@ -73,7 +73,7 @@ def restart_cycles(p: ConvProblem, tiling: ConvTiling) -> float:
 
 def busiest_cycles(p: ConvProblem, tiling: ConvTiling, tile_cycles: float, cpu: Cpu) -> float:
     """How long the busiest thread works."""
-    sizes = (p.planes, p.y.outputs, p.x.outputs, p.outputs)
+    sizes = (p.planes, p.y.outputs, p.x.outputs, p.out_channels)
     tasks = p.groups * math.prod(map(ceil_div, sizes, tiling))
     return (tile_cycles + _TASK_CYCLES) * busiest_tasks(tasks, _LAG, cpu)
 

@@ -26,7 +26,7 @@ def store(
     Whole squares of lanes × lanes sums are read, so the buffer needs that much slack.
     """
     arguments = (sums, pitch, offset, step, pixels, channel, channels)
-    k.call_address(k.numbers(Frame).store_row, k.call, *arguments)
+    k.call_address(k.params(Frame).store_row, k.call, *arguments)
 
 
 class _Storer(NamedTuple):
@@ -54,7 +54,7 @@ def store_row(
     channels: Value,
 ) -> None:
     element, finisher = spec.epilogue.sums, Finisher(k, spec.epilogue)
-    lanes, stride = k.target.lanes(element), k.numbers(Frame).result.channel * spec.channel_step
+    lanes, stride = k.target.lanes(element), k.params(Frame).result.channel * spec.channel_step
 
     def sums(pixel: Int) -> Pointer:
         return k.pointer(address + pixel * pitch, element)

@@ -34,7 +34,7 @@ class Window(NamedTuple):
         taps, dilation = (p.x.taps, axis.dilation) if whole else (1, 1)
         steps = p.taps // taps if p.taps <= _SMALL_WINDOW else 1
         return Window(
-            p.sum_type, epilogue, p.inputs, taps, axis.per_output, dilation, steps, repeats
+            p.sum_type, epilogue, p.in_channels, taps, axis.per_output, dilation, steps, repeats
         )
 
 

@@ -50,7 +50,7 @@ class Grid(NamedTuple):
         }
         # A thread takes neighbouring tasks, which should share the larger operand's part.
         of_pixels, of_weights = ("columns", "rows", "images"), ("channels", "groups")
-        weights_are_larger = p.outputs * p.taps > p.pixels
+        weights_are_larger = p.out_channels * p.taps > p.pixels
         cuts, apart = {}, 1
         for axis in of_pixels + of_weights if weights_are_larger else of_weights + of_pixels:
             size, part = sizes_and_parts[axis]
@@ -101,7 +101,7 @@ def store_tile(
     k: Kernel, tile: Tile, sums: Pointer, pitch: Int, channel: Value, channels: Value
 ) -> None:
     """End the sums of a tile's pixels, which follow one another `pitch` bytes apart."""
-    frame = k.numbers(Frame)
+    frame = k.params(Frame)
     result = frame.result
     joined = result.row.equals(tile.columns * result.pixel).select(tile.rows, 1)  # rows in one run
     with k.loop(tile.images) as n:

@@ -84,7 +84,7 @@ def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Sched
     blocks = _blocks(p, spec, panels, search.with_useful_threads(cpu, seconds))
     scratch = _scratch(p, spec, blocks).end
     if scratch > _MOST_SCRATCH:
-        raise Unsuitable(f"the planes of {p.inputs:,} input channels would outgrow the caches")
+        raise Unsuitable(f"the planes of {p.in_channels:,} input channels would outgrow the caches")
     knobs = {"tile": m, "vectors": panels.width // cpu.target.lanes(p.sum_type)}
     return Schedule(knobs, seconds, scratch, blocks)
 
@@ -113,7 +113,7 @@ def _input_rows(p: ConvProblem, spec: Transform, blocks: Blocks) -> int:
 def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
     size = p.sum_type.size
     rows = max(multiply.rows_written(blocks.rows), _input_rows(p, spec, blocks))
-    pitch = odd_multiple(max(p.inputs, blocks.channels) * size, CACHE_LINE)
+    pitch = odd_multiple(max(p.in_channels, blocks.channels) * size, CACHE_LINE)
     plane = odd_multiple(rows * pitch, pitch)
     offsets = multiply.ROW_BYTES * (blocks.rows + multiply.MOST_PIXELS)
     staged = round_up(offsets + 8 * spec.all_folds(p), CACHE_LINE)
@@ -123,19 +123,19 @@ def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
 
 def _blocks(p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu) -> Blocks:
     count, lanes = tile_count(p, spec), cpu.target.lanes(p.sum_type)
-    slice_tiles, depth = count // max(p.z.outputs, 1), spec.all_folds(p) * p.inputs
+    slice_tiles, depth = count // max(p.z.outputs, 1), spec.all_folds(p) * p.in_channels
     weights = spec.points * p.groups * depth * panels.padded * p.sum_type.size
 
     def cycles(blocks: Blocks) -> float:
-        inputs, outputs = ceil_div(p.inputs, lanes), ceil_div(blocks.channels, lanes)
-        products = depth * outputs * costs.per_weight(p, blocks.rows, count, weights, cpu)
-        vectors = _input_rows(p, spec, blocks) * inputs, blocks.rows * outputs
+        in_vectors, out_vectors = ceil_div(p.in_channels, lanes), ceil_div(blocks.channels, lanes)
+        products = depth * out_vectors * costs.per_weight(p, blocks.rows, count, weights, cpu)
+        vectors = _input_rows(p, spec, blocks) * in_vectors, blocks.rows * out_vectors
         planes = spec.points * max(vectors) * cpu.target.vector_bytes
         # Weights that fit stay in L2 beside the planes, and larger ones stream through part of it.
         cached = planes + (weights if weights < 0.7 * cpu.l2 else cpu.l2 / 4) < 0.8 * cpu.l2
         task = products + sum(vectors) * (4 if cached else 6)
         tasks = ceil_div(slice_tiles, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
-        tasks *= p.groups * ceil_div(p.outputs, blocks.channels)
+        tasks *= p.groups * ceil_div(p.out_channels, blocks.channels)
         return search.busiest_tasks(tasks, 0.05, cpu) * task
 
     deepest = _MOST_DEPTH if folds.shares_slices(p) else 1
@@ -157,7 +157,7 @@ def build(plan: Plan) -> Runner:
     y, x = _side(p.y, spec.y), _side(p.x, spec.x)
     load = loading.loader(p.input_type, element, p.input_strides, x.step, target)
     store = storing.storer(p, target, column_step=x.dilation)
-    count, parts = p.batch * y.tiles * x.tiles, ceil_div(p.outputs, blocks.channels)
+    count, parts = p.batch * y.tiles * x.tiles, ceil_div(p.out_channels, blocks.channels)
     to_result = spec._replace(epilogue=epilogue)
     params = Params(
         frame=Frame.of(p, load, store),
@@ -170,14 +170,14 @@ def build(plan: Plan) -> Runner:
         tiles=count,
         parts=parts,
         padded=panels.padded,
-        in_channels=p.inputs,
-        block=even_part(p.inputs, _BLOCK),
+        in_channels=p.in_channels,
+        block=even_part(p.in_channels, _BLOCK),
         folds=spec.all_folds(p),
-        joined=even_part(spec.all_folds(p), max(1, _BLOCK // p.inputs)),
+        joined=even_part(spec.all_folds(p), max(1, _BLOCK // p.in_channels)),
         input_routine=compiled(transforms.transform_input, spec, target),
         result_routine=compiled(transforms.transform_output, to_result, target) if epilogue else 0,
         buffer_routine=compiled(transforms.transform_output, spec, target),
-        in_place=patches.readable_in_place(p) and p.inputs >= lanes,
+        in_place=patches.readable_in_place(p) and p.in_channels >= lanes,
         most_staged=_STAGED_TILES if x.dilation == 1 else 1,
     )
     tasks = p.groups * parts * ceil_div(count, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)

@@ -117,7 +117,7 @@ def _runs(k: Kernel, params: Any, spec: Transform, block: _Block, most: Value) -
 
 
 def convolve_block(k: Kernel, spec: Transform) -> None:
-    params = k.numbers(Params)
+    params = k.params(Params)
     across = (params.tiles + params.blocks.tiles - 1) // params.blocks.tiles
     down = (params.frame.z.outputs + params.blocks.depth - 1) // params.blocks.depth
     first, z = k.task % across * params.blocks.tiles, k.task // across % down * params.blocks.depth

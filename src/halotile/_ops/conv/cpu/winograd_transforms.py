@@ -157,7 +157,7 @@ class WeightParams(NamedTuple):
 def transform_weights(k: Kernel, spec: Transform) -> None:
     """G·taps·Gᵀ for each fold of the taps, packed as [group][point][panel][fold][input][width]."""
     piece, lanes = packing.piece_of_task(k, spec.element), k.target.lanes(spec.element)
-    params, (high, wide), width = k.numbers(WeightParams), spec.cells, piece.width
+    params, (high, wide), width = k.params(WeightParams), spec.cells, piece.width
     depth = params.planes * params.y.folds * params.x.folds * piece.in_channels
     plane = piece.padded * depth
     panel = piece.group * spec.points * plane + piece.channel * depth

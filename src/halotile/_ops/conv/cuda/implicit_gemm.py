@@ -44,16 +44,20 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     size, block = problem.sum_type.size, (_THREADS, 1, 1)
     if tile == _SINGLE:
         kernel = layer.kernel(__file__, "narrow_groups", "conv_narrow_groups", problem, *types)
-        count = problem.pixels * problem.groups * problem.outputs
+        count = problem.pixels * problem.groups * problem.out_channels
         launches = launch.cover(gpu, kernel, (ceil_div(count, _THREADS), 1, 1), block)
-        terms = problem.taps * problem.inputs
+        terms = problem.taps * problem.in_channels
         seconds = gpu.seconds(
             count / WARP * (150 + 20 * terms), count * (1 + terms) * size / SECTOR
         )
         return Schedule({"tile": tile}, seconds, 0, GemmTiling(1, 1, 1), launches)
     sizes = {"TILE_PIXELS": pixels, "TILE_CHANNELS": channels}
     kernel = layer.kernel(__file__, "implicit_gemm", "conv_implicit_gemm", problem, *types, **sizes)
-    grid = ceil_div(problem.pixels, pixels), ceil_div(problem.outputs, channels), problem.groups
+    grid = (
+        ceil_div(problem.pixels, pixels),
+        ceil_div(problem.out_channels, channels),
+        problem.groups,
+    )
     shared = 2 * _BLOCK_K * (pixels + channels + 2 * _RUN) * size
     shared += (pixels + 2 * _BLOCK_K) * layer.place_bytes(problem) + pixels * POINTER_BYTES
     blocks, loads = math.prod(grid), (pixels + channels) * depth
@@ -78,8 +82,10 @@ def build(plan: Plan) -> Any:
 
 
 def _packing(problem: ConvProblem) -> Packing:
-    depth = round_up(problem.taps * problem.inputs, _BLOCK_K)
-    return Packing(problem.sum_type, problem.inputs, depth, problem.groups * problem.outputs)
+    depth = round_up(problem.taps * problem.in_channels, _BLOCK_K)
+    return Packing(
+        problem.sum_type, problem.in_channels, depth, problem.groups * problem.out_channels
+    )
 
 
 def _tiles(problem: ConvProblem) -> Sequence[tuple[int, int]]:
@@ -88,7 +94,7 @@ def _tiles(problem: ConvProblem) -> Sequence[tuple[int, int]]:
 
 
 def _variants(problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
-    narrow = problem.outputs < 8  # half of the narrowest tile would idle
+    narrow = problem.out_channels < 8  # half of the narrowest tile would idle
     return ({"tile": tile} for tile in _tiles(problem) if narrow or tile != _SINGLE)
 
 

@@ -31,7 +31,7 @@ class Packing(NamedTuple):
     """How a kernel wants the weights: a row of (tap, channel) for each output channel."""
 
     element: Element
-    inputs: int  # channels of each tap, zeros included
+    in_channels: int  # channels of each tap, zeros included
     depth: int
     rows: int
 
@@ -80,8 +80,8 @@ def check(problem: ConvProblem) -> None:
         "planes in the padded volume": problem.z.before + problem.z.size + problem.z.after,
         "rows in the padded image": problem.y.before + problem.y.size + problem.y.after,
         "columns in the padded image": problem.x.before + problem.x.size + problem.x.after,
-        "weights for each output": problem.taps * round_up(problem.inputs, 8),
-        "output channels": problem.groups * problem.outputs,
+        "weights for each output": problem.taps * round_up(problem.in_channels, 8),
+        "output channels": problem.groups * problem.out_channels,
     }
     for what, count in counts.items():
         if count > _MAX_COUNT:
@@ -115,8 +115,8 @@ def nhwc(problem: ConvProblem, view: View) -> View:
 
 
 def packed(call: Recorder, weights: Weights, packing: Packing) -> View:
-    element, inputs, depth, rows = packing
-    strides = depth, 1, *(inputs * stride for stride in dense_strides(weights.plain.shape[2:]))
+    element, in_channels, depth, rows = packing
+    strides = depth, 1, *(in_channels * stride for stride in dense_strides(weights.plain.shape[2:]))
 
     def pack(weights: Weights) -> View:
         return call.arranged(weights.plain, element, strides, rows * depth, weights.facts.prepared)
@@ -173,8 +173,8 @@ def params(
         target,
         epilogue(call, problem, weights, call.like(residual, target)),
         np.int64(problem.pixels),
-        packing.inputs,
-        problem.outputs,
+        packing.in_channels,
+        problem.out_channels,
         packing.depth,
         _axis(problem.y),
         _axis(problem.x),

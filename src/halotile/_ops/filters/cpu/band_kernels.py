@@ -77,7 +77,7 @@ class Across(NamedTuple):
 
 
 def filter_bands(k: Kernel, _: None) -> None:
-    params, lanes = k.numbers(Params), k.target.lanes(float64)
+    params, lanes = k.params(Params), k.target.lanes(float64)
     x, out = k.arrays(uint8, uint8)
     top, rest = k.task % params.row_parts * params.rows, k.task // params.row_parts
     part, image = rest % params.length_parts, rest // params.length_parts
@@ -122,7 +122,7 @@ def _fill_ghost_columns(k: Kernel, params: Any) -> None:
 
 
 def pass_down(k: Kernel, spec: Down, _: Value, scratch: Value, length: Value) -> None:
-    params, lanes = k.numbers(Params), k.target.lanes(float64)
+    params, lanes = k.params(Params), k.target.lanes(float64)
     targets, sources = _rows(k, scratch)
     columns = k.pointer(scratch + params.scratch.columns, float64)
     columns += params.x.before * params.channels * lanes
@@ -149,7 +149,7 @@ def pass_down(k: Kernel, spec: Down, _: Value, scratch: Value, length: Value) ->
 
 
 def pass_across(k: Kernel, spec: Across, _: Value, scratch: Value) -> None:
-    params, lanes = k.numbers(Params), k.target.lanes(float64)
+    params, lanes = k.params(Params), k.target.lanes(float64)
     targets, channels = _rows(k, scratch)[0], 1 if spec.one_channel else params.channels
     columns = k.pointer(scratch + params.scratch.columns, float64)
     pixels = k.pointer(scratch + params.scratch.pixels, float64)

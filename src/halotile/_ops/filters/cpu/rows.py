@@ -42,7 +42,7 @@ def load_by_rows(
     k: Kernel, spec: Load, _: Value, pairs: Value, rows: Value, first: Value, end: Value, n: Value
 ) -> None:
     """Load positions `first` to `end`, of `n` channels each, for each pair of addresses."""
-    params, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
+    params, addresses = k.params(Sweep), k.pointer(pairs, int64)
     inside = params.x.before.max(first).min(end)
     outside = (params.x.before + params.x.size).max(inside).min(end)
     # Where one column's channels run on into the next's, all the cells inside make one run.
@@ -68,7 +68,7 @@ def load_by_rows(
 def _load_ghosts(
     k: Kernel, spec: Load, source: Pointer, cells: Pointer, target: Pointer, count: Value, n: Value
 ) -> None:
-    params, width = k.numbers(Sweep), k.target.lanes(spec.sums)
+    params, width = k.params(Sweep), k.target.lanes(spec.sums)
     first, second, last = (cells[i] for i in (0, (count - 1).min(1), count - 1))
     mirrored = (first - second).equals(1) & (first - last).equals(count - 1)
     backwards = mirrored & n.equals(1) & params.x.stride.equals(spec.x.size)
@@ -92,7 +92,7 @@ def _load_ghosts(
 
 
 def _copy_run(k: Kernel, spec: Load, cells: Pointer, target: Pointer, count: Value) -> None:
-    stride = k.numbers(Sweep).c.stride
+    stride = k.params(Sweep).c.stride
     for i, lanes in _cover(k, spec.sums, count, stride.equals(spec.x.size)):
         here = cells + i if lanes > 1 else cells.plus_bytes(i * stride)
         _put(k, spec, target + i, here.load(0, lanes))
@@ -107,7 +107,7 @@ def load_by_columns(
     k: Kernel, spec: Load, _: Value, pairs: Value, rows: Value, first: Value, end: Value, n: Value
 ) -> None:
     """The same, for an array such as Fortran's in which a cache line holds cells of many rows."""
-    params, addresses = k.numbers(Sweep), k.pointer(pairs, int64)
+    params, addresses = k.params(Sweep), k.pointer(pairs, int64)
     with k.loop(first, end) as position, k.loop(n) as channel:
         cell = cell_at(k, params.x, position)
         offset = cell * params.x.stride + channel * params.c.stride
@@ -126,7 +126,7 @@ def store(
     k: Kernel, spec: Store, _: Value, start: Value, out: Value, rows: Value, width: Value, n: Value
 ) -> None:
     """Finish `rows` rows of sums, of `width` columns of `n` channels, and write them to `out`."""
-    params = k.numbers(Sweep)
+    params = k.params(Sweep)
     constants = _constants(k, spec.sums)
     total, layer, stride = constants[TOTAL], params.scratch.layer, params.c.out_stride
     run = params.x.out_stride.equals(n * stride).select(width, 1)
@@ -184,4 +184,4 @@ def _fill(k: Kernel, spec: Load, place: Pointer, lanes: int) -> None:
 def _write(k: Kernel, spec: Load, place: Pointer, value: Value, present: Value) -> None:
     place.store(0, value)
     if spec.skips:
-        place.plus_bytes(k.numbers(Sweep).scratch.layer).store(0, present)
+        place.plus_bytes(k.params(Sweep).scratch.layer).store(0, present)

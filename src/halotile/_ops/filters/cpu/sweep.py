@@ -32,7 +32,7 @@ class _Tile(NamedTuple):
 
 
 def sweep(k: Kernel, _: None) -> None:
-    params, tile = k.numbers(Sweep), _locate(k)
+    params, tile = k.params(Sweep), _locate(k)
     loaded, head, tail = k.variable(0), k.variable(0), k.variable(0)
     with k.loop(0, tile.y.size, params.step) as y:
         rows = params.step.min(tile.y.size - y)
@@ -61,7 +61,7 @@ def _table(k: Kernel) -> Pointer:
 
 
 def _locate(k: Kernel) -> _Tile:
-    params = k.numbers(Sweep)
+    params = k.params(Sweep)
     cells, out = (k.variable(array.address) for array in k.arrays(uint8, uint8))
     rest, ranges = k.variable(k.task), []
     for axis in (params.c, params.x, params.y, params.z):
@@ -82,7 +82,7 @@ def _locate(k: Kernel) -> _Tile:
 
 def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -> None:
     """Bring `rows` rows of every plane into the ring, from row `first` of the haloed tile on."""
-    params, scratch = k.numbers(Sweep), k.scratch.address
+    params, scratch = k.params(Sweep), k.scratch.address
     ring_lines = _table(k) + (params.ring_lines + slot)
     pairs = k.pointer(scratch + params.scratch.loads, int64)
     planes, along_z = tile.z.size + params.z.halo, params.z_stages > 0
@@ -108,7 +108,7 @@ def _fill_ring(k: Kernel, tile: _Tile, first: Value, rows: Value, slot: Value) -
 
 def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
     """Turn one plane's ring, from `slot` on, into the rows of a tile that is one step tall."""
-    params, scratch, rows = k.numbers(Sweep), k.scratch.address, tile.y.size
+    params, scratch, rows = k.params(Sweep), k.scratch.address, tile.y.size
     last, stores = params.z_stages + params.other_stages - 1, params.store.differs(0)
     ahead = _ahead(k, tile, tile.y.first + params.y.halo + rows)
     due = tile.out + stores.select(0, rows * params.y.out_stride)  # the rows that are written next
@@ -140,7 +140,7 @@ def _drain_ring(k: Kernel, tile: _Tile, ring: Value, slot: Value) -> None:
 
 def _ahead(k: Kernel, tile: _Tile, row: Value) -> Value:
     """Where a row of the tile's farthest planes begins, ghost cells aside."""
-    params = k.numbers(Sweep)
+    params = k.params(Sweep)
     positions = (
         (params.z, tile.z.first + params.z.halo),
         (params.y, row),
@@ -151,12 +151,12 @@ def _ahead(k: Kernel, tile: _Tile, row: Value) -> Value:
 
 
 def _if_useful(k: Kernel, condition: Value, address: Value) -> Value:
-    useful: Value = k.numbers(Sweep).prefetch > 0
+    useful: Value = k.params(Sweep).prefetch > 0
     return (condition & useful).select(address, 0)
 
 
 def _stage(k: Kernel, index: Value) -> Pointer:
-    first: Value = k.numbers(Sweep).stages
+    first: Value = k.params(Sweep).stages
     return _table(k) + (first + index * len(Stage._fields))
 
 
@@ -175,7 +175,7 @@ def _run(
     reading: tuple[Int, ...],
     writing: tuple[Int, ...] = (0, 0, 0),
 ) -> None:
-    params, weights = k.numbers(Sweep), k.arrays(uint8, uint8, int64, uint8)[3]
+    params, weights = k.params(Sweep), k.arrays(uint8, uint8, int64, uint8)[3]
     left, top = params.x.before - tile.x.first, params.y.before - tile.y.first
     words = {
         "stage": _stage(k, index).address,

@@ -65,7 +65,7 @@ def add_parts(k: Kernel, spec: tuple[Element, Element, int]) -> None:
     """out[i] = Σ_p parts[p][i], in float64, so that their number adds no error."""
     sums, result, lanes = spec
     parts, out = k.arrays(sums, result)
-    params = k.numbers(Parts)
+    params = k.params(Parts)
     first, count = block_of(params.cells, k.task)
     with k.loop(0, count, lanes) as start:
         cell = first + start.min(count - lanes)

@@ -25,7 +25,7 @@ class Tile:
 
     def __init__(self, k: Kernel, spec: Spec, row_major: bool) -> None:
         self.k, self.spec, self._row_major = k, spec, row_major
-        self.params = params = k.numbers(Geometry)
+        self.params = params = k.params(Geometry)
         matrix, x, out = k.arrays(spec.matrix, spec.vector, spec.stored)
         # Tasks follow one another through memory, and those that share a tile are neighbours.
         place, vector_block = k.task // params.vectors.blocks, k.task % params.vectors.blocks

@@ -73,7 +73,7 @@ class _Ranked(NamedTuple):
 
 
 def slide_histogram(k: Kernel, keys: Keys) -> None:
-    g, tile, patch = k.numbers(Params), slabs.locate(k), k.scratch.cast(keys.element)
+    g, tile, patch = k.params(Params), slabs.locate(k), k.scratch.cast(keys.element)
     with k.loop(tile.z.size + g.geometry.z.halo) as position:
         slabs.load_slab(k, keys, tile, position, patch + position * g.geometry.slab)
     ranked = _rank_patch(k, keys, tile, patch)
@@ -83,7 +83,7 @@ def slide_histogram(k: Kernel, keys: Keys) -> None:
 
 
 def _rank_patch(k: Kernel, keys: Keys, tile: Tile, patch: Pointer) -> _Ranked:
-    g = k.numbers(Params)
+    g = k.params(Params)
     geometry, skips, listed = g.geometry, g.skips_outside > 0, k.variable(0)
     order, spare, counters = (
         (k.scratch + place).cast(uint32)
@@ -122,7 +122,7 @@ class _Window:
 
     def __init__(self, k: Kernel, ranked: _Ranked, has_gaps: bool) -> None:
         self._k, self._ranked, self._has_gaps = k, ranked, has_gaps
-        self._bins: Pointer = k.scratch + k.numbers(Params).places.bins
+        self._bins: Pointer = k.scratch + k.params(Params).places.bins
         self._pivot = k.variable(ranked.numbers // (2 * _BLOCK) * _BLOCK)
         # How many of its cells rank below the pivot, are numbers, and are not skipped.
         self._below, self._numbers, self._listed = (k.variable(0) for _ in range(3))
@@ -140,7 +140,7 @@ class _Window:
             count.set(count - is_below if enters else count + is_below)
 
     def result(self, keys: Keys) -> Value:
-        k, g = self._k, self._k.numbers(Params)
+        k, g = self._k, self._k.params(Params)
         if not self._has_gaps:
             return self._key_of(g.rank)
         key = k.variable(k.constant(keys.nan, keys.element))
@@ -183,7 +183,7 @@ class _Move(NamedTuple):
 
 
 def _snake(k: Kernel, keys: Keys, tile: Tile, window: _Window, channel: Value) -> None:
-    g, table = k.numbers(Params), slabs.table_of(k)
+    g, table = k.params(Params), slabs.table_of(k)
     geometry, position = g.geometry, k.variable(channel)
     out = k.variable(tile.out + channel * keys.x.size)
 

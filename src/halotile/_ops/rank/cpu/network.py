@@ -35,7 +35,7 @@ class Spec(NamedTuple):
 
 def sweep_network(k: Kernel, spec: Spec) -> None:
     """The scratch holds a ring of slabs, and then a spare line for each window."""
-    g, tile, key = k.numbers(Geometry), slabs.locate(k), spec.keys.element
+    g, tile, key = k.params(Geometry), slabs.locate(k), spec.keys.element
     halo, ring_slabs = spec.depth - 1, spec.depth - 1 + spec.windows
     ring, width = k.scratch.cast(key), tile.x.size * g.channels
     spares = [ring + (ring_slabs * g.slab + n * g.pitch) for n in range(spec.windows)]
@@ -76,7 +76,7 @@ def sweep_network(k: Kernel, spec: Spec) -> None:
 def _select(
     k: Kernel, spec: Spec, lines: list[Pointer], targets: list[Pointer], width: Value
 ) -> None:
-    g, lanes = k.numbers(Geometry), k.target.lanes(spec.keys.element)
+    g, lanes = k.params(Geometry), k.target.lanes(spec.keys.element)
     network = network_for(spec.cells, spec.rank, spec.windows)
     column = g.channels if spec.has_channels else 1
     ahead = (g.y.size > 1).select(g.y.out_stride, spec.windows * g.z.out_stride)

@@ -34,7 +34,7 @@ class Line(NamedTuple):
 
 
 def mend(k: Kernel, rules: Rules, line: Line) -> None:
-    g, lanes = k.numbers(Geometry), k.target.lanes(rules.keys.element)
+    g, lanes = k.params(Geometry), k.target.lanes(rules.keys.element)
     width, left = line.x.size * g.channels, line.x.first * g.channels
     all_along = line.near_nan
     if rules.skips_outside:
@@ -89,7 +89,7 @@ def _select(k: Kernel, rules: Rules, window: Pointer, rank: Value) -> Value:
 
 
 def _keys_of(k: Kernel, keys: Keys, line: Line, start: Value, cell: Value) -> Value:
-    g, (z, y, x) = k.numbers(Geometry), (slabs.table_of(k)[3 * cell + n] for n in range(3))
+    g, (z, y, x) = k.params(Geometry), (slabs.table_of(k)[3 * cell + n] for n in range(3))
     index = start + y * g.pitch + x * g.channels
     return k.pointer(line.slabs[z], keys.element).load(index, k.target.lanes(keys.element))
 
@@ -97,7 +97,7 @@ def _keys_of(k: Kernel, keys: Keys, line: Line, start: Value, cell: Value) -> Va
 def _is_inside(k: Kernel, rules: Rules, line: Line, start: Value, cell: Value) -> Value:
     if not rules.skips_outside:
         return k.constant(1, bool_)
-    g, (z, y, x) = k.numbers(Geometry), (slabs.table_of(k)[3 * cell + n] for n in range(3))
+    g, (z, y, x) = k.params(Geometry), (slabs.table_of(k)[3 * cell + n] for n in range(3))
     lanes = k.target.lanes(rules.keys.element)
     z, y = line.z + z - g.z.before, line.y + y - g.y.before
     first = (line.x.first + x - g.x.before) * g.channels + start  # the element under lane 0

@@ -59,7 +59,7 @@ class Term(NamedTuple):
 
 
 def sweep_runs(k: Kernel, spec: Spec) -> None:
-    g, tile, key = k.numbers(Params), slabs.locate(k), spec.keys.element
+    g, tile, key = k.params(Params), slabs.locate(k), spec.keys.element
     geometry, heads = g.geometry, k.scratch.cast(int64)
     addresses = (k.scratch + g.addresses).cast(int64)
     last_line = (tile.y.size + geometry.y.halo - 1) * geometry.pitch
@@ -123,10 +123,10 @@ def _store_slab(
     out: Value,
     results: Callable[[Value], list[Value]],
 ) -> None:
-    g, lanes = k.numbers(Geometry), k.target.lanes(keys.element)
+    g, lanes = k.params(Geometry), k.target.lanes(keys.element)
     width, group = tile.x.size * g.channels, _GROUP * lanes
     in_place = slabs.stores_in_place(k, width, group, keys.x.size)
-    spare = k.scratch.address + k.numbers(Params).spare
+    spare = k.scratch.address + k.params(Params).spare
     with k.loop(tile.y.size) as line:
         place = out + line * g.y.out_stride
         cells = k.pointer(in_place.select(place, spare), keys.element)

@@ -58,7 +58,7 @@ def table_of(k: Kernel) -> Pointer:
 
 
 def locate(k: Kernel) -> Tile:
-    g, table = k.numbers(Geometry), table_of(k)
+    g, table = k.params(Geometry), table_of(k)
     cells, out = (k.variable(array.address) for array in k.arrays(uint8, uint8))
     rest, ranges = k.variable(k.task), []
     for axis in (g.x, g.y, g.z):
@@ -92,7 +92,7 @@ def decoded(keys: Keys, key: Value) -> Value:
 
 def load_slab(k: Kernel, keys: Keys, tile: Tile, position: Value, slab: Pointer) -> Value:
     """Load the slab at a position of the haloed tile, and tell whether it holds a NaN."""
-    g, loader = k.numbers(Geometry), _Loader(k, keys)
+    g, loader = k.params(Geometry), _Loader(k, keys)
     z = _cell_at(k, g.z, tile.z.first + position)
     first, end = tile.x.first, tile.x.first + tile.x.size + g.x.halo
     inside = g.x.before.max(first).min(end)
@@ -114,14 +114,14 @@ def load_slab(k: Kernel, keys: Keys, tile: Tile, position: Value, slab: Pointer)
 
 def stores_in_place(k: Kernel, width: Value, least: int, size: int) -> Value:
     """Whether a line of results is dense, and long enough for vectors. Others are `scatter`ed."""
-    g = k.numbers(Geometry)
+    g = k.params(Geometry)
     is_dense: Value = g.x.out_stride.equals(g.channels * size)
     return is_dense & (width >= least)
 
 
 def scatter(k: Kernel, line: Pointer, out: Value, width: Value) -> None:
     """Copy a line of results from the scratch."""
-    g, element = k.numbers(Geometry), line.element
+    g, element = k.params(Geometry), line.element
     step = g.channels.equals(1).select(g.x.out_stride, element.size)
     lanes = 16 // element.size
     for is_dense in k.either(step.equals(element.size) & (width >= lanes)):
@@ -144,7 +144,7 @@ class _Loader:
     """Turns cells into keys, and keeps the largest magnitude so as to notice a NaN."""
 
     def __init__(self, k: Kernel, keys: Keys) -> None:
-        self._k, self._keys, self._g = k, keys, k.numbers(Geometry)
+        self._k, self._keys, self._g = k, keys, k.params(Geometry)
         self._lanes = k.target.lanes(keys.element)
         self._largest = {n: k.accumulators(1, keys.element, n)[0] for n in (1, self._lanes)}
 

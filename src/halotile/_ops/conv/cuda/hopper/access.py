@@ -77,12 +77,14 @@ def access(
 
 def input_layout(problem: ConvProblem) -> Layout:
     sides = [axis.size for axis in problem.axes]
-    return _layout(problem, sides, problem.inputs, problem.input_strides, problem.input_plane)
+    return _layout(problem, sides, problem.in_channels, problem.input_strides, problem.input_plane)
 
 
 def result_layout(problem: ConvProblem) -> Layout:
     sides = [axis.outputs for axis in problem.axes]
-    return _layout(problem, sides, problem.outputs, problem.result_strides, problem.result_plane)
+    return _layout(
+        problem, sides, problem.out_channels, problem.result_strides, problem.result_plane
+    )
 
 
 def can_gather(problem: ConvProblem) -> bool:

@@ -28,7 +28,9 @@ def facts(plan: Plan) -> dict[str, str]:
     rows = "channels" if t.shape.swapped else "pixels"
     sharing = "take alternate tiles" if t.shape.pingpong else "share each tile"
     waves = ceil_div(t.tiles * t.split, t.blocks)
-    used = problem.pixels * problem.groups * problem.outputs / (t.tiles * t.pixels * t.channels)
+    used = (
+        problem.pixels * problem.groups * problem.out_channels / (t.tiles * t.pixels * t.channels)
+    )
     return {
         "products": f"{MMA_M}×{t.shape.n} with {rows} as rows, {_PRODUCTS.get(operand, operand)}",
         "warpgroups": f"two, which {sharing}",

@@ -72,9 +72,9 @@ def least_seconds(
     problem: ConvProblem, gpu: Gpu, operand: Element, shape: TileShape, split: int
 ) -> float:
     """A quick bound, which no tiling with this shape and split beats in the model."""
-    channel_tiles = problem.groups * ceil_div(problem.outputs, shape.channels)
+    channel_tiles = problem.groups * ceil_div(problem.out_channels, shape.channels)
     tiles = ceil_div(problem.pixels, shape.pixels) * channel_tiles
-    steps = ceil_div(problem.inputs * operand.size, SLAB_BYTES) * problem.taps / split
+    steps = ceil_div(problem.in_channels * operand.size, SLAB_BYTES) * problem.taps / split
     products = _products(problem, operand, shape) * shape.n / 2
     busy = products * steps * tiles * split / gpu.processors
     step = _slowest(_STEP_SHARPNESS, products, _LEAST_STEP)
@@ -94,7 +94,7 @@ def _slowest(sharpness: float, *times: float) -> float:
 
 def _products(problem: ConvProblem, operand: Element, shape: TileShape) -> float:
     """The `wgmma`s of an average step, each of which takes n / 2 cycles."""
-    depth = problem.inputs * operand.size
+    depth = problem.in_channels * operand.size
     per_slab = ceil_div(depth, MMA_K_BYTES) / ceil_div(depth, SLAB_BYTES)
     return per_slab * shape.m / MMA_M * (2 if operand == float32 else 1)
 
@@ -145,12 +145,12 @@ def _block_cycles(problem: ConvProblem, t: GemmTiling, step: float) -> float:
 
 
 def _out_bytes(problem: ConvProblem) -> int:
-    return problem.pixels * problem.groups * problem.outputs * problem.result_type.size
+    return problem.pixels * problem.groups * problem.out_channels * problem.result_type.size
 
 
 def _traffic(problem: ConvProblem, operand: Element) -> tuple[float, float]:
     """The bytes of input that are read, and of all that is read or written."""
     pixels = min(problem.input_pixels, problem.pixels * problem.taps)
-    x_bytes = pixels * problem.groups * problem.inputs * operand.size
+    x_bytes = pixels * problem.groups * problem.in_channels * operand.size
     weight_bytes = problem.weights * operand.size * (2 if operand == float32 else 1)
     return x_bytes, x_bytes + weight_bytes + _out_bytes(problem)

@@ -56,7 +56,7 @@ def ranked(
 
 def _splits(problem: ConvProblem, gpu: Gpu, shape: TileShape) -> list[int]:
     """All clusters must run at once, since a second wave would cost more than the split saves."""
-    channel_tiles = problem.groups * ceil_div(problem.outputs, shape.channels)
+    channel_tiles = problem.groups * ceil_div(problem.out_channels, shape.channels)
     tiles = ceil_div(problem.pixels, shape.pixels) * channel_tiles
     return [1, *itertools.takewhile(lambda n: tiles <= gpu.clusters(n), range(2, MOST_SPLIT + 1))]
 

@@ -77,7 +77,7 @@ _FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80
 def menu(problem: ConvProblem, access: Access) -> list[TileShape]:
     shapes = [shape for family in _families(access) for shape in family.shapes]
     if problem.groups > 1:  # a tile stays inside a group
-        channels = max(n for n in range(_N_STEP, 129, _N_STEP) if problem.outputs % n == 0)
+        channels = max(n for n in range(_N_STEP, 129, _N_STEP) if problem.out_channels % n == 0)
         shapes.append(TileShape(128, channels, pingpong=not access.in_registers))
     return list(dict.fromkeys(shapes))
 

@@ -112,18 +112,18 @@ def tiling(
     if shape.swapped and (store == "scattered" or access.operand.size == 4):
         raise Unsuitable("a swapped tile needs a 16-bit result that TMA can write")
     along_images, along_rows, along_columns = map(ceil_div, extent[1:], tile)
-    if problem.groups > 1 and problem.outputs % shape.channels:
+    if problem.groups > 1 and problem.out_channels % shape.channels:
         raise Unsuitable(f"tiles of {shape.channels} channels would span groups")
-    along_channels = problem.groups * ceil_div(problem.outputs, shape.channels)
+    along_channels = problem.groups * ceil_div(problem.out_channels, shape.channels)
     counts = along_images, along_rows, along_columns, along_channels
     tiles = extent[0] * math.prod(counts)
-    steps = ceil_div(problem.inputs * access.operand.size, SLAB_BYTES) * problem.taps
+    steps = ceil_div(problem.in_channels * access.operand.size, SLAB_BYTES) * problem.taps
     if split > steps or (split - 1) * ceil_div(shape.pixels, split) >= shape.pixels:
         raise Unsuitable(f"{split} blocks cannot share {steps} steps")
     processors = most_blocks or gpu.processors
     blocks = tiles * split if split > 1 else _blocks(tiles, along_channels, processors)
     patch_taps = 1 if is_flat else problem.y.taps * problem.x.taps
-    depth = min(SLAB_BYTES, round_up(problem.inputs * access.operand.size, MMA_K_BYTES))
+    depth = min(SLAB_BYTES, round_up(problem.in_channels * access.operand.size, MMA_K_BYTES))
     sizes = counts, tiles, depth // access.operand.size, steps, blocks
     found = GemmTiling(
         shape,

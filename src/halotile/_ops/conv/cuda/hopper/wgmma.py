@@ -73,7 +73,7 @@ def schedule(
         chosen = search.fastest(usual, gpu, usual_access, shapes, split)
     seconds = model.seconds(usual, gpu, chosen)
     seconds += sum(model.pass_seconds(gpu, 2 * size) for size in _scratch(usual, usual_access))
-    seconds *= _THIN_INPUT_COST if problem.inputs < 8 else 1
+    seconds *= _THIN_INPUT_COST if problem.in_channels < 8 else 1
     found = _adapted(chosen, problem, gpu, access(problem, operand))
     knobs = _knobs(chosen) | ({"blocks": blocks} if blocks else {})
     scratch = sum(_scratch(problem, found.access))
@@ -105,7 +105,7 @@ def build(plan: Plan) -> Any:
 
 def product(problem: ConvProblem, t: GemmTiling) -> Launch:
     operand = t.access.operand
-    last_slab_bytes = (problem.inputs * operand.size - 1) % SLAB_BYTES + 1
+    last_slab_bytes = (problem.in_channels * operand.size - 1) % SLAB_BYTES + 1
     kernel = layer.kernel(
         __file__, "wgmma", "conv_wgmma", problem, *[stored_as(operand)] * 2
     ).given(
@@ -135,7 +135,7 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
     result = problem.result_type
     if gpu.capability != 90:
         raise Unsuitable(f"it needs a Hopper GPU (sm_90), and the GPU is {gpu.arch}: use 'auto'")
-    if problem.groups > 1 and (problem.inputs % 16 or problem.outputs % 16):
+    if problem.groups > 1 and (problem.in_channels % 16 or problem.out_channels % 16):
         raise Unsuitable("a group's inputs and outputs must be multiples of 16")
     if problem.sum_type != float32 or (rounds and result != float32):
         kinds = "float32" if rounds else "float16, bfloat16 or float32"
@@ -144,10 +144,10 @@ def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
         raise Unsuitable(f"with {result} input, the weights must be {result} too")
     if not problem.input_pixels:
         raise Unsuitable("the image is empty")
-    pieces = ceil_div(problem.groups * problem.inputs * result.size, ALIGNMENT)
+    pieces = ceil_div(problem.groups * problem.in_channels * result.size, ALIGNMENT)
     counts = {
         "16-byte pieces of input": problem.input_pixels * round_up(pieces, 4),
-        "tiles": problem.pixels * problem.groups * ceil_div(problem.outputs, 16),
+        "tiles": problem.pixels * problem.groups * ceil_div(problem.out_channels, 16),
         "weights": problem.weights,
     }
     for what, count in counts.items():
@@ -181,10 +181,10 @@ def _knobs(t: GemmTiling) -> dict[str, Any]:
 def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
     """The bytes that each pass before the product writes."""
     element = stored_as(reach.operand)
-    row = channels_last.padded_channels(problem.inputs, element) * element.size
+    row = channels_last.padded_channels(problem.in_channels, element) * element.size
     sizes = [problem.input_pixels * problem.groups * row] * reach.converts
     if reach.operand == float32 and not problem.prepared:
-        sizes.append(2 * problem.groups * problem.outputs * problem.taps * row)
+        sizes.append(2 * problem.groups * problem.out_channels * problem.taps * row)
     return sizes
 
 

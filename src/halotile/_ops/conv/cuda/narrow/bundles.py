@@ -19,8 +19,8 @@ class Bundle(NamedTuple):
     """The groups that are multiplied together, and how their cells are moved."""
 
     groups: int
-    inputs: int
-    outputs: int
+    in_channels: int
+    out_channels: int
     unit: int  # channels
     size: int  # bytes of an element
     reads_planes: bool
@@ -31,7 +31,7 @@ class Bundle(NamedTuple):
 
     @property
     def units(self) -> int:
-        return ceil_div(self.inputs, self.unit)
+        return ceil_div(self.in_channels, self.unit)
 
     @property
     def unit_bytes(self) -> int:
@@ -41,7 +41,7 @@ class Bundle(NamedTuple):
     def store_run(self) -> int:
         if self.writes_planes:
             return 4 if self.planar else 1
-        return math.gcd(16 // self.size, self.outputs)
+        return math.gcd(16 // self.size, self.out_channels)
 
 
 class PatchTiling(NamedTuple):
@@ -109,30 +109,47 @@ def as_volumes(problem: ConvProblem) -> ConvProblem:
 
 def bundle_of(problem: ConvProblem) -> Bundle:
     """Small groups are merged until they fill whole units and fragments."""
-    inputs, outputs, size = problem.inputs, problem.outputs, problem.result_type.size
+    in_channels, out_channels, size = (
+        problem.in_channels,
+        problem.out_channels,
+        problem.result_type.size,
+    )
     whole = 16 // size  # the channels of a unit that is copied at once
-    counts = [n for n in range(1, 17) if problem.groups % n == 0 and (n == 1 or n * inputs <= 40)]
+    counts = [
+        n for n in range(1, 17) if problem.groups % n == 0 and (n == 1 or n * in_channels <= 40)
+    ]
 
     wanted = 16 if problem.taps <= 9 else 8  # outputs: whole sectors, or else fewest products
 
     def waste(n: int) -> float:
-        products = round_up(n * inputs, whole) * round_up(n * outputs, wanted) / n
-        return products * (1 if n * inputs % whole == 0 else 4) - n / 100
+        products = round_up(n * in_channels, whole) * round_up(n * out_channels, wanted) / n
+        return products * (1 if n * in_channels % whole == 0 else 4) - n / 100
 
-    merged = 1 if inputs % whole == 0 and outputs >= wanted else min(counts, key=waste)
-    inputs, outputs = merged * inputs, merged * outputs
-    reads_planes = operands.has_planes(problem.input_strides, problem.groups * problem.inputs)
-    writes_planes = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
-    gathers = reads_planes or inputs % whole > 0
-    unit = 4 if inputs <= 4 else whole
+    merged = 1 if in_channels % whole == 0 and out_channels >= wanted else min(counts, key=waste)
+    in_channels, out_channels = merged * in_channels, merged * out_channels
+    reads_planes = operands.has_planes(problem.input_strides, problem.groups * problem.in_channels)
+    writes_planes = operands.has_planes(
+        problem.result_strides, problem.groups * problem.out_channels
+    )
+    gathers = reads_planes or in_channels % whole > 0
+    unit = 4 if in_channels <= 4 else whole
     load_run = 1
-    if reads_planes or (problem.groups == 1 and inputs <= 4 and gathers):
-        pixel = size if reads_planes else inputs * size
+    if reads_planes or (problem.groups == 1 and in_channels <= 4 and gathers):
+        pixel = size if reads_planes else in_channels * size
         load_run = operands.run_along_rows(problem.input_strides, pixel, 8 // size, problem.x.size)
     run = operands.run_along_rows(problem.result_strides, size, 4, problem.x.outputs)
-    planar = writes_planes and outputs > 8 and run == 4
+    planar = writes_planes and out_channels > 8 and run == 4
     return Bundle(
-        merged, inputs, outputs, unit, size, reads_planes, writes_planes, gathers, load_run, planar
+        merged,
+        in_channels,
+        out_channels,
+        unit,
+        size,
+        reads_planes,
+        writes_planes,
+        gathers,
+        load_run,
+        planar,
     )
 
 
@@ -159,7 +176,7 @@ def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block
     at_units, at_weights, at_patch, end = itertools.accumulate(round_up(n, 16) for n in sizes)
     buffer = end - at_weights if tiling.chunks > 1 else end - at_patch if tiling.rounds > 1 else 0
     tiles = ceil_div(z.outputs, planes), ceil_div(y.outputs, rows), ceil_div(x.outputs, columns)
-    bundle_slabs = ceil_div(bundle.outputs, parts * across * 8)
+    bundle_slabs = ceil_div(bundle.out_channels, parts * across * 8)
     row_runs = ceil_div(patch[2] + bundle.load_run - 1, bundle.load_run)
     loaded_rows = patch[0] * patch[1] if bundle.gathers else patch[1]
     return Block(

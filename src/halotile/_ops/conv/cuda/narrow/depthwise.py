@@ -81,7 +81,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
         "TILE_Y": tiling.rows,
         "TILE_X": tiling.columns,
         "CHANNELS": tiling.channels,
-        "BROADCAST": problem.outputs > 1,
+        "BROADCAST": problem.out_channels > 1,
         "PLANAR": tiling.planar,
         "LOAD_RUN": tiling.load_run,
         "STORE_RUN": tiling.store_run,
@@ -104,7 +104,7 @@ def build(plan: Plan) -> Any:
     tiling: DepthwiseTiling = plan.schedule.tiling.details
     z = problem.z
     loads = Access(
-        tiling.planar, tiling.load_run * (tiling.channels if problem.outputs == 1 else 1)
+        tiling.planar, tiling.load_run * (tiling.channels if problem.out_channels == 1 else 1)
     )
     stores = Access(tiling.planar, tiling.store_run * tiling.channels)
 
@@ -128,8 +128,8 @@ def build(plan: Plan) -> Any:
             y_axis,
             x_axis,
             DepthAxis(z.size, z.taps, z.stride, z.dilation, z.before, divisor(z.outputs)),
-            channel_tiles=divisor(problem.groups * problem.outputs // tiling.channels),
-            multiplier=divisor(problem.outputs),
+            channel_tiles=divisor(problem.groups * problem.out_channels // tiling.channels),
+            multiplier=divisor(problem.out_channels),
             weight_pitch=np.int64(pitch),
             tiles=tiles.tile_count(problem, tiling),
         )
@@ -140,8 +140,8 @@ def build(plan: Plan) -> Any:
 
 def check(problem: ConvProblem) -> None:
     layer.check(problem)
-    if problem.inputs > 1:
-        raise Unsuitable(f"each group has {problem.inputs} input channels, and not one")
+    if problem.in_channels > 1:
+        raise Unsuitable(f"each group has {problem.in_channels} input channels, and not one")
     if problem.sum_type != float32 or problem.input_type.native not in _FLOATS:
         raise Unsuitable("it takes floats of 16 or 32 bits")
     if not problem.pixels:
@@ -172,7 +172,7 @@ def packed(
     """The weights in bands of `taps`, and the elements between their rows."""
     if _reads_in_place(problem, planar):
         return call.dense(weights.plain, problem.weight_type.native, MOST_ALIGNMENT), 0
-    (band_y, band_x), channels = taps, problem.groups * problem.outputs
+    (band_y, band_x), channels = taps, problem.groups * problem.out_channels
     bands_y, bands_x = problem.y.taps // band_y, problem.x.taps // band_x
     band = round_up(band_y * band_x, 4) if planar else band_y * band_x
     bands = problem.z.taps, bands_y, bands_x

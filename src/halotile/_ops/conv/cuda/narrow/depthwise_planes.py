@@ -105,7 +105,7 @@ def build(plan: Plan) -> Any:
 def _check(problem: ConvProblem) -> None:
     depthwise.check(problem)
     both = problem.input_strides, problem.result_strides
-    if problem.outputs > 1 or not all(operands.has_planes(s, problem.groups) for s in both):
+    if problem.out_channels > 1 or not all(operands.has_planes(s, problem.groups) for s in both):
         raise Unsuitable("it needs planes, and one output channel to a group")
     if problem.taps > MOST_TAPS:
         raise Unsuitable(f"the kernel has over {MOST_TAPS} taps")

@@ -40,7 +40,7 @@ def tiles_along(axis: Axis, length: int) -> int:
 
 def tile_count(problem: ConvProblem, tiling: DepthwiseTiling) -> int:
     in_plane = tiles_along(problem.y, tiling.rows) * tiles_along(problem.x, tiling.columns)
-    return problem.planes * in_plane * problem.groups * problem.outputs // tiling.channels
+    return problem.planes * in_plane * problem.groups * problem.out_channels // tiling.channels
 
 
 def _band(problem: ConvProblem) -> tuple[int, int]:
@@ -59,13 +59,13 @@ def _factor(taps: int) -> int:
 def tilings(problem: ConvProblem) -> list[DepthwiseTiling]:
     """A few that fit in a thread's registers, or else a tile of one output."""
     y, x, band = problem.y, problem.x, _band(problem)
-    planar = operands.has_planes(problem.result_strides, problem.groups * problem.outputs)
+    planar = operands.has_planes(problem.result_strides, problem.groups * problem.out_channels)
     in_size, out_size = problem.input_type.size, problem.result_type.size
     widest = 16 // max(in_size, out_size)
     if planar:
         shapes = [(4, 8, 1), (4, 4, 1), (7, 2, 1)]
     else:
-        alike = problem.groups if problem.outputs == 1 else problem.outputs
+        alike = problem.groups if problem.out_channels == 1 else problem.out_channels
         depth = math.gcd(alike, 2 if math.prod(band) > 9 else 4)
         shapes = [(4, 4, min(depth, 2)), (2, 7, min(depth, 2)), (4, 4, depth), (2, 2, depth)]
         shapes += [(4, 7, 1)] * (problem.input_type.size == 4 and math.prod(band) > 25)
@@ -106,7 +106,7 @@ def _row_loads(problem: ConvProblem, tiling: DepthwiseTiling) -> int:
 
 def _row_words(problem: ConvProblem, tiling: DepthwiseTiling) -> int:
     """The registers that hold a row of cells as it was loaded."""
-    channels = tiling.channels if problem.outputs == 1 else 1
+    channels = tiling.channels if problem.out_channels == 1 else 1
     size = _spans(problem, tiling)[1] * channels * problem.input_type.size
     return max(_row_loads(problem, tiling), ceil_div(size, 4))
 
@@ -128,7 +128,7 @@ def work(problem: ConvProblem, tiling: DepthwiseTiling) -> costs.Work:
     (span_y, span_x), taps = _spans(problem, tiling), math.prod(tiling.band)
     bands, outputs = problem.taps // taps, math.prod(tiling[:3])
     in_size, out_size = problem.input_type.size, problem.result_type.size
-    in_channels = tiling.channels if problem.outputs == 1 else 1
+    in_channels = tiling.channels if problem.out_channels == 1 else 1
     loads = span_y * _row_loads(problem, tiling)
     stores = tiling.rows * tiling.columns // tiling.store_run * (1 + problem.residual)
     weights = ceil_div(taps, 4) if tiling.planar else taps
@@ -156,7 +156,7 @@ def work(problem: ConvProblem, tiling: DepthwiseTiling) -> costs.Work:
         )
         read = WARP * outputs * in_size * problem.y.stride * problem.x.stride
     else:
-        pixels = 1 + WARP * tiling.channels / (problem.groups * problem.outputs)
+        pixels = 1 + WARP * tiling.channels / (problem.groups * problem.out_channels)
         load_lines = pixels + in_channels * in_size / 4
         store_lines = pixels + tiling.channels * out_size / 4
         weight_lines = tiling.channels

@@ -102,7 +102,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tiling: Any = None) -> Schedule:
         "MERGED": bundle.groups > 1,
         "GATHER": bundle.gathers,
         "LOAD_RUN": bundle.load_run,
-        "INTERLEAVED": bundle.inputs if bundle.load_run > 1 and not bundle.reads_planes else 0,
+        "INTERLEAVED": bundle.in_channels if bundle.load_run > 1 and not bundle.reads_planes else 0,
         "PLANAR": bundle.planar,
         "STORE_RUN": bundle.store_run,
     }
@@ -112,7 +112,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tiling: Any = None) -> Schedule:
     threads = chosen.warps * WARP, 1, 1
     (only,) = launch.cover(gpu, kernel, (block.in_grid, 1, 1), threads, block.shared_bytes)
     launches = (only._replace(overlaps=gpu.capability >= 90),)
-    channels = chosen.slab[0] * min(chosen.slab[1] * 8 * chosen.fragments[1], bundle.outputs)
+    channels = chosen.slab[0] * min(chosen.slab[1] * 8 * chosen.fragments[1], bundle.out_channels)
     shown = BoxTiling(chosen.tile, channels, problem.taps * block.units * bundle.unit, chosen)
     return Schedule({"tiling": tiling}, seconds, 0, shown, launches)
 
@@ -152,11 +152,11 @@ def build(plan: Plan) -> Any:
             z_dilation=problem.z.dilation,
             x_stride=divisor(problem.x.stride),
             x_gap=block.gap,
-            group_inputs=problem.inputs,
-            group_outputs=divisor(problem.outputs),
+            group_inputs=problem.in_channels,
+            group_outputs=divisor(problem.out_channels),
             bundles=problem.groups // bundle.groups,
-            bundle_inputs=bundle.inputs,
-            bundle_outputs=bundle.outputs,
+            bundle_inputs=bundle.in_channels,
+            bundle_outputs=bundle.out_channels,
             tap_pitch=tap_pitch,
             tap_row_pitch=tap_row_pitch,
             weight_pitch=problem.y.taps * tap_row_pitch,
@@ -193,7 +193,7 @@ def check(problem: ConvProblem, gpu: Gpu) -> None:
         raise Unsuitable("the input and the weights must share one float type of 16 or 32 bits")
     if gpu.capability < 80 and float16 not in types:
         raise Unsuitable(f"tensor cores take {problem.result_type} from sm_80, not {gpu.arch}")
-    if problem.groups == 1 and min(problem.inputs, problem.outputs) > _WIDEST:
+    if problem.groups == 1 and min(problem.in_channels, problem.out_channels) > _WIDEST:
         raise Unsuitable(f"it needs groups, or at most {_WIDEST} input or output channels")
     if problem.y.taps > _MOST_ROWS:
         raise Unsuitable(f"the kernel has over {_MOST_ROWS} rows")
@@ -233,10 +233,10 @@ def _packed(
 ) -> View:
     """A row of (tap, the bundle's input) for each output, with zeros for the other groups."""
     row = problem.y.taps * tap_row
-    sizes = problem.groups // bundle.groups, bundle.groups, problem.outputs
-    group = problem.outputs * row + problem.inputs  # down and along the diagonal
+    sizes = problem.groups // bundle.groups, bundle.groups, problem.out_channels
+    group = problem.out_channels * row + problem.in_channels  # down and along the diagonal
     along_z = [problem.x.taps * tap] * (problem.kind.rank == 3)
-    strides = bundle.outputs * row, group, row, 1, *along_z, tap_row, tap
+    strides = bundle.out_channels * row, group, row, 1, *along_z, tap_row, tap
 
     def pack(weights: Weights) -> View:
         grouped, room = operands.split(weights.plain, 0, *sizes), math.prod(sizes) * row

@@ -73,17 +73,19 @@ def _registers(bundle: Bundle, tiling: PatchTiling) -> int:
 
 def _widths(problem: ConvProblem, bundle: Bundle) -> list[int]:
     """The fragments along the channels of a warp's tile."""
-    fragments = ceil_div(bundle.outputs, 8)
+    fragments = ceil_div(bundle.out_channels, 8)
     limits = [16 // bundle.size, 8 // bundle.size] + [2] * (problem.taps > 49)  # for long weights
     widths = (even_part(fragments, most) for most in limits)
     return list(dict.fromkeys(round_up(n, 2) if bundle.planar else n for n in widths))
 
 
 def _slabs(problem: ConvProblem, bundle: Bundle, across: int) -> list[tuple[int, int]]:
-    parts, bundles = ceil_div(bundle.outputs, 8 * across), problem.groups // bundle.groups
+    parts, bundles = ceil_div(bundle.out_channels, 8 * across), problem.groups // bundle.groups
     slabs = [(1, even_part(parts, most)) for most in (1, 2, 4)]
-    if bundle.inputs % bundle.unit == 0:
-        slabs += [(even_part(bundles, n), parts) for n in (2, 4, 8) if n * bundle.inputs <= 128]
+    if bundle.in_channels % bundle.unit == 0:
+        slabs += [
+            (even_part(bundles, n), parts) for n in (2, 4, 8) if n * bundle.in_channels <= 128
+        ]
     return list(dict.fromkeys(slabs))
 
 
@@ -141,7 +143,7 @@ def _loading(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: B
     planes, height, _ = block.patch
     columns = ceil_div(block.row_runs * units * block.row_step, WARP)  # by warps
     cells = stages * math.prod(block.patch) * units
-    channels = min(bundle.unit, bundle.inputs)
+    channels = min(bundle.unit, bundle.in_channels)
     if bundle.gathers:
         passes = ceil_div(planes * height, block.row_step)
         batch = 32 // (bundle.unit * ceil_div(bundle.load_run * bundle.size, 4))
@@ -182,7 +184,7 @@ def _storing(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: B
     (down, across), tiles = tiling.fragments, _warp_tiles(tiling, block)
     run = min(bundle.store_run, 4 if bundle.planar else 2 * across)
     stores = tiles * down * across * 4 / run * (1 + problem.residual)
-    channels = math.prod(tiling.slab) * min(8 * across, bundle.outputs)
+    channels = math.prod(tiling.slab) * min(8 * across, bundle.out_channels)
     size = tiling.rounds * math.prod(tiling.tile) * channels * bundle.size
     # Each instruction stores pieces of memory, by four lanes or, across planes, by eight.
     piece = bundle.size * (8 if bundle.writes_planes and run == 1 else 4 * run)

@@ -32,13 +32,17 @@ def schedule(problem: ConvProblem, gpu: Gpu) -> Schedule:
     pointwise = problem._replace(
         y=Axis(problem.y.outputs),
         x=Axis(problem.x.outputs),
-        inputs=problem.inputs * problem.taps,
+        in_channels=problem.in_channels * problem.taps,
         layout="NHWC",
         input_type=problem.input_type.native,
     ).reading(None)
     product = _cheapest(pointwise, gpu)
-    size = pointwise.pixels * pointwise.inputs * pointwise.input_type.size
-    line = problem.x.taps * problem.input_type.size * (1 if _is_planar(problem) else problem.inputs)
+    size = pointwise.pixels * pointwise.in_channels * pointwise.input_type.size
+    line = (
+        problem.x.taps
+        * problem.input_type.size
+        * (1 if _is_planar(problem) else problem.in_channels)
+    )
     threads = size / (MOST_ALIGNMENT if line % MOST_ALIGNMENT == 0 else problem.input_type.size)
     copying = threads * _COPY_THREAD_SECONDS / gpu.processors + 2 * size / gpu.bandwidth
     seconds = _COPY_LAUNCH_SECONDS + copying
@@ -70,7 +74,7 @@ def build(plan: Plan) -> Any:
 
 
 def _is_planar(problem: ConvProblem) -> bool:
-    return operands.has_planes(problem.input_strides, problem.inputs)
+    return operands.has_planes(problem.input_strides, problem.in_channels)
 
 
 def _cheapest(problem: ConvProblem, gpu: Gpu) -> Plan:
@@ -97,7 +101,7 @@ def _as_rows(call: Recorder, weights: Weights, is_planar: bool) -> Weights:
 
 def _facts(plan: Plan) -> dict[str, str]:
     product: Plan = plan.schedule.tiling.details
-    return {"1×1 layer": f"{product.problem.inputs} channels, by {product.method.name}"}
+    return {"1×1 layer": f"{product.problem.in_channels} channels, by {product.method.name}"}
 
 
 METHOD = Method("patchify", "cuda", schedule, build, facts=_facts)

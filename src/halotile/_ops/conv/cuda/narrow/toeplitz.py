@@ -125,7 +125,7 @@ def _check(problem: ConvProblem, gpu: Gpu) -> None:
     both = problem.input_strides, problem.result_strides
     if any(operands.has_planes(strides, problem.groups) for strides in both):
         raise Unsuitable("it needs channels last")
-    if problem.result_type.size > 2 or problem.outputs > 1 or problem.groups % 8:
+    if problem.result_type.size > 2 or problem.out_channels > 1 or problem.groups % 8:
         raise Unsuitable("it needs 16 bits, and a multiple of 8 groups with one output each")
     if any(axis.window > axis.taps or axis.stride > 1 for axis in (problem.y, problem.x)):
         raise Unsuitable("it takes no stride and no dilation")

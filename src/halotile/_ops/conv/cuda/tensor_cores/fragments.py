@@ -14,18 +14,25 @@ SHARED_BYTES = 2 * 2 * 64 * 72 * 2 + 64 * (POINTER_BYTES + 8)  # sizeof(Tiles)
 
 
 def grid(problem: ConvProblem) -> Dim3:
-    return ceil_div(problem.pixels, TILING.pixels), ceil_div(problem.outputs, TILING.channels), 1
+    return (
+        ceil_div(problem.pixels, TILING.pixels),
+        ceil_div(problem.out_channels, TILING.channels),
+        1,
+    )
 
 
 def packing(problem: ConvProblem, in_channels: int) -> Packing:
     """Whole tiles in both directions."""
     depth = round_up(problem.taps * in_channels, TILING.depth)
-    rows = round_up(problem.outputs, TILING.channels)
+    rows = round_up(problem.out_channels, TILING.channels)
     return Packing(problem.weight_type.native, in_channels, depth, rows)
 
 
 def seconds(problem: ConvProblem, gpu: Gpu, cycles: float) -> float:
     """`cycles` is for how long one K tile holds a multiprocessor."""
-    blocks, steps = math.prod(grid(problem)), packing(problem, problem.inputs).depth // TILING.depth
+    blocks, steps = (
+        math.prod(grid(problem)),
+        packing(problem, problem.in_channels).depth // TILING.depth,
+    )
     busy = gpu.seconds(4 * blocks * (steps + 4) * cycles, 0, blocks)
     return max(busy, problem.bytes / gpu.bandwidth)

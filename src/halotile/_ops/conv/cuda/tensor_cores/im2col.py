@@ -31,14 +31,14 @@ def schedule(problem: ConvProblem, gpu: Gpu) -> Schedule:
     launches = launch.cover(gpu, expand, grid, (256, 1, 1), _EXPANDED * PLACE_BYTES)
     multiply, grid = expand._replace(name="im2col_multiply"), fragments.grid(problem)
     launches += launch.cover(gpu, multiply, grid, fragments.BLOCK, fragments.SHARED_BYTES)
-    scratch = problem.pixels * fragments.packing(problem, problem.inputs).depth * 2
+    scratch = problem.pixels * fragments.packing(problem, problem.in_channels).depth * 2
     seconds = gpu.seconds(scratch / 4, scratch / 8) + fragments.seconds(problem, gpu, _CYCLES)
     return Schedule({}, seconds, scratch, fragments.TILING, launches, operands.narrows(problem))
 
 
 def build(plan: Plan) -> Any:
     problem: ConvProblem = plan.problem
-    packing = fragments.packing(problem, problem.inputs)
+    packing = fragments.packing(problem, problem.in_channels)
 
     def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
         x = layer.nhwc(problem, call.strided(x))

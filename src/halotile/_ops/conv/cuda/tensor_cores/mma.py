@@ -77,7 +77,7 @@ def schedule(
         raise Unsuitable(f"it needs sm_80 or later, and the GPU is {gpu.arch}: use 'wmma'")
     if problem.batch * math.prod(a.before + a.size + a.after for a in problem.axes) > _MOST_PIXELS:
         raise Unsuitable(f"it takes at most {_MOST_PIXELS:,} pixels: use 'wmma' or 'implicit_gemm'")
-    if not problem.inputs:
+    if not problem.in_channels:
         raise Unsuitable("there are no input channels: use 'implicit_gemm'")
     offers = _offers(problem, gpu, tile, stages, halo, splits)
     if not offers:
@@ -108,18 +108,20 @@ def schedule(
 def build(plan: Plan) -> Any:
     problem: ConvProblem = plan.problem
     tiling: MmaTiling = plan.schedule.tiling
-    element, in_channels = problem.weight_type.native, round_up(problem.inputs, CHUNK)
+    element, in_channels = problem.weight_type.native, round_up(problem.in_channels, CHUNK)
 
     def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
         x, launches = layer.nhwc(problem, call.strided(x)), list(plan.schedule.launches)
         if operands.is_conversion(launches[0]):
             x = operands.converted(call, problem, launches.pop(0), x)
         x = call.dense(x, element, alignment=16)
-        if isinstance(weights.plain, View) and in_channels == problem.inputs:
+        if isinstance(weights.plain, View) and in_channels == problem.in_channels:
             channels_last = weights.plain.transpose((0, *range(2, x.ndim), 1))
             taps = call.dense(channels_last, element, alignment=16)  # in place, if it can be
         else:
-            packing = Packing(element, in_channels, problem.taps * in_channels, problem.outputs)
+            packing = Packing(
+                element, in_channels, problem.taps * in_channels, problem.out_channels
+            )
             taps = layer.packed(call, weights, packing)
         target = call.result(out, any_strides=True)
         epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
@@ -127,7 +129,7 @@ def build(plan: Plan) -> Any:
         product, *sums = _storing(launches, _is_packed(problem, target.strides, target.alignment))
         parts, strides = None, (0, *target.element_strides)
         if sums:
-            shape = tiling.splits, *target.shape[:4], round_up(problem.outputs, CHUNK)
+            shape = tiling.splits, *target.shape[:4], round_up(problem.out_channels, CHUNK)
             parts = call.scratch(shape, problem.sum_type)
             strides = parts.element_strides
         params = Params(
@@ -135,14 +137,14 @@ def build(plan: Plan) -> Any:
             strides=add_splits.result_strides(strides[1:]),
             split_stride=np.int64(strides[0]),
             planes=problem.planes,
-            out_channels=problem.outputs,
+            out_channels=problem.out_channels,
             steps=tiling.steps(problem),
             split_steps=tiling.split_steps(problem),
             in_channels=divisor(in_channels),
             taps=divisor(problem.taps),
             taps_across=divisor(problem.x.taps),
             taps_down=divisor(problem.y.taps),
-            channel_tiles=divisor(ceil_div(problem.outputs, tiling.channels)),
+            channel_tiles=divisor(ceil_div(problem.out_channels, tiling.channels)),
             z=_axis(problem.z),
             y=_axis(problem.y),
             x=_axis(problem.x),
@@ -210,7 +212,7 @@ def _is_chunked(problem: ConvProblem) -> bool:
         dense.input_plane,
     )
     is_typed = problem.input_type.native == problem.weight_type.native
-    return is_typed and problem.inputs % CHUNK == 0 and is_dense
+    return is_typed and problem.in_channels % CHUNK == 0 and is_dense
 
 
 def _storing(launches: Sequence[Launch], packed: bool) -> tuple[Launch, ...]:
@@ -221,7 +223,7 @@ def _is_packed(problem: ConvProblem, strides: tuple[int, ...], alignment: int) -
     """Whether a result takes stores of 16 bytes. `strides` are in bytes, with the channels last."""
     *outer, inner = strides
     is_aligned = not any(number % 16 for number in (*outer, alignment))
-    return is_aligned and inner == problem.result_type.size and problem.outputs % CHUNK == 0
+    return is_aligned and inner == problem.result_type.size and problem.out_channels % CHUNK == 0
 
 
 def _axis(axis: Axis) -> AxisParams:

@@ -60,13 +60,13 @@ class MmaTiling(NamedTuple):
 
     def tiles(self, problem: ConvProblem) -> int:
         across = self.patch.tiles(problem) if self.patch else ceil_div(problem.pixels, self.pixels)
-        return across * ceil_div(problem.outputs, self.channels)
+        return across * ceil_div(problem.out_channels, self.channels)
 
     def steps(self, problem: ConvProblem) -> int:
         """K tiles in all."""
         if self.patch:
-            return problem.taps * ceil_div(problem.inputs, BLOCK_K)
-        return ceil_div(problem.taps * round_up(problem.inputs, CHUNK), BLOCK_K)
+            return problem.taps * ceil_div(problem.in_channels, BLOCK_K)
+        return ceil_div(problem.taps * round_up(problem.in_channels, CHUNK), BLOCK_K)
 
     def split_steps(self, problem: ConvProblem) -> int:
         """K tiles of one block, which takes all the taps of a patch."""
@@ -83,7 +83,7 @@ class MmaTiling(NamedTuple):
 
 def parts_count(problem: ConvProblem) -> int:
     """The sums that each split writes."""
-    return problem.pixels * round_up(problem.outputs, CHUNK)
+    return problem.pixels * round_up(problem.out_channels, CHUNK)
 
 
 def unsplit(
@@ -95,7 +95,7 @@ def unsplit(
     room = min(gpu.shared_limit, _MOST_SHARED) - gathered.shared_bytes
     room += gathered.pixels * (stages * _ROW_BYTES + 16)
     if (
-        problem.inputs
+        problem.in_channels
         and problem.taps >= stages - 1
         and (patch := best_patch(problem, gathered.pixels, room))
     ):

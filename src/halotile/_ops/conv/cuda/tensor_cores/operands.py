@@ -53,8 +53,8 @@ def check(problem: ConvProblem, gpu: Gpu) -> None:
         raise Unsuitable(f"tensor cores take bfloat16 from sm_80, and the GPU is {gpu.arch}")
     if problem.groups > 1:
         raise Unsuitable(f"it takes one group, not {problem.groups}: use 'implicit_gemm'")
-    if problem.outputs > (most := launch.MAX_GRID[1] * 64):
-        raise Unsuitable(f"it takes at most {most:,} output channels, not {problem.outputs:,}")
+    if problem.out_channels > (most := launch.MAX_GRID[1] * 64):
+        raise Unsuitable(f"it takes at most {most:,} output channels, not {problem.out_channels:,}")
     if not problem.z.size * problem.y.size * problem.x.size:
         raise Unsuitable("the image is empty: use 'implicit_gemm'")
 
@@ -69,7 +69,7 @@ def reads_planes(problem: ConvProblem) -> bool:
 
 
 def conversion(problem: ConvProblem, gpu: Gpu) -> Conversion:
-    cells, padded = problem.input_pixels, round_up(problem.inputs, CHUNK)
+    cells, padded = problem.input_pixels, round_up(problem.in_channels, CHUNK)
     if reads_planes(problem):
         name, block, per_block = "from_planes", (WARP, min(padded // CHUNK, 8), 1), WARP
     else:

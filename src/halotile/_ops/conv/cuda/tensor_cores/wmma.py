@@ -25,11 +25,11 @@ def schedule(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
     tables = arguments.one_of(tables, "tables", (True, False))
     weight = problem.weight_type.native
     # In planes, a tap's sideways shift starts every load in the middle of a sector.
-    if operands.reads_planes(problem) and problem.inputs >= _LEAST_PLANES:
+    if operands.reads_planes(problem) and problem.in_channels >= _LEAST_PLANES:
         conversion, x, run = operands.conversion(problem, gpu), weight, operands.CHUNK
     else:
         conversion, x = operands.Conversion(), problem.input_type.native
-        run = _run(x, problem.inputs, problem.input_strides, alignment=16)
+        run = _run(x, problem.in_channels, problem.input_strides, alignment=16)
     kernel = layer.kernel(__file__, "wmma", "conv_wmma", problem, x, weight, TABLES=tables, RUN=run)
     shared = fragments.SHARED_BYTES + tables * (TILING.pixels + 2 * TILING.depth) * PLACE_BYTES
     launches = launch.cover(gpu, kernel, fragments.grid(problem), fragments.BLOCK, shared)

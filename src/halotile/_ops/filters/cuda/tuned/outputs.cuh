@@ -6,12 +6,12 @@
 // neighbours, and move as one vector. Otherwise they lie far apart, so that a warp's accesses of
 // single cells coalesce wherever a row starts.
 template <int WIDTH, int M, int N> struct RegisterTile {
-  static constexpr int ACROSS = WIDTH / N, HEIGHT = THREADS / ACROSS * M;
-  static constexpr int PACK = ALIGNED ? N : 1, SPACING = ALIGNED ? 1 : ACROSS;
-  static_assert(THREADS % ACROSS == 0 && WIDTH % N == 0 && N <= VECTOR);
+  static constexpr int THREADS_X = WIDTH / N, HEIGHT = THREADS / THREADS_X * M;
+  static constexpr int PACK = ALIGNED ? N : 1, SPACING = ALIGNED ? 1 : THREADS_X;
+  static_assert(THREADS % THREADS_X == 0 && WIDTH % N == 0 && N <= VECTOR);
 
-  __device__ static int column() { return threadIdx.x % ACROSS * PACK; }
-  __device__ static int row() { return threadIdx.x / ACROSS * M; }
+  __device__ static int column() { return threadIdx.x % THREADS_X * PACK; }
+  __device__ static int row() { return threadIdx.x / THREADS_X * M; }
 
   template <class T> __device__ static void read(Cell (&cells)[N], const T* first) {
 #pragma unroll
