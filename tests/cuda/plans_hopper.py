@@ -14,3 +14,5 @@ def calls(device):
     yield plan_conv2d(x, weight, layout="NHWC", algorithm=tiled((256, 192), "box"), **options)
     planes = x.transpose(0, 3, 1, 2).astype(np.float32, order="C")
     yield plan_conv2d(planes, weight, algorithm=tiled((128, 128), "box"), **options)
+    unreachable, pointwise = np.zeros((2, 96, 14, 14), np.float16), weight[:, :, :1, :1]
+    yield plan_conv2d(unreachable, pointwise, algorithm=tiled((128, 256), "run"), **options)

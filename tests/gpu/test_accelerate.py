@@ -125,4 +125,4 @@ def test_a_group_norm_on_a_large_image_keeps_the_channels_last():
     layers = nn.Sequential(conv(32, 32), nn.GroupNorm(4, 32), nn.SiLU(), conv(32, 32))
     model, fast, x = on_gpu(layers, shape=(1, 32, 150, 160))
     assert_same(fast(x), model(x), 5e-3)
-    assert pytorch_calls(lambda: fast(x), "native_group_norm", "clone") == 0
+    assert pytorch_calls(lambda: fast(x), "native_group_norm", "silu_", "clone") == 0

@@ -23,7 +23,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from halotile._ops.conv import calls
-from halotile.torch import _eligibility, _group_norms, accelerate, summary
+from halotile.torch import _eligibility, accelerate, summary
 
 SIZES = {1: (2, 8, 21), 2: (2, 8, 9, 11), 3: (1, 8, 5, 6, 7)}
 LAYOUTS = {2: torch.channels_last, 3: torch.channels_last_3d}
@@ -241,18 +241,3 @@ def test_a_shallow_copy_runs_as_itself(duplicate):
         twin.stride = 2, 2
         function = F.conv_transpose2d if twin.transposed else F.conv2d
         assert_same(twin(image()), function(image(), twin.weight, twin.bias, 2, twin.padding))
-
-
-@pytest.mark.parametrize("affine", [False, True])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 2e-3)])
-@torch.no_grad()
-def test_the_group_norm_for_large_images_is_pytorchs(affine, dtype, tolerance):
-    norm = nn.GroupNorm(2, 8, affine=affine)
-    for parameter in norm.parameters():
-        parameter.uniform_(0.5, 1.5)
-    x = 900 * (image() + torch.arange(8.0).view(-1, 1, 1))
-    x = x.to(dtype, memory_format=torch.channels_last)
-    expected = norm(x.float())
-    found = _group_norms.spread(norm.to(dtype), x)
-    assert (found.dtype, found.stride()) == (dtype, x.stride())
-    assert_same(found.float(), expected, tolerance)

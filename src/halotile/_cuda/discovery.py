@@ -42,6 +42,7 @@ def _describe(ordinal: int) -> Gpu:
         processors=fact("MULTIPROCESSOR_COUNT"),
         shared_limit=fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         l2_bytes=fact("L2_CACHE_SIZE"),
+        takes_large_params=driver.call("cuDriverGetVersion") >= 12010,
     )
     gpu = gpu._replace(bandwidth=transfers * fact("GLOBAL_MEMORY_BUS_WIDTH") / 8 or gpu.bandwidth)
     return gpu._replace(cluster_counts=_cluster_counts(gpu)) if capability == 90 else gpu

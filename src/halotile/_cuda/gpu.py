@@ -25,6 +25,7 @@ class Gpu(NamedTuple):
     # How many clusters of 2, 3, ... 8 blocks run at once, if a block fills its multiprocessor.
     # A cluster lies in one group of multiprocessors, and the groups differ in size.
     cluster_counts: tuple[int, ...] = ()
+    takes_large_params: bool = True  # of over 4 KB, as drivers do from CUDA 12.1
     missing: str = ""  # why it cannot run anything, if it cannot
 
     @property

@@ -20,7 +20,7 @@ from halotile._cuda import tensor_map
 from halotile._cuda.tensor_map import TensorMap
 from halotile._cuda.views import View
 
-MOST_BYTES = 4096  # CUDA's limit on a kernel's parameters
+MOST_BYTES = 32764  # CUDA's limit on a kernel's parameters, which was 4,096 before release 12.1
 _POINTER_BYTES = 8
 
 

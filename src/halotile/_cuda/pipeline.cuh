@@ -40,6 +40,11 @@ struct Mbarrier {
                  : "memory");
   }
 
+  // Once this thread's `cp.async` copies have landed. It does not wait for them.
+  __device__ void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   // Until the phase of this parity has ended. A new barrier counts as having ended an odd one.
   // The wait has no limit, since a debugger or another process may pause a kernel at any time.
   __device__ void wait(uint32 parity) const {

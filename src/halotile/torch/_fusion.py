@@ -58,10 +58,20 @@ def rewrite(graph: fx.Graph) -> None:
             _view_by_reshaping(node)
         elif node.op == "output" or _minds_layout(node):
             _restore_layout(graph, node, layout, permuted)
-    for node in graph.nodes:
-        module = known(node)
-        if type(module) is nn.GroupNorm and _feeds_convolutions(node):
-            node.target = GroupNorm(module)
+    for node in list(graph.nodes):
+        if type(known(node)) is nn.GroupNorm and _feeds_convolutions(node):
+            node.target = GroupNorm(node.target, _take_activation(graph, node))
+
+
+def _take_activation(graph: fx.Graph, norm: fx.Node) -> _activations.Activation | None:
+    """Remove the one that alone reads `norm`, unless it has a slope."""
+    found = _activations.found_in(next(iter(norm.users)), norm) if len(norm.users) == 1 else None
+    if found is None or found.slope is not None:
+        return None
+    (reader,) = norm.users
+    reader.replace_all_uses_with(norm)
+    graph.erase_node(reader)
+    return found
 
 
 def _feeds_convolutions(node: fx.Node) -> bool:

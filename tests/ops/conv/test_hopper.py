@@ -1,5 +1,7 @@
 """The Hopper kernel in 16 bits. Compiling takes most of the time, so cases share few kernels."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from support.hopper import EMULATED, error, expected, integers, normal, on_each_
 import halotile
 from halotile import emulator
 from halotile._core.elements import BFLOAT16_BITS
+from halotile._ops.conv import api, reference
 from halotile._ops.conv.api import describe_conv2d
+from halotile._ops.conv.options import Kind
 
 NHWC = {"layout": "NHWC"}
 SMALL = (128, 64)
@@ -99,22 +103,45 @@ def test_a_layer_packs_the_bare_bits_of_a_bfloat16_tensor_as_they_are(device):
 
 @on_each_hopper
 @pytest.mark.parametrize(
-    ("x_shape", "taps", "patch", "split", "store", "converts"),
+    ("x_shape", "taps", "patch", "split", "pieces", "converts"),
     [
-        ((2, 64, 9, 16), 1, "run", 1, "by_planes", False),
-        ((2, 64, 5, 16), 3, "run", 1, "by_planes", True),
-        ((2, 64, 5, 16), 3, "gathered", 1, "by_planes", True),
-        ((2, 64, 5, 16), 3, "gathered", 2, "by_planes", True),
-        ((3, 61, 7, 7), 3, "box", 1, "scattered", True),
-        ((3, 61, 7, 7), 3, "gathered", 3, "scattered", True),
+        ((2, 64, 9, 16), 1, "run", 1, (0, 0), False),
+        ((2, 64, 5, 16), 3, "run", 1, (0, 0), True),
+        ((2, 64, 5, 16), 3, "gathered", 1, (0, 0), True),
+        ((2, 64, 5, 16), 3, "gathered", 2, (0, 0), True),
+        ((3, 61, 7, 7), 3, "box", 1, (0, 2), True),
+        ((3, 61, 7, 7), 3, "gathered", 3, (0, 2), True),
+        ((3, 61, 5, 10), 3, "gathered", 1, (0, 4), True),
+        ((3, 61, 5, 12), 3, "run", 1, (0, 8), True),
+        ((2, 61, 5, 16), 3, "box", 1, (0, 16), True),
+        ((3, 125, 14, 14), 1, "run", 1, (8, 8), False),
+        ((3, 125, 14, 14), 1, "run", 2, (8, 8), False),
+        ((5, 61, 5, 6), 1, "run", 1, (4, 4), False),
+        ((5, 61, 2, 4), 1, "run", 1, (8, 16), False),
     ],
 )
-def test_planes_in_and_out(x_shape, taps, patch, split, store, converts, device):
+def test_planes_in_and_out(x_shape, taps, patch, split, pieces, converts, device):
+    """`pieces` are the bytes that a thread copies in and out at once, or 0 for TMA."""
     weight_shape, algorithm = (37, x_shape[1], taps, taps), tiled(SMALL, patch, split=split)
     operands = integers(x_shape), integers(weight_shape)
     plan = describe_conv2d(*operands, padding="same", algorithm=algorithm, device=device)
-    assert (plan.schedule.tiling.store, len(plan.schedule.launches)) == (store, 1 + converts)
+    tiling, launches = plan.schedule.tiling, plan.schedule.launches
+    assert (tiling.store, tiling.access.load_piece, tiling.store_piece) == ("by_planes", *pieces)
+    assert len(launches) == 1 + converts
     check(x_shape, weight_shape, algorithm, device, padding="same", residual=True)
+
+
+@on_each_hopper
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_nan_that_threads_copy_stays_in_its_pixel(layout, device):
+    """A slab's missing channels must be zeros, and not the next cells. Blocks take many tiles."""
+    x, weight = integers((3, 10, 14, 76)), integers((140, 76, 1, 1))
+    x[1, 0, 0, 0] = x[2, 9, 13, 75] = np.nan
+    x = x if layout == "NHWC" else x.transpose(0, 3, 1, 2).copy()
+    algorithm = tiled((192, 128), "run", swapped=True, blocks=2)
+    layer = halotile.Conv2d(weight, algorithm=algorithm, device=device, layout=layout)
+    assert "which threads copy 8 bytes at a time" in str(halotile.explain(layer, x))
+    np.testing.assert_array_equal(layer(x), expected(x, weight, layout=layout))
 
 
 @on_each_hopper
@@ -160,7 +187,7 @@ def test_volumes(patch, knobs, options, device):
 
 
 @on_each_hopper
-@pytest.mark.parametrize("outputs", [67, 70])
+@pytest.mark.parametrize("outputs", [67, 68, 70])
 def test_channels_that_are_no_multiple_of_eight(outputs, device):
     options = {"padding": 1, "residual": True, **NHWC}
     check((2, 5, 9, 61), (outputs, 61, 3, 3), tiled(SMALL, "box", split=1), device, **options)
@@ -204,3 +231,27 @@ def test_a_halo_patch_is_loaded_once_for_all_taps():
         return reports[-1].global_load_bytes - weight.nbytes
 
     assert (bytes_loaded("box"), bytes_loaded("gathered")) == (18 * 10 * 128, 9 * 16 * 8 * 128)
+
+
+@on_each_hopper
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "options", "kernels"),
+    [
+        ((2, 3, 4, 9, 48), (48, 24, 3, 3, 3), {"padding": 1, "layout": "NDHWC"}, ["conv_wgmma"]),
+        ((2, 1024, 3, 3), (1024, 8, 4, 4), {"layout": "NCHW"}, ["channels_last", "conv_wgmma"]),
+    ],
+    ids=["eight phases", "planes, with K split"],
+)
+def test_the_phases_of_a_transposed_layer_share_a_launch(
+    x_shape, weight_shape, options, kernels, device
+):
+    kind, options = Kind(len(x_shape) - 2, transposed=True), {"stride": 2, **options}
+    x, weight, bias = integers(x_shape), integers(weight_shape, seed=1), integers(weight_shape[1])
+    x.flat[5] = np.nan  # which reaches only the outputs of its own taps
+    sums = reference.layer(kind, x, weight, bias, **options)
+    options["device"], residual = device, integers(sums.shape, seed=2)
+    layer = api.CLASSES[kind](weight, bias, **options)
+    assert re.findall(r"(\w+): grid", str(halotile.explain(layer, x))) == kernels
+    np.testing.assert_array_equal(layer(x, residual=residual), sums + residual)
+    every_other = np.repeat(x, 2, axis=-1)[..., ::2]
+    np.testing.assert_array_equal(layer(every_other, residual=residual), sums + residual)

@@ -35,7 +35,8 @@ def test_200_image_sizes_share_a_handful_of_kernels(layout, channels, taps):
         shape = (1, height, width, channels) if layout == "NHWC" else (1, channels, height, width)
         found = plan(shape, (channels, channels, taps, taps), layout=layout, algorithm="wgmma")
         kernels |= {each.kernel for each in found.schedule.launches}
-    assert len(kernels) <= 8
+    # In NCHW, sizes also differ in whether TMA can read their planes, and write them.
+    assert len(kernels) <= (8 if layout == "NHWC" else 12)
 
 
 def test_a_small_image_with_many_channels_is_split_over_most_of_the_gpu():

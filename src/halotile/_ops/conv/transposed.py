@@ -1,5 +1,6 @@
 """Each algorithm for ordinary layers, as one for transposed layers: it runs their phases."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from halotile._core import arrays
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Method, Operation, Plan, Schedule, Unsuitable
 from halotile._cuda.views import View, dense_strides
+from halotile._ops.conv.cuda import hopper
+from halotile._ops.conv.cuda.hopper import side_by_side
 from halotile._ops.conv.phases import Part, parts_of
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Weights
@@ -21,6 +24,7 @@ class PlannedPart(NamedTuple):
 
     part: Part
     plan: Plan
+    shares_launch: bool = False
 
 
 def operation_over(ordinary: Operation, name: str) -> Operation:
@@ -31,18 +35,14 @@ def _method(ordinary: Operation, method: Method) -> Method:
     @functools.wraps(method.schedule)  # which lends it the names of the knobs
     def schedule(p: ConvProblem, machine: Any, **knobs: Any) -> Schedule:
         """Each phase resolves the knobs that are not given."""
-        parts = sorted(parts_of(p), key=lambda part: (part.is_unreached, -part.problem.flops))
-        planned = tuple(PlannedPart(part, plan(part, machine, knobs)) for part in parts)
-        schedules = [each.plan.schedule for each in planned]
-        total = max if machine.kind == "cpu" else sum  # a GPU's workspace holds them all
-        return Schedule(
-            knobs,
-            sum(each.seconds for each in schedules),
-            total([each.scratch_bytes for each in schedules]),
-            planned,
-            tuple(launch for each in schedules for launch in each.launches),
-            any(each.narrows for each in schedules),
-        )
+        planned = tuple(PlannedPart(part, plan(part, machine, knobs)) for part in _sorted_parts(p))
+        apart = _one_by_one(planned, machine, knobs)
+        if knobs or method not in hopper.METHODS:
+            return apart
+        try:
+            return min(apart, _side_by_side(p, machine, method, apart), key=lambda s: s.seconds)
+        except Unsuitable:
+            return apart
 
     def plan(part: Part, machine: Any, knobs: Mapping[str, Any]) -> Plan:
         plain = part.is_unreached  # not every algorithm takes an empty image
@@ -65,12 +65,47 @@ def _method(ordinary: Operation, method: Method) -> Method:
     return Method(method.name, method.kind, schedule, build, variants, method.automatic)
 
 
+def _sorted_parts(p: ConvProblem) -> list[Part]:
+    return sorted(parts_of(p), key=lambda part: (part.is_unreached, -part.problem.flops))
+
+
+def _one_by_one(
+    planned: tuple[PlannedPart, ...], machine: Any, knobs: Mapping[str, Any]
+) -> Schedule:
+    schedules = [each.plan.schedule for each in planned]
+    scratch = [each.scratch_bytes for each in schedules]
+    return Schedule(
+        knobs,
+        sum(each.seconds for each in schedules),
+        max(scratch) if machine.kind == "cpu" else sum(scratch),  # a GPU's workspace holds them all
+        planned,
+        tuple(launch for each in schedules for launch in each.launches),
+        any(each.narrows for each in schedules),
+    )
+
+
+def _side_by_side(p: ConvProblem, gpu: Any, method: Method, apart: Schedule) -> Schedule:
+    """The phases that taps reach share a launch."""
+    readable = p._replace(input_type=p.result_type).reading(side_by_side.channels_last_strides(p))
+    parts = [part for part in _sorted_parts(readable) if not part.is_unreached]
+    offer = side_by_side.offer(method, p, [part.problem for part in parts], gpu)
+    shared = (PlannedPart(*each, True) for each in zip(parts, offer.plans, strict=True))
+    rest = _one_by_one(apart.tiling[len(parts) :], gpu, {})
+    return dataclasses.replace(
+        apart,
+        seconds=offer.seconds + rest.seconds,
+        scratch_bytes=offer.scratch_bytes + rest.scratch_bytes,
+        tiling=(*shared, *rest.tiling),
+        launches=offer.launches + rest.launches,
+    )
+
+
 def _on_cpu(plan: Plan) -> Any:
     p: ConvProblem = plan.problem
 
     def run(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         result = out if out.flags.c_contiguous else arrays.empty(out.shape, p.result_type)
-        for part, inner in plan.schedule.tiling:
+        for part, inner, _ in plan.schedule.tiling:
             outputs = (_outputs(p, part, each) for each in (result, residual))
             inner.runner(_cells(p, part, x), _host_weights(p, part, weights), *outputs)
         if result is not out:
@@ -90,16 +125,20 @@ def _on_gpu(plan: Plan) -> Any:
                 call.strided(each) if isinstance(each, View) else each for each in weights.arrays
             )
             weights = Weights(*placed, weights.facts)  # type: ignore[call-arg]
+
+        def operands(part: Part, source: View) -> tuple[Any, ...]:
+            is_kept = weights.facts.prepared
+            own = _host_weights(p, part, weights) if is_kept else _gathered(call, p, part, weights)
+            outputs = (_outputs(p, part, each) for each in (target, residual))
+            return _cells(p, part, source), own, *outputs
+
         with call.writing_in_place():
-            for part, inner in plan.schedule.tiling:
-                is_shared = weights.facts.prepared
-                own = (
-                    _host_weights(p, part, weights)
-                    if is_shared
-                    else _gathered(call, p, part, weights)
-                )
-                outputs = (_outputs(p, part, each) for each in (target, residual))
-                inner.runner(call, _cells(p, part, source), own, *outputs)
+            if shared := [each for each in plan.schedule.tiling if each.shares_launch]:
+                cells = side_by_side.readable(call, p, shared[0].plan, source)
+                layers = [(each.plan, *operands(each.part, cells)) for each in shared]
+                side_by_side.record(call, layers)
+            for part, inner, _ in plan.schedule.tiling[len(shared) :]:
+                inner.runner(call, *operands(part, source))
 
     return record
 

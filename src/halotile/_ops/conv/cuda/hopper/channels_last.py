@@ -12,6 +12,7 @@ from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.launch import Launch
 from halotile._cuda.views import View
 from halotile._ops.conv.cuda.hopper.access import ALIGNMENT
+from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.gpu.recorder import Recorder
 
 _THREADS = 256
@@ -47,6 +48,11 @@ class Spread(NamedTuple):
 
 def padded_channels(channels: int, element: Element) -> int:
     return round_up(channels, ALIGNMENT // element.size)
+
+
+def converted_bytes(problem: ConvProblem, element: Element) -> int:
+    row = padded_channels(problem.in_channels, element) * element.size
+    return problem.input_pixels * problem.groups * row
 
 
 def conversion(shape: tuple[int, ...], source: Element, target: Element, spread: Spread) -> Launch:

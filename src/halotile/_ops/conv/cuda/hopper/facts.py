@@ -14,11 +14,7 @@ _PRODUCTS = {
     float32: "float32, as one TF32 product and a bfloat16 one that corrects it",
     tfloat32: "operands rounded to TF32",
 }
-_STORES = {
-    "by_pixels": "TMA, with channels last",
-    "by_planes": "TMA, in planes",
-    "scattered": "each thread stores its own sums",
-}
+_ORDERS = {"by_pixels": "with channels last", "by_planes": "in planes"}
 
 
 def facts(plan: Plan) -> dict[str, str]:
@@ -39,13 +35,22 @@ def facts(plan: Plan) -> dict[str, str]:
         + ", which are loaded once" * rings.weights_stay,
         "waves": f"{waves:,} of {t.blocks} blocks, with {used:.0%} of the tiles' outputs used",
         "split K": f"over clusters of {t.split} blocks" if t.split > 1 else "no",
-        "stores": "each block adds a share of the parts" if t.split > 1 else _STORES[t.store],
+        "stores": "each block adds a share of the parts" if t.split > 1 else _store(t),
     }
+
+
+def _store(t: GemmTiling) -> str:
+    if t.store == "scattered":
+        return "each thread stores its own sums"
+    way = f"threads copy {t.store_piece} bytes at a time" if t.store_piece else "TMA"
+    return f"{way}, {_ORDERS[t.store]}"
 
 
 def _patch(t: GemmTiling) -> str:
     if t.patch == "gathered":
         return f"{t.pixels} pixels for each tap, gathered by TMA's im2col mode"
+    if t.access.load_piece:
+        return f"{t.pixels} pixels, which threads copy {t.access.load_piece} bytes at a time"
     if t.patch_taps == 1:
         return f"{t.pixels} pixels, with no halo"
     box = "×".join(map(str, t.patch_box[t.patch_box[0] == 1 :]))

@@ -5,18 +5,21 @@ the slowest of the things that it waits for, or a little longer when two are clo
 were fitted to timings of random layers on an H200, whose multiprocessors are an H100's.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from halotile._core.elements import Element, float32
 from halotile._core.integers import ceil_div
 from halotile._cuda.gpu import Gpu
+from halotile._ops.conv.cuda.hopper.channels_last import converted_bytes
 from halotile._ops.conv.cuda.hopper.shapes import MMA_M, TileShape
 from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES, GemmTiling
 from halotile._ops.conv.problem import ConvProblem
 
 _HERTZ = 1.98e9
 _LAUNCH = 2.26e-6  # seconds from one kernel's last store to the next one's first product
-_PASS = 3e-6  # the same for a pass that only moves data
+_FURTHER_LAYER = 0.1e-6  # for the parameters of each layer that shares the launch
+_PASS = 1.95e-6  # the same for a pass that only moves data
 _THROTTLE = 0.228  # how much longer a cycle lasts if the tensor cores never rest
 
 # Bytes a cycle.
@@ -25,8 +28,11 @@ _L2_RATE = 11100  # to all of them
 _L2_DISTINCT_RATE = 5240  # counting once what several ask for together
 _L2_STORE_RATE = 2170
 _LAST_STORE_RATE = 3050
+_COPIED_STORES = 2.26  # how much longer they take, since they split sectors
 # What a byte from L2 counts for.
 _GATHER_COST = 1.11  # in im2col mode
+_COPY_COST = 2.4  # if threads copy it
+_SHORT_ROW_SAVING = 0.586  # the share of a slab's missing bytes that cost nothing
 _SPLIT_COST = 1.64  # in a cluster, whose neighbouring blocks share no loads
 _DRIFT, _MOST_DRIFT = 0.00137, 1.2  # more for each step of a tile, as blocks fall out of step
 
@@ -36,14 +42,18 @@ _LOAD_LATENCY, _MISS_LATENCY = 788, 764
 _CUTTING, _CUTTING_EXPOSED = 483, 0.685  # in float32, with this share of the products
 _EPILOGUE = 961
 _SPLIT, _SPLIT_RANK = 1790, 308
+# If threads copy the input: for a step, for each piece, and for each byte.
+_COPY_STEP, _COPYING_IN, _COPYING_BYTE = 53, 0.422, 0.0267
 # Cycles for each of a tile's outputs.
 _STAGING = {True: 0.0831, False: 0.0278}  # by whether the warpgroups take alternate tiles
 _SCATTERING, _SCATTERING_EXPOSED = 0.552, 0.386
 _EXCHANGING = 0.415
 _SWAPPED_STAGING, _PAIRED_SCATTERING = 0.719, 0.4  # shares of those
+_COPYING_OUT, _COPYING_PIECE = 0.0825, 0.111  # if threads copy them: for each, and for each piece
+_SHARED_COPYING = 0.775  # the share of that if the warpgroups halve a tile
 
 _MEMORY_EFFICIENCY = 0.85
-_PASS_EFFICIENCY = 0.6
+_PASS_EFFICIENCY = 0.758
 _REREADING = 0.0812  # the share of the input that comes twice if several tiles need it
 _L2_SHARE = 0.504  # a layer of this share of the cache misses half the time
 _GATHERED_STEP = 1.02  # how much longer a step takes if each tap is gathered
@@ -56,16 +66,39 @@ class _Step(NamedTuple):
 
 
 def seconds(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
-    x_bytes, moved = _traffic(problem, t.access.operand)
+    """With the input's conversion, if there is one."""
+    converting = pass_seconds(gpu, 2 * converted_bytes(problem, t.access.operand))
+    return seconds_side_by_side([(problem, t)], gpu) + converting * t.access.converts
+
+
+def seconds_side_by_side(layers: Sequence[tuple[ConvProblem, GemmTiling]], gpu: Gpu) -> float:
+    """For one launch, whose layers read one input."""
+    first, operand = layers[0][0], layers[0][1].access.operand
+    x_bytes = max(_x_bytes(problem, operand) for problem, _ in layers)
+    out_bytes = sum(_out_bytes(problem) for problem, _ in layers)
+    weights = sum(problem.weights for problem, _ in layers)
+    moved: float = x_bytes + weights * operand.size * (2 if operand == float32 else 1) + out_bytes
     missed = 1 / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)
-    moved += _REREADING * x_bytes * (t.counts[3] > problem.groups)
-    storing = _out_bytes(problem) / _L2_STORE_RATE / _HERTZ
+    moved += _REREADING * x_bytes * (sum(t.counts[3] for _, t in layers) > first.groups)
+    storing = (
+        out_bytes / _L2_STORE_RATE / _HERTZ * (_COPIED_STORES if layers[0][1].store_piece else 1)
+    )
     moving = max(moved * missed / (_MEMORY_EFFICIENCY * gpu.bandwidth), storing)
-    step = _step(problem, gpu, t, missed)
-    cycles = _block_cycles(problem, t, step.cycles)
-    busy = step.product_cycles * ceil_div(t.steps, t.split) * t.tiles * t.split / gpu.processors
-    computing = (cycles + _THROTTLE * busy) / _HERTZ
-    return _LAUNCH + _slowest(_LAYER_SHARPNESS, computing, moving)
+    blocks = min(sum(t.blocks for _, t in layers), gpu.processors)
+    cycles = busy = 0.0
+    for problem, t in layers:
+        step = _step(problem, t, blocks, missed)
+        cycles = max(cycles, _block_cycles(t, step.cycles, out_bytes))
+        busy += step.product_cycles * ceil_div(t.steps, t.split) * t.tiles * t.split
+    computing = (cycles + _THROTTLE * busy / gpu.processors) / _HERTZ
+    launching = _LAUNCH + _FURTHER_LAYER * (len(layers) - 1)
+    return launching + _slowest(_LAYER_SHARPNESS, computing, moving)
+
+
+def tile_cycles(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
+    """What each further tile adds to a block's time, on a busy GPU."""
+    loop = ceil_div(t.steps, t.split) * _step(problem, t, gpu.processors, 0).cycles
+    return _period(t, loop)
 
 
 def least_seconds(
@@ -99,15 +132,16 @@ def _products(problem: ConvProblem, operand: Element, shape: TileShape) -> float
     return per_slab * shape.m / MMA_M * (2 if operand == float32 else 1)
 
 
-def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling, missed: float) -> _Step:
+def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float) -> _Step:
     rings, in_parts = t.rings, t.access.in_registers
     products = _products(problem, t.access.operand, t.shape)
     product_cycles = products * t.shape.n / 2
     taps = t.patch_taps
+    row_cost = 1 - _SHORT_ROW_SAVING * (1 - t.depth * t.access.operand.size / SLAB_BYTES)
     x_bytes = t.patch_pixels * SLAB_BYTES / taps * (_GATHER_COST if t.patch == "gathered" else 1)
-    weight_bytes = 0 if rings.weights_stay else rings.weight_bytes
+    x_bytes *= _COPY_COST if t.access.load_piece else row_cost
+    weight_bytes = 0 if rings.weights_stay else rings.weight_bytes * row_cost
     operand_bytes = products * (t.shape.n + MMA_M * (not in_parts)) * MMA_K_BYTES
-    blocks = min(t.blocks, gpu.processors)
     sharers = min(t.counts[3], blocks)  # of one patch
     distinct_bytes = x_bytes * blocks / sharers + weight_bytes * sharers * t.split
     steps_ahead = (rings.patches * taps if rings.weights_stay else rings.weights) - 1
@@ -121,36 +155,59 @@ def _step(problem: ConvProblem, gpu: Gpu, t: GemmTiling, missed: float) -> _Step
         distinct_bytes / _L2_DISTINCT_RATE,
         (_LOAD_LATENCY + _MISS_LATENCY * missed) / steps_ahead,
         cutting if in_parts else _LEAST_STEP,
+        _copying_cycles(problem, t),
     )
     is_gathered = t.patch == "gathered" and problem.taps > 1
     return _Step(cycles * (_GATHERED_STEP if is_gathered else 1), product_cycles)
 
 
-def _block_cycles(problem: ConvProblem, t: GemmTiling, step: float) -> float:
-    outputs, loop = t.pixels * t.channels, ceil_div(t.steps, t.split) * step
-    if t.split > 1:
-        exchange = _SPLIT + _SPLIT_RANK * t.split + _EXCHANGING * outputs
-        return loop + exchange
-    scattered = (
-        outputs * (t.store == "scattered") * (_PAIRED_SCATTERING if t.access.out.has_pairs else 1)
+def _copying_cycles(problem: ConvProblem, t: GemmTiling) -> float:
+    """Of a step's input, if threads copy it."""
+    if not (piece := t.access.load_piece):
+        return 0
+    filled = problem.in_channels / (t.steps * SLAB_BYTES // 2) if t.access.reads_planes else 1
+    warps = 1 if t.stores_by_tma else 2
+    return _COPY_STEP + t.pixels * SLAB_BYTES * filled * (
+        _COPYING_IN / piece / warps + _COPYING_BYTE
     )
+
+
+def _epilogue_cycles(t: GemmTiling) -> tuple[float, float]:
+    """All of them, and those that also hold up the other warpgroup's loop."""
+    outputs = t.pixels * t.channels
     staging = outputs * t.access.operand.size / 2 * _STAGING[t.shape.pingpong]
     staging *= _SWAPPED_STAGING if t.shape.swapped else 1
-    epilogue = _EPILOGUE + staging + scattered * _SCATTERING
-    period = loop + epilogue
+    if t.store == "scattered":
+        scattered = outputs * (_PAIRED_SCATTERING if t.access.out.has_pairs else 1)
+        return _EPILOGUE + staging + scattered * _SCATTERING, scattered * _SCATTERING_EXPOSED
+    if not t.store_piece:
+        return _EPILOGUE + staging, 0
+    copying = outputs * (_COPYING_OUT + _COPYING_PIECE * 2 / t.store_piece)
+    copying *= 1 if t.shape.pingpong else _SHARED_COPYING
+    return _EPILOGUE + staging + copying, copying
+
+
+def _period(t: GemmTiling, loop: float) -> float:
+    epilogue, exposed = _epilogue_cycles(t)
     if t.shape.pingpong:  # one warpgroup's epilogue hides behind the other's loop
-        period = _slowest(_STEP_SHARPNESS, loop + scattered * _SCATTERING_EXPOSED, period / 2)
+        return _slowest(_STEP_SHARPNESS, loop + exposed, (loop + epilogue) / 2)
+    return loop + epilogue
+
+
+def _block_cycles(t: GemmTiling, step: float, out_bytes: int) -> float:
+    loop = ceil_div(t.steps, t.split) * step
+    if t.split > 1:
+        return loop + _SPLIT + _SPLIT_RANK * t.split + _EXCHANGING * t.pixels * t.channels
     waves = ceil_div(t.tiles, t.blocks)
-    return (waves - 1) * period + loop + epilogue + _out_bytes(problem) / waves / _LAST_STORE_RATE
+    last = loop + _epilogue_cycles(t)[0] + out_bytes / waves / _LAST_STORE_RATE
+    return (waves - 1) * _period(t, loop) + last
 
 
 def _out_bytes(problem: ConvProblem) -> int:
     return problem.pixels * problem.groups * problem.out_channels * problem.result_type.size
 
 
-def _traffic(problem: ConvProblem, operand: Element) -> tuple[float, float]:
-    """The bytes of input that are read, and of all that is read or written."""
+def _x_bytes(problem: ConvProblem, operand: Element) -> int:
+    """Those that are read."""
     pixels = min(problem.input_pixels, problem.pixels * problem.taps)
-    x_bytes = pixels * problem.groups * problem.in_channels * operand.size
-    weight_bytes = problem.weights * operand.size * (2 if operand == float32 else 1)
-    return x_bytes, x_bytes + weight_bytes + _out_bytes(problem)
+    return pixels * problem.groups * problem.in_channels * operand.size

@@ -71,6 +71,7 @@ struct MainLoop {
     const Descriptor x = first_patch + (patches.offset + tap.shift);
     const Descriptor w = first_weights + weights.offset;
     patches.wait_until_full();
+    if (COPIES_INPUT) fence_async_proxy();
     weights.full().wait(walk.weights_stay ? 0 : weights.phase);
     if (LAST_SLAB_MMAS < 4 && is_in_last_slab) multiply<N, LAST_SLAB_MMAS>(sums, x, w);
     else multiply<N, 4>(sums, x, w);

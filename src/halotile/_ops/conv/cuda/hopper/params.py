@@ -9,7 +9,7 @@ from halotile._cuda import tensor_map as tensor_maps
 from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.tensor_map import Im2col, TensorMap, tensor_map
 from halotile._cuda.views import View
-from halotile._ops.conv.cuda.hopper.access import corners
+from halotile._ops.conv.cuda.hopper.access import MOST_COPIED, corners
 from halotile._ops.conv.cuda.hopper.shapes import CONSUMERS, MMA_M
 from halotile._ops.conv.cuda.hopper.tiling import (
     BARRIER_BYTES,
@@ -93,25 +93,37 @@ class Pixel(NamedTuple):
     x: int
 
 
+class Strides(NamedTuple):
+    volume: np.int64
+    image: np.int64
+    row: np.int64
+    pixel: np.int64
+    channel: np.int64
+
+
+class Source(NamedTuple):
+    cells: View | None
+    strides: Strides
+    piece: int
+
+
 class Result(NamedTuple):
     cells: View
-    volume_stride: np.int64
-    image_stride: np.int64
-    row_stride: np.int64
-    pixel_stride: np.int64
-    channel_stride: np.int64
+    strides: Strides
     channels: int
+    piece: int
     end: Pixel
     is_flat: int
+    is_linear: int
     depth: Divisor
     height: Divisor
     width: Divisor
 
 
 class Params(NamedTuple):
-    x_map: TensorMap
+    x_map: Any  # a map that is not needed is zeros, which cost a call nothing
     weight_map: TensorMap
-    out_maps: tuple[Any, ...]  # one that is not needed is zeros, which cost a call nothing
+    out_maps: tuple[Any, ...]
     residual_maps: tuple[Any, ...]
     tiles: TileGrid
     walk: Walk
@@ -124,6 +136,12 @@ class Params(NamedTuple):
     result: Result
     epilogue: Any
     scales: View | None
+    x: Source
+
+
+class Layers(NamedTuple):
+    each: tuple[Params, ...]
+    ends: tuple[int, ...]
 
 
 class PackedWeights(NamedTuple):
@@ -140,9 +158,10 @@ def params(
     box = t.depth, 1, t.channels, len(weights.cells)
     weight_map = tensor_map(weights.cells, box, swizzle=SLAB_BYTES)
     residual = epilogue.residual.viewed(out.shape, out.strides) if problem.residual else None
+    operand, is_copied = t.access.operand, t.access.load_piece > 0
     return Params(
-        dataclasses.replace(_x_map(problem, t, x), element=t.access.operand),
-        dataclasses.replace(weight_map, element=t.access.operand),
+        _NO_MAP if is_copied else dataclasses.replace(_x_map(problem, t, x), element=operand),
+        dataclasses.replace(weight_map, element=operand),
         _chunk_maps(t, out),
         _chunk_maps(t, residual),
         _tile_grid(t),
@@ -156,7 +175,12 @@ def params(
         _result(t, out),
         epilogue,
         weights.scales,
+        Source(x if is_copied else None, _strides(x), t.access.load_piece),
     )
+
+
+def _strides(array: View) -> Strides:
+    return Strides(*map(np.int64, array.element_strides))
 
 
 def _tile_grid(t: GemmTiling) -> TileGrid:
@@ -166,10 +190,12 @@ def _tile_grid(t: GemmTiling) -> TileGrid:
 
 
 def _result(t: GemmTiling, out: View) -> Result:
-    volume, image, row, pixel, channel = map(np.int64, out.element_strides)
     depth, height, width = map(divisor, out.shape[1:4])
-    sizes = out.shape[4], Pixel(*t.extent), int(t.is_flat), depth, height, width
-    return Result(out, volume, image, row, pixel, channel, *sizes)
+    is_run = t.access.out.joins_images if t.is_flat else t.patch == "run"
+    is_linear = is_run and abs(out.strides[3]) < MOST_COPIED
+    kind = int(t.is_flat), int(is_linear)
+    sizes = out.shape[4], t.store_piece, Pixel(*t.extent), *kind, depth, height, width
+    return Result(out, _strides(out), *sizes)
 
 
 def _ring_layouts(t: GemmTiling) -> list[RingLayout]:
@@ -241,7 +267,7 @@ def _x_map(problem: ConvProblem, t: GemmTiling, x: View) -> TensorMap:
 
 def _chunk_maps(t: GemmTiling, out: View | None) -> tuple[Any, ...]:
     """For a whole chunk, and for a narrower last one."""
-    if out is None or t.store == "scattered" or t.split > 1:
+    if out is None or not t.stores_by_tma or t.split > 1:
         return _NO_MAP, _NO_MAP
 
     def chunk_map(n: int) -> TensorMap:

@@ -18,11 +18,11 @@ from halotile._ops.conv.problem import ConvProblem
 def fastest(
     problem: ConvProblem,
     gpu: Gpu,
-    access: Access,
+    accesses: Sequence[Access],
     shapes: Sequence[TileShape] | None = None,
     split: int | None = None,
 ) -> GemmTiling:
-    for first in ranked(problem, gpu, access, shapes, split):
+    for first in ranked(problem, gpu, accesses, shapes, split):
         return first
     raise Unsuitable("TMA can load no tile of it: its stride, padding or window is too large")
 
@@ -30,14 +30,15 @@ def fastest(
 def ranked(
     problem: ConvProblem,
     gpu: Gpu,
-    access: Access,
+    accesses: Sequence[Access],
     shapes: Sequence[TileShape] | None = None,
     split: int | None = None,
 ) -> Iterator[GemmTiling]:
     """The best tiling for each shape and split. Those with a poor bound wait until they are due."""
+    menus = [(access, shapes or menu(problem, access)) for access in accesses]
     bounds = sorted(
-        (model.least_seconds(problem, gpu, access.operand, shape, ranks), shape, ranks)
-        for shape in shapes or menu(problem, access)
+        (model.least_seconds(problem, gpu, accesses[0].operand, shape, ranks), shape, ranks)
+        for shape in {shape for _, offered in menus for shape in offered}
         for ranks in ([split] if split else _splits(problem, gpu, shape))
     )
     found: list[tuple[float, int, GemmTiling]] = []
@@ -46,7 +47,9 @@ def ranked(
             yield heapq.heappop(found)[2]
         offers = [
             (model.seconds(problem, gpu, each), order, each)
-            for each in _tilings(problem, gpu, access, shape, ranks)
+            for access, offered in menus
+            if shape in offered
+            for each in tilings(problem, gpu, access, shape, ranks)
             if split or ranks == 1 or each.tiles <= gpu.clusters(ranks)
         ]
         if offers:
@@ -54,26 +57,28 @@ def ranked(
     yield from (each for _, _, each in sorted(found))
 
 
+def least_tiles(problem: ConvProblem, shape: TileShape) -> int:
+    channel_tiles = problem.groups * ceil_div(problem.out_channels, shape.channels)
+    return ceil_div(problem.pixels, shape.pixels) * channel_tiles
+
+
 def _splits(problem: ConvProblem, gpu: Gpu, shape: TileShape) -> list[int]:
     """All clusters must run at once, since a second wave would cost more than the split saves."""
-    channel_tiles = problem.groups * ceil_div(problem.out_channels, shape.channels)
-    tiles = ceil_div(problem.pixels, shape.pixels) * channel_tiles
+    tiles = least_tiles(problem, shape)
     return [1, *itertools.takewhile(lambda n: tiles <= gpu.clusters(n), range(2, MOST_SPLIT + 1))]
 
 
-def _tilings(
+def tilings(
     problem: ConvProblem, gpu: Gpu, access: Access, shape: TileShape, split: int
 ) -> Iterator[GemmTiling]:
     patches: list[tuple[PatchKind, int]] = [("gathered", 1)]
     if all(axis.stride == 1 for axis in problem.axes):
         patches.append(("run", 1))
-        if not (problem.pointwise and access.out.joins_rows):
+        # A box's rows in a plane are half a sector long.
+        avoids_boxes = access.out.order == "by_planes" and can_gather(problem)
+        if not (avoids_boxes or (problem.pointwise and access.out.joins_rows)):
             depth = result_layout(problem).shape[1]
             patches += [("box", images) for images in (1, 2, 4, 8) if images < 2 * depth]
-    writes_planes = access.out.order == "by_planes"
     for patch, images in patches:
         with contextlib.suppress(Unsuitable):
-            found = tiling(problem, gpu, access, shape, patch, images, split)
-            # Scattering planes that TMA could write seldom pays, and would double the kernels.
-            if found.store != "scattered" or not (writes_planes and can_gather(problem)):
-                yield found
+            yield tiling(problem, gpu, access, shape, patch, images, split)

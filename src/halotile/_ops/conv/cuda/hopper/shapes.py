@@ -31,6 +31,11 @@ class TileShape(NamedTuple):
     def warpgroup_m(self) -> int:
         return self.m if self.pingpong else self.m // CONSUMERS
 
+    @property
+    def sums(self) -> int:
+        """That one thread holds."""
+        return self.warpgroup_m // MMA_M * self.n // 2
+
 
 class Family(NamedTuple):
     """The shapes that one kernel takes. Each adds a fifth of a second to its compilation."""
@@ -49,6 +54,7 @@ class Family(NamedTuple):
 _SMALL = Family(64, (32, 64, 80, 96, 128))
 _MEDIUM = Family(128, (80, 128, 160))
 _LARGE = Family(128, (160, 192, 256), pingpong=False)
+_SWAPPED_PLANES = Family(128, (96, 128, 192), swapped=True, pingpong=False)
 # A layer's image sizes share the kernels of one list, or with planes, of two.
 _FAMILIES = {
     "by_pixels": (
@@ -66,10 +72,11 @@ _FAMILIES = {
         _MEDIUM,
         _LARGE,
         Family(64, (128, 192, 256), swapped=True),
-        Family(128, (96, 128, 192), swapped=True, pingpong=False),
+        _SWAPPED_PLANES,
     ),
     "scattered": (_SMALL, Family(128, (64, 80, 128))),
 }
+_COPIED_FAMILIES = (_SMALL, _LARGE, _SWAPPED_PLANES)  # if TMA cannot write the result
 _TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, Family(64, (160, 192, 256)), Family(128, (64, 96, 112)))
 _FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80, 96, 128, 160))
 
@@ -92,7 +99,7 @@ def widths(shape: TileShape, access: Access) -> tuple[int, ...]:
 
 def check(shape: TileShape, access: Access) -> None:
     in_parts = access.in_registers
-    sums = shape.warpgroup_m // MMA_M * shape.n // 2 * (2 if in_parts else 1)
+    sums = shape.sums * (2 if in_parts else 1)
     if shape.warpgroup_m % MMA_M or shape.n % _N_STEP or shape.n > _MOST_N or sums > _MOST_SUMS:
         raise Unsuitable(f"two warpgroups cannot hold {shape}")
     if in_parts and (shape.swapped or shape.warpgroup_m != MMA_M):
@@ -104,4 +111,4 @@ def _families(access: Access) -> tuple[Family, ...]:
         return _FLOAT32_FAMILIES
     if access.operand == tfloat32 and access.out.order == "by_pixels":
         return _TF32_FAMILIES
-    return _FAMILIES[access.out.order]
+    return _FAMILIES[access.out.order] if access.out.by_tma else _COPIED_FAMILIES

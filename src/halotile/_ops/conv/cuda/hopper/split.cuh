@@ -5,7 +5,7 @@
 // ranks. So the result is repeatable, and needs no global scratch.
 #pragma once
 #include "../../../../_cuda/cluster.cuh"
-#include "store.cuh"
+#include "copy.cuh"
 
 constexpr int MOST_SPLIT = 8;
 constexpr int CONSUMER_THREADS = CONSUMERS * WARPGROUP, ALL_CONSUMERS = 1 + CONSUMERS;  // a barrier
@@ -48,7 +48,7 @@ __device__ __forceinline__ void store_quad(const Params& params, const Tile& til
   const Pixel pixel = params.tiles.pixel(tile, index);
   const int left = result.channels - tile.channel - channel;
   if (!result.has(pixel) || left <= 0) return;
-  const int64 start = result.offset(pixel) + (tile.channel + channel) * result.channel_stride;
+  const int64 start = result.offset(pixel) + (tile.channel + channel) * result.strides.channel;
   const float sums[4] = {total.x, total.y, total.z, total.w};
   if constexpr (Store::STORE == Store::by_pixels) {
     using Quad = Pack<OUTPUT, 4>;
@@ -62,7 +62,7 @@ __device__ __forceinline__ void store_quad(const Params& params, const Tile& til
 #pragma unroll
     for (int c = 0; c < 4; c++) {
       if (c >= left) break;
-      const int64 offset = start + c * result.channel_stride;
+      const int64 offset = start + c * result.strides.channel;
       const float residual = widen(params.epilogue.residual_at(offset));
       result.cells[offset] = convert<OUTPUT>(terms.finish(sums[c], channel + c, residual));
     }
@@ -111,7 +111,7 @@ __device__ __forceinline__ void finish_portion(const Params& params, Share share
   const Tile tile = params.tiles.at(share.first_tile);
   const Portion portion{params, share.rank};
   const bool lanes_take_pixels =
-      Store::STORE != Store::by_pixels && params.result.channel_stride != 1;
+      Store::STORE != Store::by_pixels && params.result.strides.channel != 1;
   const Divisor fastest = lanes_take_pixels ? walk.portion : walk.quads;
   cluster_arrive();
 #pragma unroll 1

@@ -138,6 +138,17 @@ template <> __device__ __forceinline__ void stage_columns<float32>(Sums& sums, i
   }
 }
 
+// The m-th product's columns from `first` on.
+__device__ __forceinline__ void stage_chunk(const TileGrid& tiles, Sums& sums, int m, int first,
+                                            int consumer, Terms& terms, uint32 buffer) {
+#pragma unroll
+  for (int column = first; column < first + CHUNK_N && column < MOST_N; column += 16) {
+    // Branches expose latencies, so 16 spare columns are finished too, unless they would load.
+    if ((RESIDUAL || column % 32 == 0) && tiles.lacks(column)) break;
+    stage_columns<OUTPUT>(sums, m, column, first_row(consumer), terms, buffer);
+  }
+}
+
 __device__ __forceinline__ void stage_tile(const TileGrid& tiles, Sums& sums, int consumer,
                                            Terms& terms, Ring& ring) {
 #pragma unroll
@@ -146,12 +157,7 @@ __device__ __forceinline__ void stage_tile(const TileGrid& tiles, Sums& sums, in
     for (int first = 0; first < MOST_N; first += CHUNK_N) {
       if (tiles.lacks(first)) break;
       ring.empty().wait(ring.phase);
-#pragma unroll
-      for (int column = first; column < first + CHUNK_N && column < MOST_N; column += 16) {
-        // Branches expose latencies, so 16 spare columns are finished too, unless they would load.
-        if ((RESIDUAL || column % 32 == 0) && tiles.lacks(column)) break;
-        stage_columns<OUTPUT>(sums, m, column, first_row(consumer), terms, ring.buffer());
-      }
+      stage_chunk(tiles, sums, m, first, consumer, terms, ring.buffer());
       fence_async_proxy();
       ring.full().arrive();
       ring.advance();
@@ -164,7 +170,7 @@ __device__ __forceinline__ void scatter_tile(const Params& params, const Tile& t
   constexpr int BATCH = 8;  // the residual may be the result, so its loads cannot pass a store
   using Cells = Pack<OUTPUT, SCATTER_WIDTH>;
   const Result& result = params.result;
-  const int64 stride = SCATTER_WIDTH > 1 ? 1 : result.channel_stride;
+  const int64 stride = SCATTER_WIDTH > 1 ? 1 : result.strides.channel;
   const int first_channel = place_of_sum(0, 0).y;
   const int channels_left = min(result.channels - tile.channel, params.tiles.n()) - first_channel;
 #pragma unroll

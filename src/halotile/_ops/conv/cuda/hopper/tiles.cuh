@@ -18,8 +18,11 @@
 //   -DPINGPONG         1 if the two warpgroups take alternate tiles, and 0 if they halve the rows
 //   -DLAST_SLAB_MMAS   how many of a slab's four products the last slab has channels for
 //   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
-//   -DSTORE            by_pixels or by_planes, which TMA does, or scattered, for any strides
-//   -DSCATTER_WIDTH    2 if such stores can take two neighbouring channels at once, and otherwise 1
+//   -DCOPIES_INPUT     1 if threads copy it, as in copy.cuh, and 0 if TMA loads it
+//   -DSTORE            by_pixels or by_planes, through shared memory, or scattered, for any strides
+//   -DCOPIES_RESULT    as COPIES_INPUT
+//   -DSCATTER_WIDTH    2 if scattered stores can take two channels at once, and otherwise 1
+//   -DLAYERS           that one launch runs side by side, such as the phases of a transposed layer
 #pragma once
 #include "../../../../_cuda/divisor.cuh"
 #include "../../../../_cuda/overlap.cuh"
@@ -36,8 +39,11 @@
 #define PINGPONG 0
 #define LAST_SLAB_MMAS 4
 #define READS_PLANES 0
+#define COPIES_INPUT 0
 #define STORE by_pixels
+#define COPIES_RESULT 0
 #define SCATTER_WIDTH 1
+#define LAYERS 1
 #endif
 #include "../epilogue.cuh"
 
@@ -54,7 +60,7 @@ constexpr int MMA_ROWS = WARPGROUP_M / MMA_M;  // products that a warpgroup stac
 constexpr int WARPS_PER_TILE = PINGPONG ? 4 : 4 * CONSUMERS;
 constexpr bool IN_PARTS = same<OPERAND, float32>;  // see multiply_parts.cuh
 constexpr bool IN_REGISTERS = IN_PARTS || (READS_PLANES && sizeof(OPERAND) == 4);
-constexpr bool STORES_BY_TMA = Store::STORE != Store::scattered;
+constexpr bool STORES_BY_TMA = Store::STORE != Store::scattered && !COPIES_RESULT;
 
 using Sums = float[MMA_ROWS][MOST_N / 2];
 
@@ -95,13 +101,31 @@ struct TileGrid {
   }
 };
 
+// In elements.
+struct Strides {
+  int64 volume, image, row, pixel, channel;
+
+  __device__ int64 offset(Pixel p) const {
+    return p.volume * volume + p.image * image + p.y * row + p.x * pixel;
+  }
+};
+
+// The input, if threads copy it.
+struct Source {
+  const uint16* cells;
+  Strides strides;
+  int piece;
+};
+
 // If the result `is_flat`, tiles see each image, or the whole batch, as one long row.
 struct Result {
   OUTPUT* cells;
-  int64 volume_stride, image_stride, row_stride, pixel_stride, channel_stride;
+  Strides strides;
   int channels;
+  int piece;  // bytes that a thread copies at once
   Pixel end;  // as tiles see it
   int is_flat;
+  int is_linear;  // a tile's pixels lie evenly apart
   Divisor depth, height, width;
 
   __device__ bool has(Pixel p) const {
@@ -116,11 +140,7 @@ struct Result {
     return {pixel.volume + index, image, y, x};
   }
 
-  __device__ int64 offset(Pixel pixel) const {
-    const Pixel p = unflattened(pixel);
-    return p.volume * volume_stride + p.image * image_stride + p.y * row_stride +
-           p.x * pixel_stride;
-  }
+  __device__ int64 offset(Pixel pixel) const { return strides.offset(unflattened(pixel)); }
 };
 
 struct Window {
@@ -167,16 +187,32 @@ struct Params {
   Result result;
   Epilogue epilogue;
   const float* scales;  // of each channel's sums, if IN_PARTS
+  Source x;
+};
+
+// Each has blocks of its own.
+struct Layers {
+  Params each[LAYERS];
+  int ends[LAYERS];  // of its blocks
+
+  __device__ int own() const {
+    int layer = 0;
+#pragma unroll
+    for (int i = 0; i < LAYERS - 1; i++) layer += blockIdx.x >= ends[i];
+    return layer;
+  }
 };
 
 // What one block does: these steps of every `stride`-th tile.
 struct Share {
   int first_tile, stride, rank, first_step, end_step;
 
-  __device__ explicit Share(const Walk& walk) {
-    first_tile = blockIdx.x;
+  __device__ Share(const Layers& layers, int layer) {
+    const Walk& walk = layers.each[layer].walk;
+    const int first_block = layer ? layers.ends[layer - 1] : 0;
+    first_tile = blockIdx.x - first_block;
     rank = walk.split.peel(first_tile);
-    stride = walk.split.quotient(gridDim.x);
+    stride = walk.split.quotient((LAYERS > 1 ? layers.ends[layer] : gridDim.x) - first_block);
     first_step = walk.split.quotient(walk.steps * rank);
     end_step = walk.split.quotient(walk.steps * (rank + 1));
   }

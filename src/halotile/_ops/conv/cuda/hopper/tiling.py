@@ -11,11 +11,11 @@ from halotile._core.integers import ceil_div, round_up
 from halotile._core.plan import Unsuitable
 from halotile._cuda.gpu import Gpu
 from halotile._ops.conv.cuda.hopper.access import (
+    ALIGNMENT,
     CONVERTED,
     MOST_BOX,
     Access,
     Order,
-    are_mappable,
     can_gather,
     result_layout,
 )
@@ -33,6 +33,8 @@ _PLANE_PADDING = 8  # pixels, as in multiply_parts.cuh
 _MOST_STAGES = 8
 _MOST_STAYING = 36  # slots of weights that are loaded once
 _MOST_CHUNK_SLOTS = 6
+_MOST_SUMS_COPIED = 160
+_MOST_BESIDE_L1 = 195 << 10  # copies by threads pass through the L1 cache, which has the rest
 
 PatchKind: TypeAlias = Literal["box", "run", "gathered"]
 PATCH_KINDS: tuple[PatchKind, ...] = ("box", "run", "gathered")
@@ -64,6 +66,7 @@ class GemmTiling(NamedTuple):
     widths: tuple[int, ...]  # each n that the kernel takes
     access: Access
     store: Order
+    store_piece: int  # the bytes that a thread copies at once, or 0 if TMA stores or they scatter
     extent: Quadruple  # of the result, as tiles see it
     tile: Triple
     patch_box: Triple
@@ -83,6 +86,10 @@ class GemmTiling(NamedTuple):
     @property
     def channels(self) -> int:
         return self.shape.channels
+
+    @property
+    def stores_by_tma(self) -> bool:
+        return self.store != "scattered" and not self.store_piece
 
     @property
     def portion(self) -> int:
@@ -108,9 +115,11 @@ def tiling(
     """Raises Unsuitable if these do not go together."""
     is_flat = patch == "gathered" or (problem.pointwise and patch == "run")
     extent, tile, patch_box = _geometry(problem, access, shape, patch, images, is_flat)
-    store = _store(problem, access, patch, is_flat, extent)
+    store, store_piece = _store(access, patch, is_flat, extent)
     if shape.swapped and (store == "scattered" or access.operand.size == 4):
-        raise Unsuitable("a swapped tile needs a 16-bit result that TMA can write")
+        raise Unsuitable("a swapped tile needs a 16-bit result that is not scattered")
+    if shape.swapped and store_piece and shape.sums > _MOST_SUMS_COPIED:
+        raise Unsuitable(f"{shape} leaves too few registers to copy the result")
     along_images, along_rows, along_columns = map(ceil_div, extent[1:], tile)
     if problem.groups > 1 and problem.out_channels % shape.channels:
         raise Unsuitable(f"tiles of {shape.channels} channels would span groups")
@@ -133,6 +142,7 @@ def tiling(
         widths(shape, access),
         access,
         store,
+        store_piece,
         extent,
         tile,
         patch_box,
@@ -163,6 +173,8 @@ def _geometry(
         raise Unsuitable("only a box spans images")
     if source.order == "by_planes" and (patch != "run" or shape.pixels % 64):
         raise Unsuitable("planes are read in runs of 64 pixels")
+    if not source.by_tma and patch != "run":
+        raise Unsuitable("threads copy only runs of pixels")
     if patch == "gathered" and not can_gather(problem):
         raise Unsuitable("the stride, the padding or the window is too large to gather")
     patch_box = run
@@ -171,8 +183,8 @@ def _geometry(
     if is_flat:
         if patch == "run" and not source.joins_rows:
             raise Unsuitable("the input is not one run of pixels")
-        keeps_images = access.out.joins_rows and not access.out.joins_images
-        if keeps_images or (patch == "run" and not source.joins_images):
+        mapped = [access.out, *[source] * (patch == "run")]
+        if any(each.by_tma and each.joins_rows and not each.joins_images for each in mapped):
             return (volumes, depth, 1, height * width), run, patch_box
         return (1, 1, 1, problem.pixels), run, patch_box
     if any(axis.stride > 1 for axis in problem.axes):
@@ -185,15 +197,13 @@ def _geometry(
     return (volumes, depth, height, width), tile, patch_box
 
 
-def _store(
-    problem: ConvProblem, access: Access, patch: PatchKind, is_flat: bool, extent: Quadruple
-) -> Order:
+def _store(access: Access, patch: PatchKind, is_flat: bool, extent: Quadruple) -> tuple[Order, int]:
     out = access.out
-    if is_flat and not out.joins_rows:
-        return "scattered"
-    if out.order == "by_planes" and (patch == "box" or not are_mappable(extent[-1] * 2)):
-        return "scattered"
-    return out.order
+    fits_tma = out.by_tma and (out.joins_rows or not is_flat)
+    if out.order == "by_planes":
+        fits_tma &= patch != "box" and extent[-1] * 2 % ALIGNMENT == 0
+    piece = out.flat_piece if is_flat else out.piece
+    return (out.order, 0) if fits_tma else (out.order, piece) if piece else ("scattered", 0)
 
 
 def _blocks(tiles: int, channel_tiles: int, processors: int) -> int:
@@ -213,7 +223,8 @@ def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
     has_chunks = t.store != "scattered" and t.split == 1
     chunk_bytes = MMA_M * CHUNK_ROW_BYTES * has_chunks
     chunks = 2  # one is written while the other is stored
-    room = gpu.shared_limit - start - CONSUMERS * chunks * chunk_bytes
+    limit = min(gpu.shared_limit, _MOST_BESIDE_L1) if t.access.load_piece else gpu.shared_limit
+    room = limit - start - CONSUMERS * chunks * chunk_bytes
 
     has_halo = t.patch_taps > 1
     patches, weights = min(_MOST_STAGES, (room - t.steps * weight_bytes) // patch_bytes), t.steps
@@ -225,11 +236,11 @@ def _rings(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> Rings:
         patches, weights = 2, min(_MOST_STAGES, (room - 2 * patch_bytes) // weight_bytes)
     elif not weights_stay:
         patches = weights = min(_MOST_STAGES, room // (patch_bytes + weight_bytes))
-    if has_chunks and not has_halo:  # with few steps, the stores need slots more than the loads
+    if has_chunks and t.stores_by_tma and not has_halo:  # with few steps, stores need slots more
         patches = min(patches, max(4, 2 * t.steps))
         weights = weights if weights_stay else patches
     operand_bytes = patches * patch_bytes + weights * weight_bytes
-    if has_chunks:
+    if has_chunks and t.stores_by_tma:
         chunks = min(_MOST_CHUNK_SLOTS, chunks + (room - operand_bytes) // chunk_bytes // CONSUMERS)
 
     partial_pixels = shape.pixels + (t.split - 1) * t.portion  # its own, and those it receives

@@ -11,6 +11,7 @@ from halotile._ops.conv.cuda.hopper import weight_parts
 from halotile._ops.conv.cuda.hopper.access import ALIGNMENT, are_mappable, stored_as
 from halotile._ops.conv.cuda.hopper.channels_last import converted
 from halotile._ops.conv.cuda.hopper.params import PackedWeights
+from halotile._ops.conv.cuda.hopper.shapes import MMA_M
 from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES
 from halotile._ops.conv.weights import Weights
 from halotile._ops.gpu.recorder import Recorder
@@ -53,12 +54,12 @@ def _as_rows(weights: View, element: Element) -> View | None:
 def _kept(call: Recorder, plain: Array, operand: Element) -> PackedWeights:
     element = stored_as(operand)
     out_channels, in_channels, *taps = plain.shape
-    # TMA is slow to fill the rest of a row with zeros, so rows are as long as its loads.
+    # TMA is slow to fill in zeros, so rows are as long as its loads, and fill a narrow tile.
     unit = SLAB_BYTES if in_channels * element.size > SLAB_BYTES else MMA_K_BYTES
-    shape = out_channels, math.prod(taps), round_up(in_channels, unit // element.size)
+    shape = max(out_channels, MMA_M), math.prod(taps), round_up(in_channels, unit // element.size)
     values = cast(plain, element).reshape(out_channels, in_channels, -1)
     rows = np.zeros(shape, values.dtype)  # bfloat16 has two NumPy types, which do not mix
-    rows[..., :in_channels] = values.swapaxes(1, 2)
+    rows[:out_channels, :, :in_channels] = values.swapaxes(1, 2)
     if operand != float32:
         return PackedWeights(call.kept(rows[None]), None, True)
     parts, scales = weight_parts.cut_on_host(rows)

@@ -2,6 +2,7 @@
 //
 // Blocks are persistent, and their warps have roles. Two warpgroups multiply. In the third, one
 // thread loads patches of the input, one loads weights, and one for each consumer stores results.
+// They use TMA. copy.cuh has the way for arrays that it cannot reach.
 //
 //   block     (384, 1, 1)
 //   grid      (at most one block for each multiprocessor, 1, 1)
@@ -30,6 +31,10 @@ struct Shared {
   __device__ Mbarrier received() const { return turn(CONSUMERS); }
 };
 
+// A thread starts with 168 registers.
+constexpr int PRODUCER_REGISTERS = COPIES_INPUT ? 56 : 40;
+constexpr int CONSUMER_REGISTERS = 168 + (168 - PRODUCER_REGISTERS) / CONSUMERS;
+
 enum Role { PATCH_LOADER = 4 * CONSUMERS, WEIGHT_LOADER, FIRST_STORER };  // by warp
 
 // Each producer sets up its own ring, so that they all do so at once.
@@ -37,8 +42,8 @@ __device__ __forceinline__ void set_up(const Params& params, Shared shared, int 
   if (warp == 0) {
     shared.received().init(1);
   } else if (warp == PATCH_LOADER) {
-    prefetch(params.x_map);
-    shared.patches().init(1, WARPS_PER_TILE);
+    if (!COPIES_INPUT) prefetch(params.x_map);
+    shared.patches().init(COPIES_INPUT ? COPYING_THREADS : 1, WARPS_PER_TILE);
   } else if (warp == WEIGHT_LOADER) {
     prefetch(params.weight_map);
     shared.weights().init(1, WARPS_PER_TILE);
@@ -53,7 +58,13 @@ __device__ __forceinline__ void set_up(const Params& params, Shared shared, int 
 __device__ __forceinline__ void produce(const Params& params, Shared shared, Share share,
                                         int warp) {
   const int consumer = warp - FIRST_STORER;
-  if (warp == PATCH_LOADER) load_patches(params, share, shared.patches());
+  if (COPIES_INPUT && (warp == PATCH_LOADER || (COPYING_THREADS > WARP && consumer == 0))) {
+    const int thread = threadIdx.x % WARP + (warp == PATCH_LOADER ? 0 : WARP);
+    if (params.x.piece == 4) return copy_patches<4>(params, share, shared.patches(), thread);
+    return copy_patches<8>(params, share, shared.patches(), thread);
+  }
+  if (!elect_one()) return;
+  if (!COPIES_INPUT && warp == PATCH_LOADER) load_patches(params, share, shared.patches());
   else if (warp == WEIGHT_LOADER) load_weights(params, share, shared.weights());
   else if (STORES_BY_TMA && params.walk.split.value == 1)
     store_chunks(params, share.of_consumer(consumer), consumer, shared.chunks(consumer));
@@ -87,6 +98,7 @@ __device__ __forceinline__ void consume(const Params& params, Shared shared, Sha
     pending.publish(params.epilogue, terms, consumer);
     if (is_split) write_partials(params, sums, consumer, shared.partials());
     else if constexpr (STORES_BY_TMA) stage_tile(params.tiles, sums, consumer, terms, chunks);
+    else if constexpr (COPIES_RESULT) copy_tile(params, tile, sums, consumer, terms, chunks);
     else scatter_tile(params, tile, sums, consumer, terms);
   }
   if (!is_split) return;
@@ -95,19 +107,21 @@ __device__ __forceinline__ void consume(const Params& params, Shared shared, Sha
 }
 
 extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
-    conv_wgmma(const __grid_constant__ Params params) {
+    conv_wgmma(const __grid_constant__ Layers layers) {
+  const int layer = layers.own();
+  const Params& params = layers.each[layer];
   extern __shared__ __align__(1024) unsigned char swizzled_bytes[];
   const Shared shared{swizzled_bytes, shared_address(swizzled_bytes), params};
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);  // which marks it as uniform
-  const Share share(params.walk);
+  const Share share(layers, layer);
   if ((warp == 0 || warp >= PATCH_LOADER) && elect_one()) set_up(params, shared, warp);
   __syncthreads();
   let_next_kernel_start();
   if (warp >= PATCH_LOADER) {
-    shrink_registers<40>();
-    if (elect_one()) produce(params, shared, share, warp);
+    shrink_registers<PRODUCER_REGISTERS>();
+    produce(params, shared, share, warp);
   } else {
-    grow_registers<232>();
+    grow_registers<CONSUMER_REGISTERS>();
     consume(params, shared, share, warp / 4);
   }
 }

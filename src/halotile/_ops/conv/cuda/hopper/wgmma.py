@@ -1,5 +1,6 @@
 """`wgmma` and `tf32`: a dense layer on Hopper's tensor cores, fed by TMA."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -17,14 +18,14 @@ from halotile._ops.conv.cuda.hopper import channels_last, model, search
 from halotile._ops.conv.cuda.hopper.access import (
     ALIGNMENT,
     Access,
-    access,
+    accesses,
     input_layout,
     result_layout,
     stored_as,
     tfloat32,
 )
 from halotile._ops.conv.cuda.hopper.facts import facts
-from halotile._ops.conv.cuda.hopper.params import params
+from halotile._ops.conv.cuda.hopper.params import Layers, Params, params
 from halotile._ops.conv.cuda.hopper.shapes import TileShape, check
 from halotile._ops.conv.cuda.hopper.tiling import (
     MMA_K_BYTES,
@@ -58,49 +59,71 @@ def schedule(
     blocks: Any = None,
 ) -> Schedule:
     """If it `rounds`, float32 operands become TF32."""
-    operand = _operand(problem, gpu, rounds)
+    operand = operand_of(problem, gpu, rounds)
     # The choice is made for C order, so that strides cannot change the order of a sum.
     usual = problem.reading(None).writing(None)
-    usual_access = access(usual, operand)
+    ways = accesses(usual, operand)
     split = split if split is None else arguments.integer(split, "split", 1, MOST_SPLIT)
-    shapes = None if tile is None else [_shape(tile, swapped, pingpong, usual_access)]
+    shapes = None if tile is None else [_shape(tile, swapped, pingpong, ways[0])]
     if shapes and patch is not None:
         patch = arguments.one_of(patch, "patch", PATCH_KINDS)
         images = arguments.one_of(images, "images", (1, 2, 4, 8))
         blocks = blocks if blocks is None else arguments.integer(blocks, "blocks", 1)
-        chosen = tiling(usual, gpu, usual_access, shapes[0], patch, images, split or 1, blocks)
+        # Threads copy only runs of the input.
+        way = next(each for each in ways if patch == "run" or each.x.by_tma)
+        chosen = tiling(usual, gpu, way, shapes[0], patch, images, split or 1, blocks)
     else:
-        chosen = search.fastest(usual, gpu, usual_access, shapes, split)
-    seconds = model.seconds(usual, gpu, chosen)
-    seconds += sum(model.pass_seconds(gpu, 2 * size) for size in _scratch(usual, usual_access))
+        chosen = search.fastest(usual, gpu, ways, shapes, split)
+    found = schedule_of(problem, gpu, chosen, usual)
+    return dataclasses.replace(found, knobs={**found.knobs, "blocks": blocks}) if blocks else found
+
+
+def schedule_of(
+    problem: ConvProblem, gpu: Gpu, chosen: GemmTiling, usual: ConvProblem | None = None
+) -> Schedule:
+    """`chosen` is for `usual`, if that is given, which has other strides."""
+    operand, parts = chosen.access.operand, _weight_parts_bytes(problem, chosen.access.operand)
+    seconds = model.seconds(usual or problem, gpu, chosen)
+    seconds += model.pass_seconds(gpu, 2 * parts) if parts else 0
     seconds *= _THIN_INPUT_COST if problem.in_channels < 8 else 1
-    found = _adapted(chosen, problem, gpu, access(problem, operand))
-    knobs = _knobs(chosen) | ({"blocks": blocks} if blocks else {})
-    scratch = sum(_scratch(problem, found.access))
-    return Schedule(knobs, seconds, scratch, found, _launches(problem, found), narrows=rounds)
+    found = _adapted(chosen, problem, gpu, accesses(problem, operand))
+    converts = found.access.converts
+    scratch = parts + channels_last.converted_bytes(problem, operand) * converts
+    launches = *[conversion(problem, operand)] * converts, product(problem, found)
+    return Schedule(_knobs(chosen), seconds, scratch, found, launches, operand == tfloat32)
 
 
 def build(plan: Plan) -> Any:
-    planned: GemmTiling = plan.schedule.tiling
-    operand = planned.access.operand
-
     def record(call: Recorder, x: View, weights: Weights, out: View, residual: View | None) -> None:
-        source, target = call.strided(x), call.result(out, any_strides=True)
-        problem = plan.problem.reading(source.strides).writing(target.strides)
-        aligned = (each.alignment % ALIGNMENT == 0 for each in (source, target))
-        found = _adapted(planned, problem, plan.machine, access(problem, operand, *aligned))
-        rows = packed(call, weights, operand)
-        epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
-        # The problem's strides differ only along axes of one cell, where TMA takes no odd ones.
-        source, target = (
-            source.viewed(*input_layout(problem)),
-            target.viewed(*result_layout(problem)),
-        )
-        if found.access.converts:
-            source = channels_last.converted(call, source, stored_as(operand))
-        call.launch(product(problem, found), params(problem, found, source, rows, target, epilogue))
+        launch, own = prepare(call, plan, x, weights, out, residual)
+        call.launch(launch, Layers((own,), launch.grid[:1]))
 
     return record
+
+
+def prepare(
+    call: Recorder, plan: Plan, x: View, weights: Weights, out: View, residual: View | None
+) -> tuple[Launch, Params]:
+    """Records all but the product itself."""
+    planned: GemmTiling = plan.schedule.tiling
+    operand = planned.access.operand
+    source, target = call.strided(x), call.result(out, any_strides=True)
+    problem = plan.problem.reading(source.strides).writing(target.strides)
+    aligned = (each.alignment % ALIGNMENT == 0 for each in (source, target))
+    found = _adapted(planned, problem, plan.machine, accesses(problem, operand, *aligned))
+    rows = packed(call, weights, operand)
+    epilogue = layer.epilogue(call, problem, weights, call.like(residual, target))
+    # The problem's strides differ only along axes of one cell, where TMA takes no odd ones.
+    source, target = source.viewed(*input_layout(problem)), target.viewed(*result_layout(problem))
+    if found.access.converts:
+        source = channels_last.converted(call, source, stored_as(operand))
+    return product(problem, found), params(problem, found, source, rows, target, epilogue)
+
+
+def conversion(problem: ConvProblem, operand: Element) -> Launch:
+    shape, strides = input_layout(problem)
+    spread = channels_last.spread_of(shape, strides, problem.input_type.size)
+    return channels_last.conversion(shape, problem.input_type, stored_as(operand), spread)
 
 
 def product(problem: ConvProblem, t: GemmTiling) -> Launch:
@@ -117,8 +140,11 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
         PINGPONG=t.shape.pingpong,
         LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
         READS_PLANES=t.access.reads_planes,
+        COPIES_INPUT=t.access.load_piece > 0,
         STORE=t.store,
+        COPIES_RESULT=t.store_piece > 0,
         SCATTER_WIDTH=2 if t.store == "scattered" and t.access.out.has_pairs else 1,
+        LAYERS=1,
     )
     sizes = (t.blocks, 1, 1), _BLOCK, t.rings.end
     return Launch(
@@ -129,7 +155,7 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
     )
 
 
-def _operand(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
+def operand_of(problem: ConvProblem, gpu: Gpu, rounds: bool) -> Element:
     """The type of the products' operands, if the kernel can take the problem."""
     layer.check(problem)
     result = problem.result_type
@@ -166,11 +192,11 @@ def _shape(tile: Any, swapped: Any, pingpong: Any, reach: Access) -> TileShape:
     return shape
 
 
-def _adapted(chosen: GemmTiling, problem: ConvProblem, gpu: Gpu, reach: Access) -> GemmTiling:
-    """For arrays that TMA reaches otherwise. Only the split affects the bits, and it stays."""
-    if reach == chosen.access:
+def _adapted(chosen: GemmTiling, problem: ConvProblem, gpu: Gpu, ways: list[Access]) -> GemmTiling:
+    """For arrays that are reached otherwise. Only the split affects the bits, and it stays."""
+    if chosen.access in ways:
         return chosen
-    return search.fastest(problem, gpu, reach, split=chosen.split)
+    return search.fastest(problem, gpu, ways, split=chosen.split)
 
 
 def _knobs(t: GemmTiling) -> dict[str, Any]:
@@ -178,32 +204,21 @@ def _knobs(t: GemmTiling) -> dict[str, Any]:
     return shape | {"patch": t.patch, "images": t.tile[0], "split": t.split}
 
 
-def _scratch(problem: ConvProblem, reach: Access) -> list[int]:
-    """The bytes that each pass before the product writes."""
-    element = stored_as(reach.operand)
-    row = channels_last.padded_channels(problem.in_channels, element) * element.size
-    sizes = [problem.input_pixels * problem.groups * row] * reach.converts
-    if reach.operand == float32 and not problem.prepared:
-        sizes.append(2 * problem.groups * problem.out_channels * problem.taps * row)
-    return sizes
-
-
-def _launches(problem: ConvProblem, t: GemmTiling) -> tuple[Launch, ...]:
-    if not t.access.converts:
-        return (product(problem, t),)
-    shape, strides = input_layout(problem)
-    source, target = problem.input_type, stored_as(t.access.operand)
-    spread = channels_last.spread_of(shape, strides, source.size)
-    return channels_last.conversion(shape, source, target, spread), product(problem, t)
+def _weight_parts_bytes(problem: ConvProblem, operand: Element) -> int:
+    """Those that a pass before the product writes."""
+    if operand != float32 or problem.prepared:
+        return 0
+    row = channels_last.padded_channels(problem.in_channels, operand) * operand.size
+    return 2 * problem.groups * problem.out_channels * problem.taps * row
 
 
 def _variants(rounds: bool, problem: ConvProblem, gpu: Gpu) -> Iterator[dict[str, Any]]:
     usual = problem.reading(None).writing(None)
     try:
-        reach = access(usual, _operand(problem, gpu, rounds))
+        ways = accesses(usual, operand_of(problem, gpu, rounds))
     except Unsuitable:
         return
-    yield from map(_knobs, itertools.islice(search.ranked(usual, gpu, reach), _TUNED))
+    yield from map(_knobs, itertools.islice(search.ranked(usual, gpu, ways), _TUNED))
 
 
 def _method(name: str, rounds: bool) -> Method:
