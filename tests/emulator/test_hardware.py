@@ -64,13 +64,7 @@ def test_it_finds_what_the_sanitizer_finds_and_passes_what_is_right(launch, name
         assert stopped or verdict.startswith("Warning")
 
 
-UNROLLED = pytest.mark.xfail(reason="the assembler unrolls a loop whose length differs by lane")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[UNROLLED] * (name == "ragged_rows")) for name in cases.counts()],
-)
+@pytest.mark.parametrize("name", cases.counts())
 def test_it_counts_what_nsight_compute_counts(launch, name):
     theirs = recorded("counts")[name]
     report, _ = launch(cases.counts()[name])

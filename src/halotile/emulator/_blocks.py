@@ -1,12 +1,15 @@
 """Decoded instructions, and the straight runs of them that the scheduler executes."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from halotile.emulator._access import Site
 from halotile.emulator._layout import Packed
 from halotile.emulator._state import Control, Reader, Step
 from halotile.emulator._syntax import Instruction
+
+if TYPE_CHECKING:
+    from halotile.emulator._unrolling import CountedLoop
 
 
 class Decoded(NamedTuple):
@@ -40,6 +43,7 @@ class BasicBlock:
     steering: tuple[int, ...] = ()
     hears_others: bool = False
     is_timed: bool = False
+    unrolled: "CountedLoop | None" = None  # if it is a whole loop that the assembler unrolls
 
     @property
     def successors(self) -> "list[BasicBlock]":

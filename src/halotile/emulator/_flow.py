@@ -28,6 +28,7 @@ from halotile.emulator._state import (
 )
 from halotile.emulator._syntax import Address, Function, Instruction, Name, Several
 from halotile.emulator._types import PRED, TYPES
+from halotile.emulator._unrolling import mark_unrolled_loops
 
 _POLLING = ("atom", "ld.volatile", "ld.relaxed", "ld.acquire", "nanosleep", "mbarrier.test_wait")
 
@@ -52,6 +53,7 @@ def build(function: Function, layout: Layout) -> Routine:
     entry = _link(code, frame)
     blocks = _rank(entry, layout)
     merge_accesses(blocks, layout)
+    mark_unrolled_loops(blocks)
     unset = _trace_registers(blocks)
     registers = [each for each in (CARRY, *function.registers) if unset >> each.index & 1]
     types = {each.index: PRED if each.bits == 1 else TYPES[f"b{each.bits}"] for each in registers}

@@ -51,6 +51,7 @@ class _Parser:
         self.position: Position | None = None
         self.positions: dict[tuple[int, ...], Position] = {}
         self.depth = 0
+        self.follows_nounroll = False
 
     def unit(self) -> Unit:
         tokens, unit = self.tokens, self.result
@@ -88,7 +89,10 @@ class _Parser:
                 tokens.integer()
         elif tokens.accept(".section"):
             tokens.skip_past("}")
-        elif tokens.next in (".pragma", ".callprototype", ".calltargets"):
+        elif tokens.accept(".pragma"):
+            self.follows_nounroll |= tokens.next == '"nounroll"'
+            tokens.skip_past(";")
+        elif tokens.next in (".callprototype", ".calltargets"):
             tokens.skip_past(";")
         else:
             return False
@@ -294,7 +298,8 @@ class _Parser:
         opcode = tokens.name()
         while tokens.next.startswith("."):
             opcode += tokens.take()
-        return Instruction(opcode, self.operands(";"), guard, self.position, line)
+        is_kept_rolled, self.follows_nounroll = self.follows_nounroll, False
+        return Instruction(opcode, self.operands(";"), guard, self.position, line, is_kept_rolled)
 
     def operands(self, closer: str) -> list[Operand]:
         tokens = self.tokens

@@ -82,11 +82,28 @@ class Scheduler:
         return there
 
     def _run_block(self, group: Group) -> None:
-        block, batch, registers = group.block, self._batch, group.registers
+        block = group.block
         if group.doubts:
             _propagation.enter_block(group)
         if not block.code:
             return self._go_round(group)
+        trips, lanes = block.unrolled.next_copy(group) if block.unrolled else (1, group.lanes)
+        if lanes is not group.lanes:
+            group, others = group.part(lanes), group
+            others.lanes -= lanes
+            self._enter(others, block.targets[0])
+        for _ in range(trips):
+            self._run_code(group)
+        taken: Group | None = group
+        if block.guard:
+            taken, skipped = group.split(group.lanes.where(block.guard(group)))
+            if skipped:
+                self._enter(skipped, block.next)
+        if taken:
+            self._end_block(taken)
+
+    def _run_code(self, group: Group) -> None:
+        block, batch, registers = group.block, self._batch, group.registers
         self.instruction = block.code[0].instruction
         if self._waiting:
             self._refuse_bypass(group)
@@ -109,13 +126,6 @@ class Scheduler:
         self.instruction = last.instruction
         if doubts and block.end:
             _propagation.end_block(group, last)
-        taken: Group | None = group
-        if block.guard:
-            taken, skipped = group.split(group.lanes.where(block.guard(group)))
-            if skipped:
-                self._enter(skipped, block.next)
-        if taken:
-            self._end_block(taken)
 
     def _refuse_bypass(self, group: Group) -> None:
         for waiting in self._waiting.values():

@@ -110,6 +110,7 @@ class Instruction:
     guard: Operand | None
     position: Position | None
     line: int  # of the PTX
+    is_kept_rolled: bool = False  # it follows `.pragma "nounroll"`
 
 
 @dataclass(eq=False)

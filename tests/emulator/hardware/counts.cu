@@ -252,6 +252,65 @@ KERNEL(ragged_rows) {
   y[T] = sum;
 }
 
+// Loops whose length differs by lane, some of which the assembler unrolls.
+
+KERNEL(sparse_rows) {
+  float sum = 0;
+  for (int k = T * T / 8; k < (T + 1) * (T + 1) / 8; ++k) sum += x[k] * x[16384 + k * 13 % 512];
+  y[T] = sum;
+}
+KERNEL(triangular_product) {
+  float sum = 0;
+  for (int k = 0; k <= T; ++k) sum += x[T * 128 + k] * x[40000 + k];
+  y[T] = sum;
+}
+KERNEL(suffix_maximum) {
+  float most = 0;
+  for (int k = T; k < 9 * n; ++k) most = fmaxf(most, x[k]);
+  y[T] = most;
+}
+KERNEL(ragged_fill) {
+  for (int k = 0; k < T * 5 % n; ++k) y[k * 256 + T] = k;
+}
+KERNEL(ragged_copy) {
+  for (int k = 0; k < T % n; ++k) y[T * 32 + k] = x[k * 256 + T];
+}
+KERNEL(warp_per_row) {
+  float sum = 0;
+  for (int k = T % 32; k < 100 * (T / 32) + 3 * n + 7; k += 32) sum += x[T / 32 * 1024 + k];
+  y[T] = sum;
+}
+KERNEL(clipped_window) {
+  float sum = 0;
+  for (int k = max(T - n, 0); k < min(T + n + 1, 256); ++k) sum += x[k] * x[1024 + k - T + n];
+  y[T] = sum;
+}
+KERNEL(horner_backwards) {
+  float value = 0;
+  for (int k = T % n; k >= 0; --k) value = value * 0.5f + x[T * 32 + k];
+  y[T] = value;
+}
+KERNEL(ragged_norms) {
+  float sum = 0;
+  for (int k = 0; k < T % n; ++k) sum += sqrtf(x[T * 32 + k]);
+  y[T] = sum;
+}
+KERNEL(ragged_and_kept_rolled) {
+  float sum = 0;
+#pragma unroll 1
+  for (int k = 0; k < T % n; ++k) sum += x[T * 32 + k];
+  y[T] = sum;
+}
+KERNEL(ragged_wide_stencil) {
+  float sum = 0;
+  for (int k = 0; k < T % n; ++k)
+    sum += x[T + k] + x[T + k + 300] + x[T + k + 600] + x[T + k + 900] + x[T + k + 1200];
+  y[T] = sum;
+}
+KERNEL(grid_stride) {
+  for (int k = T; k < 100 * n + 9; k += blockDim.x) y[k] = 2 * x[k];
+}
+
 // WMMA, by the first warp.
 
 template <class In, class Sum, int M, int N, int K, class A, class B, class Stored = In>

@@ -17,47 +17,49 @@ from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES, GemmT
 from halotile._ops.conv.problem import ConvProblem
 
 _HERTZ = 1.98e9
-_LAUNCH = 2.26e-6  # seconds from one kernel's last store to the next one's first product
-_FURTHER_LAYER = 0.1e-6  # for the parameters of each layer that shares the launch
+_LAUNCH = 2.24e-6  # seconds from one kernel's last store to the next one's first product
 _PASS = 1.95e-6  # the same for a pass that only moves data
-_THROTTLE = 0.228  # how much longer a cycle lasts if the tensor cores never rest
+_FURTHER_LAYER = 2.52e-7  # more for each further layer that shares the launch
+_THROTTLE = 0.23  # how much longer a cycle lasts if the tensor cores never rest
 
 # Bytes a cycle.
-_SHARED_RATE = 200  # of one multiprocessor
-_L2_RATE = 11100  # to all of them
-_L2_DISTINCT_RATE = 5240  # counting once what several ask for together
-_L2_STORE_RATE = 2170
+_SHARED_RATE = 206  # of one multiprocessor
+_L2_RATE = 12100  # to all of them
+_L2_DISTINCT_RATE = 5550  # counting once what several ask for together
+_L2_STORE_RATE = 2200
 _LAST_STORE_RATE = 3050
-_COPIED_STORES = 2.26  # how much longer they take, since they split sectors
+_COPIED_STORES = 2.38  # how much longer they take, since they split sectors
 # What a byte from L2 counts for.
-_GATHER_COST = 1.11  # in im2col mode
-_COPY_COST = 2.4  # if threads copy it
-_SHORT_ROW_SAVING = 0.586  # the share of a slab's missing bytes that cost nothing
-_SPLIT_COST = 1.64  # in a cluster, whose neighbouring blocks share no loads
-_DRIFT, _MOST_DRIFT = 0.00137, 1.2  # more for each step of a tile, as blocks fall out of step
+_GATHER_COST = 1.23  # in im2col mode
+_COPY_COST = 2.34  # if threads copy it
+_SHORT_ROW_SAVING = 0.666  # the share of a slab's missing bytes that cost nothing
+_SPLIT_COST = 1.78  # in a cluster, whose neighbouring blocks share no loads
+_DRIFT, _MOST_DRIFT = 0.000339, 1.2  # more for each step of a tile, as blocks fall out of step
+_WAVE_DRIFT = 0.0943  # likewise, as a power of the tiles that a block takes
+_SHARING_COST = 1.24  # if other layers share the launch
 
 # Cycles.
-_LEAST_STEP = 264
-_LOAD_LATENCY, _MISS_LATENCY = 788, 764
+_LEAST_STEP = 259
+_LOAD_LATENCY, _MISS_LATENCY = 788, 705
 _CUTTING, _CUTTING_EXPOSED = 483, 0.685  # in float32, with this share of the products
-_EPILOGUE = 961
-_SPLIT, _SPLIT_RANK = 1790, 308
+_EPILOGUE = 1070
+_SPLIT, _SPLIT_RANK = 1970, 308
 # If threads copy the input: for a step, for each piece, and for each byte.
-_COPY_STEP, _COPYING_IN, _COPYING_BYTE = 53, 0.422, 0.0267
+_COPY_STEP, _COPYING_IN, _COPYING_BYTE = 53, 0.418, 0.0267
 # Cycles for each of a tile's outputs.
 _STAGING = {True: 0.0831, False: 0.0278}  # by whether the warpgroups take alternate tiles
 _SCATTERING, _SCATTERING_EXPOSED = 0.552, 0.386
 _EXCHANGING = 0.415
 _SWAPPED_STAGING, _PAIRED_SCATTERING = 0.719, 0.4  # shares of those
-_COPYING_OUT, _COPYING_PIECE = 0.0825, 0.111  # if threads copy them: for each, and for each piece
-_SHARED_COPYING = 0.775  # the share of that if the warpgroups halve a tile
+_COPYING_OUT, _COPYING_PIECE = 0.101, 0.0934  # if threads copy them: for each, and for each piece
+_SHARED_COPYING = 0.818  # the share of that if the warpgroups halve a tile
 
-_MEMORY_EFFICIENCY = 0.85
+_MEMORY_EFFICIENCY = 0.859
 _PASS_EFFICIENCY = 0.758
-_REREADING = 0.0812  # the share of the input that comes twice if several tiles need it
-_L2_SHARE = 0.504  # a layer of this share of the cache misses half the time
+_REREADING = 0.0904  # the share of the input that comes twice if several tiles need it
+_L2_SHARE = 0.508  # a layer of this share of the cache misses half the time
 _GATHERED_STEP = 1.02  # how much longer a step takes if each tap is gathered
-_STEP_SHARPNESS, _LAYER_SHARPNESS = 7.08, 2.69
+_STEP_SHARPNESS, _LAYER_SHARPNESS = 5.87, 2.82
 
 
 class _Step(NamedTuple):
@@ -87,7 +89,7 @@ def seconds_side_by_side(layers: Sequence[tuple[ConvProblem, GemmTiling]], gpu: 
     blocks = min(sum(t.blocks for _, t in layers), gpu.processors)
     cycles = busy = 0.0
     for problem, t in layers:
-        step = _step(problem, t, blocks, missed)
+        step = _step(problem, t, blocks, missed, len(layers) > 1)
         cycles = max(cycles, _block_cycles(t, step.cycles, out_bytes))
         busy += step.product_cycles * ceil_div(t.steps, t.split) * t.tiles * t.split
     computing = (cycles + _THROTTLE * busy / gpu.processors) / _HERTZ
@@ -97,7 +99,7 @@ def seconds_side_by_side(layers: Sequence[tuple[ConvProblem, GemmTiling]], gpu: 
 
 def tile_cycles(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
     """What each further tile adds to a block's time, on a busy GPU."""
-    loop = ceil_div(t.steps, t.split) * _step(problem, t, gpu.processors, 0).cycles
+    loop = ceil_div(t.steps, t.split) * _step(problem, t, gpu.processors, 0, True).cycles
     return _period(t, loop)
 
 
@@ -132,7 +134,8 @@ def _products(problem: ConvProblem, operand: Element, shape: TileShape) -> float
     return per_slab * shape.m / MMA_M * (2 if operand == float32 else 1)
 
 
-def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float) -> _Step:
+def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float, shares: bool) -> _Step:
+    """If it `shares` its launch, some of the `blocks` run other layers."""
     rings, in_parts = t.rings, t.access.in_registers
     products = _products(problem, t.access.operand, t.shape)
     product_cycles = products * t.shape.n / 2
@@ -146,6 +149,7 @@ def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float) -> _S
     distinct_bytes = x_bytes * blocks / sharers + weight_bytes * sharers * t.split
     steps_ahead = (rings.patches * taps if rings.weights_stay else rings.weights) - 1
     l2_cost = _SPLIT_COST if t.split > 1 else 1 + min(_DRIFT * t.steps, _MOST_DRIFT)
+    l2_cost *= (t.tiles * t.split / t.blocks) ** _WAVE_DRIFT * (_SHARING_COST if shares else 1)
     cutting = _CUTTING + _CUTTING_EXPOSED * product_cycles
     cycles = _slowest(
         _STEP_SHARPNESS,

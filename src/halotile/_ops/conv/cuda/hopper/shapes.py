@@ -54,6 +54,7 @@ class Family(NamedTuple):
 _SMALL = Family(64, (32, 64, 80, 96, 128))
 _MEDIUM = Family(128, (80, 128, 160))
 _LARGE = Family(128, (160, 192, 256), pingpong=False)
+_WIDE = Family(64, (160, 192, 256))
 _SWAPPED_PLANES = Family(128, (96, 128, 192), swapped=True, pingpong=False)
 # A layer's image sizes share the kernels of one list, or with planes, of two.
 _FAMILIES = {
@@ -67,9 +68,10 @@ _FAMILIES = {
         Family(128, (96, 112, 176, 192), swapped=True),
         Family(128, (96, 144, 192, 208), swapped=True, pingpong=False),
     ),
-    "by_planes": (
+    "by_planes": (  # planes are read 64 pixels at a time, so the channels need finer steps
         _SMALL,
-        _MEDIUM,
+        _WIDE,
+        Family(128, (80, 96, 112, 128, 160)),
         _LARGE,
         Family(64, (128, 192, 256), swapped=True),
         _SWAPPED_PLANES,
@@ -77,7 +79,7 @@ _FAMILIES = {
     "scattered": (_SMALL, Family(128, (64, 80, 128))),
 }
 _COPIED_FAMILIES = (_SMALL, _LARGE, _SWAPPED_PLANES)  # if TMA cannot write the result
-_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, Family(64, (160, 192, 256)), Family(128, (64, 96, 112)))
+_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, _WIDE, Family(128, (64, 96, 112)))
 _FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80, 96, 128, 160))
 
 
