@@ -3,7 +3,9 @@
 import copy
 import inspect
 import pickle
+import re
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import torch
@@ -224,6 +226,22 @@ def test_it_borrows_pytorchs_threads_but_not_in_a_forked_child():
         assert os.wait()[1] == 0
     """
     assert processes.run(program, PYTHONWARNINGS="ignore").split() == ["1", "True", "3"]
+
+
+def test_it_borrows_the_threads_of_a_preloaded_openmp(tmp_path):
+    own = re.search(r"/\S*/libgomp\S*", Path("/proc/self/maps").read_text())[0]
+    other = tmp_path / "libother.so"  # under another name, or it would just take the place of that
+    other.write_bytes(Path(own).read_bytes().replace(b"libgomp", b"libgomq"))
+    program = """
+        import torch
+        torch.set_num_threads(3)
+        fast = halotile.torch.accelerate(torch.nn.Sequential(torch.nn.Conv2d(32, 32, 3)).eval())
+        x = torch.randn(1, 32, 64, 64).exp()
+        before = len(os.listdir("/proc/self/task"))
+        fast(x)
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert processes.run(program, LD_PRELOAD=other) == "0"
 
 
 @pytest.mark.parametrize(

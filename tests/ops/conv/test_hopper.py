@@ -138,7 +138,7 @@ def test_a_nan_that_threads_copy_stays_in_its_pixel(layout, device):
     x, weight = integers((3, 10, 14, 76)), integers((140, 76, 1, 1))
     x[1, 0, 0, 0] = x[2, 9, 13, 75] = np.nan
     x = x if layout == "NHWC" else x.transpose(0, 3, 1, 2).copy()
-    algorithm = tiled((192, 128), "run", swapped=True, blocks=2)
+    algorithm = tiled((128, 64), "run", swapped=True, pingpong=True, blocks=2)
     layer = halotile.Conv2d(weight, algorithm=algorithm, device=device, layout=layout)
     assert "which threads copy 8 bytes at a time" in str(halotile.explain(layer, x))
     np.testing.assert_array_equal(layer(x), expected(x, weight, layout=layout))

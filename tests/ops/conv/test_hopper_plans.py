@@ -39,6 +39,14 @@ def test_200_image_sizes_share_a_handful_of_kernels(layout, channels, taps):
     assert len(kernels) <= (8 if layout == "NHWC" else 12)
 
 
+@pytest.mark.parametrize("side", [6, 7, 12, 14, 30, 45])
+@pytest.mark.parametrize(("batch", "channels", "taps"), [(2, 1280, 1), (32, 256, 1), (24, 192, 3)])
+def test_the_knobs_of_a_plan_for_planes_give_that_plan(batch, channels, taps, side):
+    shapes = (batch, channels, side, side), (768, channels, taps, taps)
+    chosen = plan(*shapes)
+    assert plan(*shapes, algorithm=chosen.algorithm).schedule.launches == chosen.schedule.launches
+
+
 def test_a_small_image_with_many_channels_is_split_over_most_of_the_gpu():
     (product,) = plan((2, 8, 8, 1280), (1280, 1280, 3, 3), **NHWC).schedule.launches
     split = product.cluster[0]

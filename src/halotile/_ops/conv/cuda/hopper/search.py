@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from halotile._core.integers import ceil_div
 from halotile._core.plan import Unsuitable
@@ -25,6 +26,22 @@ def fastest(
     for first in ranked(problem, gpu, accesses, shapes, split):
         return first
     raise Unsuitable("TMA can load no tile of it: its stride, padding or window is too large")
+
+
+def as_asked(
+    problem: ConvProblem, gpu: Gpu, accesses: Sequence[Access], shape: TileShape, *knobs: Any
+) -> GemmTiling:
+    """The knobs are `tiling`'s. They leave the access open, and it is chosen as in `ranked`."""
+    found, refusals = [], []
+    for access in accesses:
+        try:
+            found.append(tiling(problem, gpu, access, shape, *knobs))
+        except Unsuitable as refusal:
+            refusals.append(refusal)
+    if not found:
+        raise refusals[-1]
+    usual = [t for t in found if shape in menu(problem, t.access)]
+    return min(usual or found[:1], key=lambda t: model.seconds(problem, gpu, t))
 
 
 def ranked(

@@ -33,7 +33,6 @@ from halotile._ops.conv.cuda.hopper.tiling import (
     PATCH_KINDS,
     SLAB_BYTES,
     GemmTiling,
-    tiling,
 )
 from halotile._ops.conv.cuda.hopper.weights import packed
 from halotile._ops.conv.problem import ConvProblem
@@ -69,9 +68,7 @@ def schedule(
         patch = arguments.one_of(patch, "patch", PATCH_KINDS)
         images = arguments.one_of(images, "images", (1, 2, 4, 8))
         blocks = blocks if blocks is None else arguments.integer(blocks, "blocks", 1)
-        # Threads copy only runs of the input.
-        way = next(each for each in ways if patch == "run" or each.x.by_tma)
-        chosen = tiling(usual, gpu, way, shapes[0], patch, images, split or 1, blocks)
+        chosen = search.as_asked(usual, gpu, ways, shapes[0], patch, images, split or 1, blocks)
     else:
         chosen = search.fastest(usual, gpu, ways, shapes, split)
     found = schedule_of(problem, gpu, chosen, usual)
