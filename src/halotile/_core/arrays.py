@@ -1,8 +1,10 @@
 """Arrays in and arrays out: the rules that every operation shares."""
 
 import ctypes
+import functools
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ CACHE_LINE = 64
 # a tenth of the time of `array.ctypes.data`, and generated code can do so too.
 DATA_OFFSET = object.__basicsize__
 ALIGN_FROM = 32 << 10  # bytes; a smaller result gains less from alignment than it costs
+_BYTE = np.dtype(np.uint8)
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -88,6 +91,23 @@ def empty(shape: tuple[int, ...], element: Element, *, aligned: bool = False) ->
         )
     block = recycling.block(size + CACHE_LINE)
     return np.ndarray(shape, dtype_of(element), block, -address(block) % CACHE_LINE)
+
+
+def allocator(shape: tuple[int, ...], element: Element) -> Callable[[], Array]:
+    """`empty` for one shape and type, with all that they fix worked out."""
+    size, dtype = math.prod(shape) * element.size, dtype_of(element)
+    if size < ALIGN_FROM:
+        return functools.partial(np.empty, shape, dtype)
+    if size + CACHE_LINE >= recycling.LARGE:
+        return functools.partial(empty, shape, element)
+    pointer_at, padded = ctypes.c_size_t.from_address, size + CACHE_LINE
+
+    def allocate() -> Array:
+        block = np.empty(padded, _BYTE)
+        skipped = -pointer_at(id(block) + DATA_OFFSET).value % CACHE_LINE
+        return np.ndarray(shape, dtype, block, skipped)
+
+    return allocate
 
 
 def as_output(out: Any) -> Array:

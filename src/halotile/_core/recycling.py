@@ -16,7 +16,7 @@ from halotile._core.elements import Array
 
 T = TypeVar("T")
 
-_LARGE = 4 << 20  # bytes
+LARGE = 4 << 20  # bytes
 
 
 class _Local(threading.local):
@@ -53,7 +53,7 @@ class Store:
 
 def block(size: int) -> Array:
     """So many uninitialised bytes."""
-    if size < _LARGE or _local.blocks is None:
+    if size < LARGE or _local.blocks is None:
         return np.empty(size, np.uint8)
     used = _local.blocks[0]
     for blocks in _local.blocks:

@@ -22,18 +22,18 @@ from typing import Any
 
 from llvmlite import ir
 
-from halotile._core.arrays import CACHE_LINE, DATA_OFFSET
+from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Element, int32, int64, uint8
 from halotile._core.machine import Isa, Target
 from halotile._cpu.pointers import Pointer
-from halotile._cpu.records import Fields
+from halotile._cpu.records import Fields, unchanging
 from halotile._cpu.values import Int, Operand, Value, Variable, llvm_type
 
 __all__ = ["Int", "Kernel", "Operand", "Pointer", "Value", "Variable"]
 
-# A kernel receives (call, task, scratch). A call is a block of 64-bit words: the pool's header,
-# then the arrays, then the job's numbers.
-HEADER_WORDS = 6
+# A kernel receives (call, task, scratch). A call is a block of 64-bit words: the addresses of the
+# job's params and of each array, and then the pool's own.
+PARAMS, FIRST_ARRAY = 0, 1
 MAX_ARRAYS = 8
 
 _POINTER = ir.PointerType()
@@ -81,15 +81,12 @@ class Kernel:
 
     def arrays(self, *elements: Element) -> list[Pointer]:
         """The first element of each NumPy array that the job is called with."""
-        objects = (self.pointer(self.call[HEADER_WORDS + i], int64) for i in range(len(elements)))
-        return [
-            self.pointer(array.plus_bytes(DATA_OFFSET)[0], element)
-            for array, element in zip(objects, elements, strict=True)
-        ]
+        addresses = (unchanging(self.call[FIRST_ARRAY + i]) for i in range(len(elements)))
+        return [self.pointer(*each) for each in zip(addresses, elements, strict=True)]
 
     def params(self, record: type) -> Any:
         """The job's params, by the field names of their NamedTuple, as int64 or float64."""
-        return Fields(self.call + (HEADER_WORDS + MAX_ARRAYS), record)
+        return self.record(unchanging(self.call[PARAMS]), record)
 
     def record(self, address: Value, record: type) -> Any:
         """Like `params`, for words elsewhere that do not change while this function runs."""

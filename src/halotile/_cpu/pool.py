@@ -11,9 +11,9 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,20 +24,21 @@ from halotile._core.machine import this_cpu
 from halotile._core.threads import get_num_threads
 from halotile._cpu import records, runtime
 from halotile._cpu.compiler import compiled
-from halotile._cpu.language import HEADER_WORDS, MAX_ARRAYS
+from halotile._cpu.language import MAX_ARRAYS
 
 _SECONDS_PER_THREAD = 6e-6  # less work than this does not repay fetching another thread
 _SLICE_SECONDS = 0.1  # how long a caller stays out of Python, and so deaf to Ctrl-C
 _PAGE = 4096
-_Leader = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)  # (board, call)
+_TUPLE_ITEMS = tuple.__basicsize__  # where CPython keeps them, in bytes
+# (board, steps, arrays, scratch)
+_Leader = ctypes.CFUNCTYPE(
+    None, ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p
+)
+_STEP = struct.Struct(f"{runtime.STEP_WORDS}Q")
+_LAST_STEP = bytes(8)
+_IN_ORDER = range(MAX_ARRAYS)
 
 T = TypeVar("T")
-
-# The header and the arrays of a call, by the number of arrays.
-_PACKERS = [
-    struct.Struct(f"{HEADER_WORDS + count}Q{8 * (MAX_ARRAYS - count)}x").pack
-    for count in range(MAX_ARRAYS + 1)
-]
 
 
 def useful_threads(seconds: float, most: int) -> int:
@@ -45,7 +46,58 @@ def useful_threads(seconds: float, most: int) -> int:
     return max(1, min(most, int(seconds / _SECONDS_PER_THREAD)))
 
 
-class Job:
+class _Batch(NamedTuple):
+    """What a caller runs without coming back to Python."""
+
+    steps: bytes  # as `runtime` reads them
+    workers: int
+    scratch_bytes: int  # of all the seats
+    seconds: float
+
+    def then(self, other: "_Batch") -> "_Batch":
+        return _Batch(
+            self.steps.removesuffix(_LAST_STEP) + other.steps,
+            max(self.workers, other.workers),
+            max(self.scratch_bytes, other.scratch_bytes),
+            self.seconds + other.seconds,
+        )
+
+
+class _Work:
+    def __init__(self) -> None:
+        self._whole: dict[int, list[_Batch]] = {}  # by the number of threads, if one batch is all
+
+    def __call__(self, *arrays: Array | None) -> None:
+        local, threads = _local, get_num_threads()
+        pool = local.team or _pool or _start()
+        for steps, workers, size, _ in self._whole.get(threads) or self._batches(threads):
+            scratch = local.scratch  # the name also keeps it alive if a signal handler replaces it
+            if scratch.size < size:
+                scratch = local.scratch = _Memory.of(size)
+            if workers:
+                pool.wake(workers)
+            pool.lead(pool.board, steps, arrays, scratch.start)
+
+    def _batches(self, threads: int) -> Iterator[_Batch]:
+        slices, is_whole = self._slices(threads), True
+        if (batch := next(slices, None)) is None:
+            return
+        for each in slices:
+            if batch.seconds + each.seconds <= _SLICE_SECONDS:
+                batch = batch.then(each)
+                continue
+            yield batch
+            batch, is_whole = each, False
+        if is_whole:
+            self._whole[threads] = [batch]
+        yield batch
+
+    def _slices(self, threads: int) -> Iterator[_Batch]:
+        """Batches of one step each."""
+        raise NotImplementedError
+
+
+class Job(_Work):
     """A kernel bound to its numbers. Calling it with arrays runs every task.
 
     `numbers` is a NamedTuple of ints, floats and other such tuples. `seconds` estimates all the
@@ -62,34 +114,38 @@ class Job:
         seconds: float,
         scratch_bytes: int = 0,
     ) -> None:
-        self._kernel, self._tasks = kernel, tasks
+        super().__init__()
+        self._kernel, self._tasks, self._seconds = kernel, tasks, max(seconds, 1e-9)
         self._numbers = records.packed(numbers)
         self._stride = round_up(scratch_bytes, _PAGE) + 2 * CACHE_LINE
-        self._most_seats = useful_threads(seconds, tasks)
-        self._slice = max(1, int(tasks * _SLICE_SECONDS / max(seconds, 1e-9)))
 
-    def __call__(self, *arrays: Array | None) -> None:
-        pool = _local.team or _pool or _start()
-        seats = min(self._most_seats, get_num_threads()) if self._most_seats > 1 else 1
-        scratch = _local.scratch  # the name also keeps it alive if a signal handler replaces it
-        if scratch.size < seats * self._stride:
-            scratch = _local.scratch = _Memory.of(seats * self._stride)
-        pack, first = _PACKERS[len(arrays)], 0
-        if seats == 1 and 0 < self._tasks <= self._slice:  # a small job, where each line counts
-            header = pack(
-                self._kernel, 0, self._tasks, 1, scratch.start, self._stride, *map(id, arrays)
+    def _slices(self, threads: int, places: Sequence[int] = _IN_ORDER) -> Iterator[_Batch]:
+        tasks, size = self._tasks, _STEP.size + len(self._numbers)
+        seats = useful_threads(self._seconds, min(threads, tasks))
+        most = seats * max(1, int(tasks * _SLICE_SECONDS / self._seconds))
+        places = [*places, *[0] * (MAX_ARRAYS - len(places))]
+        for first in range(0, tasks, most):
+            end = min(first + most, tasks)
+            header = _STEP.pack(self._kernel, first, end, seats, self._stride, size, *places)
+            seconds = self._seconds * (end - first) / (tasks * seats)
+            yield _Batch(
+                header + self._numbers + _LAST_STEP, seats - 1, seats * self._stride, seconds
             )
-            pool.lead(pool.board, header + self._numbers)
-            return
-        while first < self._tasks:
-            end = min(first + self._slice * seats, self._tasks)
-            header = pack(
-                self._kernel, first, end, seats, scratch.start, self._stride, *map(id, arrays)
-            )
-            if seats > 1:
-                pool.wake(seats - 1)
-            pool.lead(pool.board, header + self._numbers)
-            first = end
+
+
+class Series(_Work):
+    """Jobs that run one after another, with no Python in between.
+
+    It is called with all their arrays. Each job comes with the places of its own among those.
+    """
+
+    def __init__(self, jobs: Sequence[tuple[Job, Sequence[int]]]) -> None:
+        super().__init__()
+        self._jobs = jobs
+
+    def _slices(self, threads: int) -> Iterator[_Batch]:
+        for job, places in self._jobs:
+            yield from job._slices(threads, places)
 
 
 def run_python(task: Callable[[int], None], tasks: int) -> None:
@@ -142,12 +198,13 @@ class _Pool:
     def __init__(self) -> None:
         target = this_cpu().target
         words = ctypes.c_uint64
-        self.lead = _Leader(compiled(runtime.lead, None, target))
+        self.lead = _Leader(compiled(runtime.lead, _TUPLE_ITEMS, target))
         self._serve = ctypes.CFUNCTYPE(None, words, words)(compiled(runtime.serve, None, target))
         self._memory = _Memory.of(8 * runtime.BOARD_WORDS)
         self.board = self._memory.start
         self._memory.owner[:] = 0
         words.from_address(self.board + 8 * runtime.YIELD_FUNCTION).value = _yield_function()
+        words.from_address(self.board + 8 * runtime.NONE).value = id(None)
         self._bells: list[threading.Lock] = []  # a worker sleeps until its bell is released
         self._hiring = threading.RLock()
 
@@ -184,10 +241,11 @@ class Team:
         """Raises AttributeError if `library` is not linked to OpenMP."""
         target = this_cpu().target
         start_team, thread_number = library.GOMP_parallel, library.omp_get_thread_num
-        self.lead = _Leader(compiled(runtime.lead_team, None, target))
+        self.lead = _Leader(compiled(runtime.lead_team, _TUPLE_ITEMS, target))
         self._memory = _Memory.of(8 * runtime.BOARD_WORDS)
         self.board = self._memory.start
         self._words = (ctypes.c_uint64 * runtime.BOARD_WORDS).from_address(self.board)
+        self._words[runtime.NONE] = id(None)
         self._words[runtime.JOIN_FUNCTION] = compiled(runtime.join_team, None, target)
         self._words[runtime.START_TEAM] = _address_of(start_team)
         self._words[runtime.THREAD_NUMBER] = _address_of(thread_number)

@@ -42,10 +42,14 @@ class Fields:
             elif issubclass(kind, tuple):
                 return Fields(self._words + offset, kind)
             else:
-                value = self._words.cast(float64 if kind is float else int64)[offset]
-                value.node.set_metadata("invariant.load", value.k.module.add_metadata([]))
-                return value
+                return unchanging(self._words.cast(float64 if kind is float else int64)[offset])
         raise AttributeError(name)
+
+
+def unchanging(loaded: Value) -> Value:
+    """Tell LLVM that the memory behind this load stays as it is, so that it may load it again."""
+    loaded.node.set_metadata("invariant.load", loaded.k.module.add_metadata([]))
+    return loaded
 
 
 def call_with(k: Kernel, routine: Value, record: tuple[Int | Pointer, ...]) -> None:

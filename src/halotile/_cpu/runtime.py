@@ -5,19 +5,29 @@ its own run of tasks, so that it streams through memory and finds its data in ca
 When that run is used up it takes from the others', so a late or absent worker costs nothing.
 """
 
+from collections.abc import Iterator
+
+from halotile._core.arrays import DATA_OFFSET
 from halotile._core.elements import int64
 from halotile._core.threads import MAX_THREADS
 from halotile._cpu import float_mode
-from halotile._cpu.language import HEADER_WORDS, Int, Kernel, Pointer, Value
+from halotile._cpu.language import FIRST_ARRAY, MAX_ARRAYS, PARAMS, Int, Kernel, Pointer, Value
 
-# The words of a call's header.
-KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH, SCRATCH_STRIDE = range(HEADER_WORDS)
+# The words of a step, which is some tasks of one job. Its params follow, and then the next step.
+# A kernel of 0 ends the list. Steps never change, and so stay in every core's cache.
+KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH_STRIDE, STEP_BYTES = range(6)
+PLACES = 6  # of each of the kernel's arrays, in the caller's tuple
+STEP_WORDS = PLACES + MAX_ARRAYS
+
+# The pool's own words of a call.
+_STEP, _SCRATCH, _CALL_WORDS = (FIRST_ARRAY + MAX_ARRAYS + n for n in range(3))
 
 # The words of a board. Those that different threads write lie 128 bytes apart.
 _APART = 16
 OPEN_CALL, CALLS_POSTED, YIELD_FUNCTION = 0, 1, 2
 START_TEAM, JOIN_FUNCTION, THREAD_NUMBER, TEAM_SIZE = 3, 4, 5, 6  # for an OpenMP team
 FLOAT_MODE = 7  # the caller's, so that a result's bits do not depend on who ran a task
+NONE = 8  # the address of Python's None
 TAKEN = _APART  # whether a caller is using the board
 INSIDE = 2 * _APART  # how many workers may be looking at the open call
 NEXT_TASK = 3 * _APART  # one per seat
@@ -27,28 +37,62 @@ _PAUSES_PER_YIELD = 64  # about 2 µs
 _IDLE_PAUSES = 8192  # about 250 µs: it spans the Python between one layer and the next
 
 
-def lead(k: Kernel, _: None, board_address: Value, call_address: Value) -> None:
-    """Run a call, and return once no other thread is in it."""
-    board, call = k.pointer(board_address, int64), k.pointer(call_address, int64)
-    shared = k.variable(0)
-    with k.when(call[SEATS] > 1):
-        shared.set(1 - (board + TAKEN).atomic("xchg", 1))
-    for alone in k.either(shared.equals(0)):
-        if alone:  # a small call, or another caller has the workers
-            with k.loop(call[FIRST_TASK], call[END_TASK]) as task:
-                k.call_address(call[KERNEL], call, task, call[SCRATCH])
-            continue
-        _deal(k, board, call)
-        (board + OPEN_CALL).atomic("xchg", call_address)
-        (board + CALLS_POSTED).atomic("add", 1)
-        _work(k, board, call, k.constant(0))
-        (board + OPEN_CALL).atomic("xchg", 0)
-        waited = k.variable(0)
-        with k.forever():
-            k.leave((board + INSIDE).atomic_load().equals(0))
-            waited.add(1)
-            _wait(k, board, waited)
-        (board + TAKEN).atomic("xchg", 0)
+def lead(
+    k: Kernel, items: int, board_address: Value, steps: Value, arrays: Value, scratch: Value
+) -> None:
+    """Run each step, and return once no other thread is in any."""
+    board = k.pointer(board_address, int64)
+    for call in _calls(k, items, board, steps, arrays, scratch):
+        shared = k.variable(0)
+        with k.when(_step(call)[SEATS] > 1):
+            shared.set(1 - (board + TAKEN).atomic("xchg", 1))
+        for alone in k.either(shared.equals(0)):
+            if alone:  # a small call, or another caller has the workers
+                _work_alone(k, call)
+            else:
+                _share(k, board, call)
+
+
+def _calls(
+    k: Kernel, items: int, board: Pointer, steps: Value, arrays: Value, scratch: Value
+) -> Iterator[Pointer]:
+    """The call of each step. `arrays` is a Python tuple, whose items start at byte `items`."""
+    call, address = k.stack(int64, _CALL_WORDS), k.variable(steps)
+    count, objects = k.pointer(arrays + DATA_OFFSET, int64)[0], k.pointer(arrays + items, int64)
+    with k.forever():
+        step = k.pointer(address, int64)
+        k.leave(step[KERNEL].equals(0))
+        call[_STEP], call[_SCRATCH], call[PARAMS] = address, scratch, (step + STEP_WORDS).address
+        with k.loop(MAX_ARRAYS) as n:
+            place = step[PLACES + n]
+            with k.when(place < count), k.when(objects[place].differs(board[NONE])):
+                call[FIRST_ARRAY + n] = k.pointer(objects[place] + DATA_OFFSET, int64)[0]
+        yield call
+        address.add(step[STEP_BYTES])
+
+
+def _step(call: Pointer) -> Pointer:
+    return call.k.pointer(call[_STEP], int64)
+
+
+def _work_alone(k: Kernel, call: Pointer) -> None:
+    step = _step(call)
+    with k.loop(step[FIRST_TASK], step[END_TASK]) as task:
+        k.call_address(step[KERNEL], call, task, call[_SCRATCH])
+
+
+def _share(k: Kernel, board: Pointer, call: Pointer) -> None:
+    _deal(k, board, call)
+    (board + OPEN_CALL).atomic("xchg", call.address)
+    (board + CALLS_POSTED).atomic("add", 1)
+    _work(k, board, call, k.constant(0))
+    (board + OPEN_CALL).atomic("xchg", 0)
+    waited = k.variable(0)
+    with k.forever():
+        k.leave((board + INSIDE).atomic_load().equals(0))
+        waited.add(1)
+        _wait(k, board, waited)
+    (board + TAKEN).atomic("xchg", 0)
 
 
 def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
@@ -63,7 +107,7 @@ def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
             (board + INSIDE).atomic("add", 1)  # first, so that the call cannot end unnoticed
             address = (board + OPEN_CALL).atomic_load()
             call = k.pointer(address, int64)
-            with k.when(address.differs(0)), k.when(seat < call[SEATS]):
+            with k.when(address.differs(0)), k.when(seat < _step(call)[SEATS]):
                 _help(k, board, call, seat)
                 idle.set(0)
                 helped.set(1)
@@ -79,15 +123,19 @@ def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
         _wait(k, board, idle)
 
 
-def lead_team(k: Kernel, _: None, board_address: Value, call_address: Value) -> None:
-    """Run a call on the OpenMP team that a board of the caller's own names."""
-    board, call = k.pointer(board_address, int64), k.pointer(call_address, int64)
-    _deal(k, board, call)
-    board[OPEN_CALL] = call_address
-    for alone in k.either(call[SEATS].equals(1)):
-        if alone:
-            _work(k, board, call, k.constant(0))
-        else:  # the whole team, since OpenMP ends the threads that a smaller request leaves out
+def lead_team(
+    k: Kernel, items: int, board_address: Value, steps: Value, arrays: Value, scratch: Value
+) -> None:
+    """Run each step on the OpenMP team that a board of the caller's own names."""
+    board = k.pointer(board_address, int64)
+    for call in _calls(k, items, board, steps, arrays, scratch):
+        for alone in k.either(_step(call)[SEATS].equals(1)):
+            if alone:
+                _work_alone(k, call)
+                continue
+            _deal(k, board, call)
+            board[OPEN_CALL] = call.address
+            # The whole team, since OpenMP ends the threads that a smaller request leaves out.
             k.call_address(board[START_TEAM], board[JOIN_FUNCTION], board, board[TEAM_SIZE], 0)
 
 
@@ -95,12 +143,12 @@ def join_team(k: Kernel, _: None, board_address: Value) -> None:
     """What each thread of that team does."""
     board = k.pointer(board_address, int64)
     call, seat = k.pointer(board[OPEN_CALL], int64), k.ask(board[THREAD_NUMBER])
-    with k.when(seat < call[SEATS]):
+    with k.when(seat < _step(call)[SEATS]):
         _help(k, board, call, seat)
 
 
-def _run_start(call: Pointer, seat: Int) -> Value:
-    return call[FIRST_TASK] + (call[END_TASK] - call[FIRST_TASK]) * seat // call[SEATS]
+def _run_start(step: Pointer, seat: Int) -> Value:
+    return step[FIRST_TASK] + (step[END_TASK] - step[FIRST_TASK]) * seat // step[SEATS]
 
 
 def _help(k: Kernel, board: Pointer, call: Pointer, seat: Value) -> None:
@@ -113,20 +161,21 @@ def _help(k: Kernel, board: Pointer, call: Pointer, seat: Value) -> None:
 
 def _deal(k: Kernel, board: Pointer, call: Pointer) -> None:
     board[FLOAT_MODE] = float_mode.current(k)
-    with k.loop(call[SEATS]) as seat:
-        board[NEXT_TASK + seat * _APART] = _run_start(call, seat)
+    with k.loop(_step(call)[SEATS]) as seat:
+        board[NEXT_TASK + seat * _APART] = _run_start(_step(call), seat)
 
 
 def _work(k: Kernel, board: Pointer, call: Pointer, seat: Value) -> None:
-    scratch = call[SCRATCH] + seat * call[SCRATCH_STRIDE]
-    with k.loop(call[SEATS]) as distance:
-        owner = (seat + distance) % call[SEATS]
-        next_task, end = board + (NEXT_TASK + owner * _APART), _run_start(call, owner + 1)
+    step = _step(call)
+    scratch = call[_SCRATCH] + seat * step[SCRATCH_STRIDE]
+    with k.loop(step[SEATS]) as distance:
+        owner = (seat + distance) % step[SEATS]
+        next_task, end = board + (NEXT_TASK + owner * _APART), _run_start(step, owner + 1)
         with k.forever():
             k.leave(next_task.atomic_load() >= end)
             task = next_task.atomic("add", 1)
             k.leave(task >= end)
-            k.call_address(call[KERNEL], call, task, scratch)
+            k.call_address(step[KERNEL], call, task, scratch)
 
 
 def _wait(k: Kernel, board: Pointer, round_number: Value) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from halotile._core import arrays
-from halotile._core.elements import Array, dtype_of
+from halotile._core.elements import Array
 from halotile._core.forms import form_of
 from halotile._core.libraries import is_instance
 from halotile._core.plan import Algorithm, Operation
@@ -131,27 +131,31 @@ def _planned(
 
 
 def _on_cpu(call: PlannedCall) -> BoundCall:
-    shape, element, dtype = call.shape, call.element, dtype_of(call.element)
-    fill = call.fill if math.prod(shape) else _fill_nothing
+    allocate, is_empty = arrays.allocator(call.shape, call.element), not math.prod(call.shape)
+    fill = _fill_nothing if is_empty else call.fill
 
-    def small(inputs: Inputs, out: None) -> Array:
-        fill(inputs, result := np.empty(shape, dtype))
-        return result
-
-    def large(inputs: Inputs, out: None) -> Array:
-        fill(inputs, result := arrays.empty(shape, element))
+    def fresh(inputs: Inputs, out: None) -> Array:
+        fill(inputs, result := allocate())
         return result
 
     def into(inputs: Inputs, out: Array) -> Array:
         if arrays.can_fill(arrays.as_output(out), *inputs):
             fill(inputs, out)
         else:
-            out[...] = large(inputs, None).view(out.dtype.newbyteorder("="))
+            out[...] = fresh(inputs, None).view(out.dtype.newbyteorder("="))
         return out
 
     if call.out is not None:
         return into
-    return small if math.prod(shape) * element.size < arrays.ALIGN_FROM else large
+    if is_empty or not (found := call.as_one_job()):
+        return fresh
+    run, constants = found.job.__call__, found.constants
+
+    def in_one_job(inputs: Inputs, out: None) -> Array:
+        run(*inputs, result := allocate(), *constants)
+        return result
+
+    return in_one_job
 
 
 def _fill_nothing(inputs: Inputs, result: Array) -> None:

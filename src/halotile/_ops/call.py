@@ -1,11 +1,21 @@
 """A call that has been checked and planned, and is ready to be bound."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from halotile._core import arrays
-from halotile._core.elements import Element
+from halotile._core.elements import Array, Element
 from halotile._core.plan import Plan
+
+if TYPE_CHECKING:
+    from halotile._cpu.pool import Job
+
+
+class OneJob(NamedTuple):
+    """A call on a CPU that is no more than `job(*inputs, result, *constants)`."""
+
+    job: "Job"
+    constants: tuple[Array, ...]
 
 
 class PlannedCall(NamedTuple):
@@ -22,6 +32,7 @@ class PlannedCall(NamedTuple):
     # On a GPU: record(recorder, *inputs, result), with Views in the place of the arrays.
     record: Callable[..., None]
     is_heavy: bool = False  # those two hold so many values that the bound call is not kept
+    as_one_job: Callable[[], OneJob | None] = lambda: None  # what `fill` does, if that is all
 
 
 def checked_out(out: Any, shape: tuple[int, ...], element: Element) -> Any:

@@ -9,8 +9,9 @@ from halotile._core import arrays
 from halotile._core.elements import Array, element_of
 from halotile._core.plan import Algorithm, Plan, as_algorithm
 from halotile._ops.binding import Inputs
-from halotile._ops.call import PlannedCall, checked_out
+from halotile._ops.call import OneJob, PlannedCall, checked_out
 from halotile._ops.conv.algorithms import OPERATIONS
+from halotile._ops.conv.cpu.frame import JobRunner
 from halotile._ops.conv.options import Options
 from halotile._ops.conv.shapes import problem_of, with_every_axis
 from halotile._ops.conv.weights import Weights, read
@@ -37,7 +38,13 @@ def of_layer(parts: Parts, inputs: Inputs, out: Any) -> PlannedCall:
     def record(recorder: Any, x: Any, residual: Any, out: Any) -> None:
         record_with(recorder, x, weights, out, residual)
 
-    return call._replace(fill=fill, record=record)
+    def as_one_job() -> OneJob | None:
+        if is_plain and isinstance(runner := plan.runner, JobRunner):
+            return OneJob(runner.job, runner.constants(weights))
+        return None
+
+    plan, is_plain = call.plan, _is_plain(call.plan, call.inputs[1], call.out)
+    return call._replace(fill=fill, record=record, as_one_job=as_one_job)
 
 
 def of_function(fixed: tuple[Any, ...], inputs: Inputs, out: Any) -> PlannedCall:
@@ -87,13 +94,8 @@ def _planned(parts: Parts, x: Any, residual: Any, out: Any) -> PlannedCall:
     def fill_in_place(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         plan.runner(x, weights, out, residual)
 
-    is_plain = (
-        machine.kind == "cpu"
-        and x.ndim == len(problem.input_shape)
-        and options.kind.rank > 1
-        and out is None
-    )
-    is_plain = is_plain and (residual is None or _is_dense(residual))
+    has_every_axis = x.ndim == len(problem.input_shape) and options.kind.rank > 1
+    is_plain = has_every_axis and _is_plain(plan, residual, out)
     fill = fill_in_place if is_plain else _filler(plan_for, options)
     return PlannedCall(plan, (x, residual), out, shape, element, fill, record)
 
@@ -118,8 +120,11 @@ def _filler(
     return fill
 
 
-def _is_dense(array: Array) -> bool:
-    return bool(array.flags.c_contiguous and array.dtype.isnative)
+def _is_plain(plan: Plan, residual: Any, out: Any) -> bool:
+    """Whether a CPU's kernels can take the residual and the result as they are."""
+    if plan.machine.kind != "cpu" or out is not None:
+        return False
+    return residual is None or bool(residual.flags.c_contiguous and residual.dtype.isnative)
 
 
 def _expanded(array: Any, options: Options) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from halotile._core.elements import Array, Element, int64, uint8
@@ -81,11 +82,11 @@ class Operands(NamedTuple):
     """A job's arrays, as bytes."""
 
     source: Pointer
-    weights: Pointer
+    residual: Pointer  # not to be read if there is none
     result: Pointer
+    weights: Pointer
     bias: Pointer
     slope: Pointer
-    residual: Pointer  # the result again, if there is none
     table: Pointer  # integers of the algorithm's own
 
 
@@ -107,16 +108,17 @@ def job_of(plan: Plan, kernel: int, params: tuple[Any, ...], tasks: int) -> Job:
     return Job(kernel, params, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
 
 
-def run_job(
-    job: Job,
-    p: ConvProblem,
-    x: Array,
-    weights: Weights,
-    packed: Array,
-    out: Array,
-    residual: Array | None,
-    table: Array,
-) -> None:
-    """Pass the arrays in the order of `Operands`."""
-    bias, slope = weights.terms(p.sum_type)
-    job(x, packed, out, bias, slope, out if residual is None else residual, table)
+class JobRunner(NamedTuple):
+    """A `Runner` that is one job, whose arrays are the `Operands`."""
+
+    job: Job
+    sums: Element
+    form: str  # of the packed weights
+    pack: Callable[[Weights], Array]
+    table: Array
+
+    def __call__(self, x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
+        self.job(x, residual, out, *self.constants(weights))
+
+    def constants(self, weights: Weights) -> tuple[Array, ...]:
+        return weights.packed(self.form, self.pack), *weights.terms(self.sums), self.table

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from halotile._core import arguments
 from halotile._core.arrays import CACHE_LINE
-from halotile._core.elements import Array, Element, int64
+from halotile._core.elements import Element, int64
 from halotile._core.integers import ceil_div, even_part, round_up
 from halotile._core.machine import Cpu, Target
 from halotile._core.plan import Method, Plan, Schedule
@@ -30,12 +30,12 @@ from halotile._ops.conv.cpu import (
     tiles,
 )
 from halotile._ops.conv.cpu.epilogue import Epilogue
-from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job, source_plane
+from halotile._ops.conv.cpu.frame import Frame, JobRunner, job_of, operands, source_plane
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.patches import Patch
 from halotile._ops.conv.cpu.tiles import ConvTiling, Tile
 from halotile._ops.conv.problem import Axis, ConvProblem
-from halotile._ops.conv.weights import Runner, Weights
+from halotile._ops.conv.weights import Runner
 
 _DEPTH = 384  # products in a block: putting its sums away then costs under 1%
 _MOST_PIXELS = 768  # in a tile; weights are amortised long before
@@ -204,11 +204,7 @@ def build(plan: Plan) -> Runner:
     job = job_of(plan, compiled(convolve_tile, p.sum_type, target), params, grid.tasks)
     form = f"implicit_gemm {p.sum_type} {panels} {block}"
     pack = packing.packer(pack_block, p.sum_type, p, panels, target, block=block, planes=p.taps)
-
-    def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
-        run_job(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
-
-    return convolve
+    return JobRunner(job, p.sum_type, form, pack, offsets)
 
 
 def pack_block(k: Kernel, element: Element) -> None:

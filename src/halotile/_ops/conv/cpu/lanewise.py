@@ -23,10 +23,11 @@ from halotile._core.plan import Plan, Schedule
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._cpu.records import call_with
-from halotile._ops.conv.cpu import costs, loading, patches, search, storing, strips, tiles
+from halotile._ops.conv.cpu import costs, loading, patches, search, sliding, storing, strips, tiles
 from halotile._ops.conv.cpu.epilogue import Epilogue
-from halotile._ops.conv.cpu.frame import Frame, job_of, operands, run_job, source_plane
+from halotile._ops.conv.cpu.frame import Frame, JobRunner, job_of, operands, source_plane
 from halotile._ops.conv.cpu.patches import Patch
+from halotile._ops.conv.cpu.sliding import BAND
 from halotile._ops.conv.cpu.strips import STRIP, Strips, Window
 from halotile._ops.conv.cpu.tiles import ConvTiling, Tile
 from halotile._ops.conv.problem import Axis, ConvProblem
@@ -34,6 +35,8 @@ from halotile._ops.conv.weights import Runner, Weights
 
 _ADDRESS = 8  # bytes
 _MOST_PIXELS = 2048  # in a tile
+_MOST_CHANNELS = 1024
+_CROWDED = 2048  # bytes; pixels that are a multiple of this apart share two sets of the L1 cache
 
 
 def suits_groups(p: ConvProblem, target: Target) -> bool:
@@ -73,8 +76,20 @@ def _epilogue(p: ConvProblem, target: Target) -> Epilogue | None:
     return Epilogue.from_registers(p) if whole else None
 
 
-def _patch(p: ConvProblem, tiling: ConvTiling, pixel: int) -> Patch:
-    return Patch.of(p, tiling.rows, tiling.columns + STRIP - 2, pixel)  # a strip may overhang
+def _overhang(p: ConvProblem, target: Target) -> tuple[int, int]:
+    """The most rows and columns by which register tiles pass the end of a tile."""
+    return (BAND - 2, 0) if sliding.suits(p, target) else (0, STRIP - 2)
+
+
+def _patch(p: ConvProblem, tiling: ConvTiling, pixel: int, target: Target) -> Patch:
+    rows, columns = _overhang(p, target)
+    return Patch.of(p, tiling.rows + rows, tiling.columns + columns, pixel)
+
+
+def _run(p: ConvProblem, target: Target) -> int:
+    """Long runs are the quickest, unless their pixels push one another out of the cache."""
+    is_crowded = _in_place(p, target) and p.input_strides.pixel % _CROWDED == 0
+    return 8 if is_crowded else 128
 
 
 class _Scratch(NamedTuple):
@@ -89,8 +104,10 @@ class _Scratch(NamedTuple):
 def _scratch(p: ConvProblem, tiling: ConvTiling, target: Target) -> _Scratch:
     lanes = target.lanes(p.sum_type)
     pitch = round_up(tiling.channels, lanes) * p.sum_type.size
-    cells = round_up(p.z.taps * _patch(p, tiling, _ADDRESS).size + patches.SLACK, arrays.CACHE_LINE)
-    room = pitch if _in_place(p, target) else p.z.taps * _patch(p, tiling, pitch).size
+    cells = round_up(
+        p.z.taps * _patch(p, tiling, _ADDRESS, target).size + patches.SLACK, arrays.CACHE_LINE
+    )
+    room = pitch if _in_place(p, target) else p.z.taps * _patch(p, tiling, pitch, target).size
     sums = cells + round_up(room + patches.SLACK, arrays.CACHE_LINE)
     waiting = 0 if _epilogue(p, target) else tiling.pixels + lanes
     return _Scratch(cells, sums, pitch, sums + waiting * pitch)
@@ -103,6 +120,7 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> ConvTiling:
     # From one row of a strip to the next, the weights and the windows should stay in L1.
     reused = p.taps * p.in_channels + p.z.taps * p.y.taps * min(p.x.span(STRIP), STRIP * p.x.taps)
     most = max(1, 3 * cpu.l1 // 4 // (reused * cpu.target.vector_bytes)) * lanes
+    most = _MOST_CHANNELS if sliding.suits(p, target) else most
     most = most if in_place and epilogue else lanes  # so that a staged tile can have many pixels
     part = round_up(even_part(channels, most), lanes)
     while (in_place or epilogue) and 0 < channels % part < lanes:  # the last needs a whole vector
@@ -114,7 +132,11 @@ def _tiling(p: ConvProblem, cpu: Cpu) -> ConvTiling:
         cells = min(
             p.z.taps * p.y.span(tiling.rows) * p.x.span(tiling.columns), tiling.pixels * p.taps
         )
-        work = tiling.rows * max(tiling.columns, STRIP - 1) * p.taps * p.in_channels / 2
+        if sliding.suits(p, target):
+            pixels = search.covered(tiling.rows, BAND) * tiling.columns
+        else:
+            pixels = tiling.rows * search.covered(tiling.columns, STRIP)
+        work = pixels * p.taps * p.in_channels / 2
         task = (work + 3 * cells) * ceil_div(part, lanes)
         return search.busiest_cycles(layer, tiling, task, cpu)
 
@@ -135,6 +157,9 @@ class _Params(NamedTuple):
     multiplier: int
     repeats: int
     steps: int
+    run: int
+    spare_rows: int
+    spare_columns: int
     weights: int  # of one output for every input channel
     weight_pitch: int  # from one tap to the next
 
@@ -142,7 +167,7 @@ class _Params(NamedTuple):
 def build(plan: Plan) -> Runner:
     p, tiling, target = plan.problem, plan.schedule.tiling, plan.machine.target
     scratch, source = _scratch(p, tiling, target), p.input_strides
-    table, patch = _patch(p, tiling, _ADDRESS), _patch(p, tiling, scratch.pitch)
+    table, patch = _patch(p, tiling, _ADDRESS, target), _patch(p, tiling, scratch.pitch, target)
     in_place, epilogue = _in_place(p, target), _epilogue(p, target)
     window = Window.of(p, epilogue, table.x, _repeats(p, target))
     offsets = table.tap_offsets(p, window.taps)
@@ -151,18 +176,23 @@ def build(plan: Plan) -> Runner:
     grid = tiles.Grid.of(p, tiling, _multiplier(p, target), _channels(p, target))
     lanes = target.lanes(p.sum_type)
     pitch = odd_multiple(_channels(p, target), lanes)
+    spare_rows, spare_columns = _overhang(p, target)
+    writer = sliding.convolve_bands if sliding.suits(p, target) else strips.convolve_strips
     params = _Params(
         frame=Frame.of(p, load, store),
         grid=grid,
         table=table,
         patch=patch,
         scratch=scratch,
-        routine=compiled(strips.convolve_strips, window, target),
+        routine=compiled(writer, window, target),
         in_place=in_place,
         from_registers=epilogue is not None,
         multiplier=_multiplier(p, target),
         repeats=_repeats(p, target),
         steps=len(offsets),
+        run=_run(p, target),
+        spare_rows=spare_rows,
+        spare_columns=spare_columns,
         weights=p.in_channels * p.taps * pitch,
         weight_pitch=pitch,
     )
@@ -176,11 +206,7 @@ def build(plan: Plan) -> Runner:
         return cast(weights.plain, p.sum_type).take(places, out=packed, mode="wrap")
 
     form = f"lanewise {p.sum_type} {pitch} {_repeats(p, target)}"
-
-    def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
-        run_job(job, p, x, weights, weights.packed(form, pack), out, residual, offsets)
-
-    return convolve
+    return JobRunner(job, p.sum_type, form, pack, offsets)
 
 
 def _places(p: ConvProblem, pitch: int, target: Target) -> Array:
@@ -216,6 +242,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
     direct, sums = params.from_registers > 0, k.scratch + params.scratch.sums
     arguments = Strips(
         table=table,
+        offsets=operands(k).table,
         down=params.table.y.per_output * params.table.row,
         across=params.table.x.per_output * _ADDRESS,
         steps=params.steps,
@@ -223,6 +250,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
         weight_pitch=params.weight_pitch * size,
         rows=tile.rows,
         columns=tile.columns,
+        run=params.run,
         channel=tile.channel,
         channels=tile.channels,
         to=direct.select(
@@ -243,7 +271,7 @@ def _tabulate_cells(
     """For one tap along z, the address of each cell in the source, or `zeros` for padding."""
     source, plane = params.frame.source, source_plane(params.frame, tile.image, tap)
     table, origin = k.scratch + tap * params.table.size, origin + plane.offset
-    area = (tile.top, tile.rows, tile.left, tile.columns + (STRIP - 2))
+    area = (tile.top, tile.rows + params.spare_rows, tile.left, tile.columns + params.spare_columns)
     for offset, y, x in patches.runs(k, params.table, *area):
         first, end = x.inside(params.frame.width)
         with k.loop(y.length) as i:

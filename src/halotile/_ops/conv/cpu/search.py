@@ -43,6 +43,11 @@ def even_parts(size: int, most: int, cpu: Cpu) -> list[int]:
     return sorted(lengths, reverse=True)
 
 
+def covered(size: int, most: int) -> int:
+    """What register tiles of `most` and of `most - 1` compute to cover `size`."""
+    return max(size, ceil_div(size, most) * (most - 1))
+
+
 def channel_ranges(panels: Panels, cpu: Cpu) -> list[int]:
     """Params of output channels, in whole panels."""
     counts = even_parts(panels.number, panels.number, cpu)

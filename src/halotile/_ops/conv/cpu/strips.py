@@ -1,5 +1,6 @@
 """The register tile of `lanewise`: a strip of pixels, by one vector of channels."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from halotile._core.elements import Element, int64
@@ -7,7 +8,6 @@ from halotile._core.integers import even_part
 from halotile._cpu.language import Int, Kernel, Pointer, Value, Variable
 from halotile._cpu.records import received
 from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
-from halotile._ops.conv.cpu.frame import operands
 from halotile._ops.conv.cpu.patches import PatchAxis
 from halotile._ops.conv.problem import ConvProblem
 
@@ -41,7 +41,8 @@ class Window(NamedTuple):
 class Strips(NamedTuple):
     """The arguments of `convolve_strips`. Pitches are in bytes."""
 
-    table: Pointer  # the address of each cell. The job's own table has the offset of each step.
+    table: Pointer  # the address of each cell
+    offsets: Pointer  # in the table, of each step
     down: Value  # in the table, from one output's window to the next
     across: Value
     steps: Value
@@ -49,6 +50,7 @@ class Strips(NamedTuple):
     weight_pitch: Value
     rows: Value
     columns: Value
+    run: Value  # columns that `sliding` passes before it turns to the next channels
     channel: Value
     channels: Value
     to: Value  # an offset in the result, or with no epilogue the address of a buffer
@@ -57,7 +59,7 @@ class Strips(NamedTuple):
 
 
 def convolve_strips(k: Kernel, window: Window, call: Value, words: Value) -> None:
-    args = received(k, Strips, words, table=int64, weights=window.element)
+    args = received(k, Strips, words, table=int64, offsets=int64, weights=window.element)
     lanes, places = k.target.lanes(window.element), k.stack(int64, STRIP)
     # Strips of two lengths cover most widths with no pixel to spare.
     split = (args.columns - (args.columns + STRIP - 1) // STRIP * (STRIP - 1)).max(0) * STRIP
@@ -69,46 +71,58 @@ def convolve_strips(k: Kernel, window: Window, call: Value, words: Value) -> Non
                 c = start.min(args.channels - lanes).max(0)  # a ragged end repeats some channels
                 table = args.table.plus_bytes(y * args.down + left * args.across)
                 sums = _sum_strip(k, window, args, table, c, pixels)
-                _put_away(k, window, args.to + y * args.row, places, args.channel, c, sums)
+                put_away, row = ending(k, window, args.channel, c), args.to + y * args.row
+                for pixel, total in reversed(list(enumerate(sums))):
+                    put_away(total, row + places[pixel])
 
 
 def _sum_strip(
     k: Kernel, window: Window, args: Strips, table: Pointer, c: Value, pixels: int
 ) -> list[Variable]:
     lanes, n = k.target.lanes(window.element), window.turns
-    sums = k.accumulators(pixels, window.element, lanes)
+    # A second set of sums takes the second half of the turns, from the same loads.
+    halves = 2 if n > 1 and k.target.registers >= 4 * STRIP else 1
+    sets = [k.accumulators(pixels, window.element, lanes) for _ in range(halves)]
+    sums, turns = [total for each in sets for total in each], n // halves
     weight = k.variable((args.weights + c).address)
-    room = k.target.registers - STRIP - 1 - (not k.target.fma) - (n > 1)  # for weights
-    at_once = even_part(window.taps, room)
+    half = turns * args.steps * window.taps * args.weight_pitch
+    room = k.target.registers - halves * STRIP - 1 - (not k.target.fma) - (n > 1)  # for weights
+    at_once = even_part(window.taps, room // halves)
 
     def add_step(step: Int) -> None:
-        cells = table.plus_bytes(operands(k).table[step])
+        cells = table.plus_bytes(args.offsets[step])
         for first in range(0, window.taps, at_once):
             uses: dict[int, list[tuple[Variable, Value]]] = {}
             for tap in range(first, min(first + at_once, window.taps)):
-                vector = k.pointer(weight, window.element).load(0, lanes)
-                weight.add(args.weight_pitch)
-                for pixel, total in enumerate(sums):
-                    cell = pixel * window.stride + tap * window.dilation
-                    uses.setdefault(cell, []).append((total, vector))
+                for index, each in enumerate(sets):
+                    vector = k.pointer(weight + index * half, window.element).load(0, lanes)
+                    for pixel, total in enumerate(each):
+                        cell = pixel * window.stride + tap * window.dilation
+                        uses.setdefault(cell, []).append((total, vector))
+                weight.set(k.opaque(weight + args.weight_pitch))
             for cell, products in sorted(uses.items()):
-                value = _inputs(k.pointer(cells[cell], window.element), c, lanes, window.repeats)
+                value = inputs(k.pointer(cells[cell], window.element), c, lanes, window.repeats)
                 for total, vector in products:
                     total.add_product(value, vector)
-                if k.target.registers < at_once + len(sums) + len(uses):
+                if k.target.registers < halves * at_once + len(sums) + len(uses):
                     k.settle([total for total, _ in products])
             k.settle(sums)
 
-    with k.loop(n):
+    def turned(total: Value, by: int) -> Value:
+        return total.shuffle([i - i % n + (i + by) % n for i in range(lanes)])
+
+    with k.loop(turns):
         with k.loop(1 if window.steps > 1 else args.steps) as step:
             for copy in range(window.steps):
                 add_step(step + copy)
         for total in sums if n > 1 else ():
-            total.set(total.shuffle([i - i % n + (i + 1) % n for i in range(lanes)]))
-    return sums
+            total.set(turned(total, 1))
+    for first, second in zip(*sets, strict=True) if halves > 1 else ():
+        second.add(turned(first, turns))
+    return sets[-1]
 
 
-def _inputs(cell: Pointer, c: Value, lanes: int, repeats: int) -> Value:
+def inputs(cell: Pointer, c: Value, lanes: int, repeats: int) -> Value:
     """For the outputs from `c` on."""
     values = cell.load(c >> (repeats.bit_length() - 1), lanes // repeats)
     if repeats == 1:
@@ -120,20 +134,11 @@ def _inputs(cell: Pointer, c: Value, lanes: int, repeats: int) -> Value:
     )
 
 
-def _put_away(
-    k: Kernel,
-    window: Window,
-    row: Value,
-    places: Pointer,
-    channel: Value,
-    c: Value,
-    sums: list[Variable],
-) -> None:
-    if window.epilogue:
-        end = Finisher(k, window.epilogue).channels(channel + c, sums[0].lanes)
-    start = k.opaque(row + c * (window.epilogue.result if window.epilogue else window.element).size)
-    for pixel, total in reversed(list(enumerate(sums))):
-        if window.epilogue:
-            end(total, start + places[pixel])
-        else:
-            k.pointer(start + places[pixel], window.element).store(0, total)
+def ending(k: Kernel, window: Window, channel: Value, c: Value) -> Callable[[Value, Value], None]:
+    """The function that puts away sums of the channels from `c` on, given their pixel's place."""
+    element, epilogue = window.element, window.epilogue
+    start = k.opaque(c * (epilogue.result if epilogue else element).size)
+    if not epilogue:
+        return lambda sums, place: k.pointer(start + place, element).store(0, sums)
+    end = Finisher(k, epilogue).channels(channel + c, k.target.lanes(element))
+    return lambda sums, place: end(sums, start + place)

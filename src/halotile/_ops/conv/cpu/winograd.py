@@ -31,7 +31,7 @@ from halotile._ops.conv.cpu import (
 )
 from halotile._ops.conv.cpu import winograd_transforms as transforms
 from halotile._ops.conv.cpu.epilogue import Epilogue
-from halotile._ops.conv.cpu.frame import Frame, job_of, run_job
+from halotile._ops.conv.cpu.frame import Frame, job_of
 from halotile._ops.conv.cpu.multiply import Panels, Routines
 from halotile._ops.conv.cpu.toom_cook import Scheme
 from halotile._ops.conv.cpu.winograd_kernel import (
@@ -183,12 +183,12 @@ def build(plan: Plan) -> Runner:
     tasks = p.groups * parts * ceil_div(count, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
     job = job_of(plan, compiled(convolve_block, spec, target), params, tasks)
     pack, band = _packer(p, spec, panels, cpu), spec.rows * y.dilation
-    form = f"winograd {spec} {panels}"
+    form, bands = f"winograd {spec} {panels}", (p.planes, ceil_div(y.outputs, band))
 
     def convolve(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         packed = weights.packed(form, pack)
-        flags = np.zeros((p.planes, ceil_div(y.outputs, band)), np.int64)
-        run_job(job, p, x, weights, packed, out, residual, flags)
+        flags = np.zeros(bands, np.int64)
+        job(x, residual, out, packed, *weights.terms(element), flags)
         if np.count_nonzero(flags):
             # The transforms spread a NaN or an overflow over its whole tile.
             for image, number in np.argwhere(flags).tolist():
