@@ -26,7 +26,7 @@ from halotile._cpu import records, runtime
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import MAX_ARRAYS
 
-_SECONDS_PER_THREAD = 6e-6  # less work than this does not repay fetching another thread
+_SECONDS_PER_THREAD = 4e-6  # less work than this does not repay fetching another thread
 _SLICE_SECONDS = 0.1  # how long a caller stays out of Python, and so deaf to Ctrl-C
 _PAGE = 4096
 _TUPLE_ITEMS = tuple.__basicsize__  # where CPython keeps them, in bytes
@@ -34,7 +34,7 @@ _TUPLE_ITEMS = tuple.__basicsize__  # where CPython keeps them, in bytes
 _Leader = ctypes.CFUNCTYPE(
     None, ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p
 )
-_STEP = struct.Struct(f"{runtime.STEP_WORDS}Q")
+_STEP = struct.Struct(f"{runtime.STEP_WORDS}q")
 _LAST_STEP = bytes(8)
 _IN_ORDER = range(MAX_ARRAYS)
 
@@ -136,16 +136,17 @@ class Job(_Work):
 class Series(_Work):
     """Jobs that run one after another, with no Python in between.
 
-    It is called with all their arrays. Each job comes with the places of its own among those.
+    Each comes with the places of its first arrays among those that the series is called with, and
+    with the rest of its arrays, which are the same in every call.
     """
 
-    def __init__(self, jobs: Sequence[tuple[Job, Sequence[int]]]) -> None:
+    def __init__(self, jobs: Sequence[tuple[Job, Sequence[int], Sequence[Array]]]) -> None:
         super().__init__()
         self._jobs = jobs
 
     def _slices(self, threads: int) -> Iterator[_Batch]:
-        for job, places in self._jobs:
-            yield from job._slices(threads, places)
+        for job, places, constants in self._jobs:
+            yield from job._slices(threads, [*places, *(-address(each) for each in constants)])
 
 
 def run_python(task: Callable[[int], None], tasks: int) -> None:

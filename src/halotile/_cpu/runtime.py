@@ -16,7 +16,7 @@ from halotile._cpu.language import FIRST_ARRAY, MAX_ARRAYS, PARAMS, Int, Kernel,
 # The words of a step, which is some tasks of one job. Its params follow, and then the next step.
 # A kernel of 0 ends the list. Steps never change, and so stay in every core's cache.
 KERNEL, FIRST_TASK, END_TASK, SEATS, SCRATCH_STRIDE, STEP_BYTES = range(6)
-PLACES = 6  # of each of the kernel's arrays, in the caller's tuple
+PLACES = 6  # of each of the kernel's arrays in the caller's tuple, or else minus its address
 STEP_WORDS = PLACES + MAX_ARRAYS
 
 # The pool's own words of a call.
@@ -65,8 +65,11 @@ def _calls(
         call[_STEP], call[_SCRATCH], call[PARAMS] = address, scratch, (step + STEP_WORDS).address
         with k.loop(MAX_ARRAYS) as n:
             place = step[PLACES + n]
-            with k.when(place < count), k.when(objects[place].differs(board[NONE])):
-                call[FIRST_ARRAY + n] = k.pointer(objects[place] + DATA_OFFSET, int64)[0]
+            call[FIRST_ARRAY + n] = -place
+            with k.when((place >= 0) & (place < count)):
+                array = objects[place]
+                with k.when(array.differs(board[NONE])):
+                    call[FIRST_ARRAY + n] = k.pointer(array + DATA_OFFSET, int64)[0]
         yield call
         address.add(step[STEP_BYTES])
 

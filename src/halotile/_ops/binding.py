@@ -17,6 +17,7 @@ from halotile._core.forms import form_of
 from halotile._core.libraries import is_instance
 from halotile._core.plan import Algorithm, Operation
 from halotile._core.threads import get_num_threads
+from halotile._cpu.pool import Series
 from halotile._ops import devices, operands
 from halotile._ops.call import PlannedCall
 
@@ -149,10 +150,10 @@ def _on_cpu(call: PlannedCall) -> BoundCall:
         return into
     if is_empty or not (found := call.as_one_job()):
         return fresh
-    run, constants = found.job.__call__, found.constants
+    run = Series([(found.job, range(len(call.inputs) + 1), found.constants)]).__call__
 
     def in_one_job(inputs: Inputs, out: None) -> Array:
-        run(*inputs, result := allocate(), *constants)
+        run(*inputs, result := allocate())
         return result
 
     return in_one_job

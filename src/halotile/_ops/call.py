@@ -1,20 +1,18 @@
 """A call that has been checked and planned, and is ready to be bound."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from halotile._core import arrays
 from halotile._core.elements import Array, Element
 from halotile._core.plan import Plan
-
-if TYPE_CHECKING:
-    from halotile._cpu.pool import Job
+from halotile._cpu.pool import Job
 
 
 class OneJob(NamedTuple):
     """A call on a CPU that is no more than `job(*inputs, result, *constants)`."""
 
-    job: "Job"
+    job: Job
     constants: tuple[Array, ...]
 
 

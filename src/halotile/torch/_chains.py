@@ -6,9 +6,10 @@ calls are replayed with nothing in between.
 """
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,12 @@ import torch
 from torch import fx, nn
 
 from halotile._core import arrays
-from halotile._core.elements import Array, dtype_of, uint8
+from halotile._core.elements import dtype_of, uint8
 from halotile._core.forms import form_of
 from halotile._core.threads import get_num_threads
+from halotile._cpu.pool import Series
+from halotile._ops.binding import BoundCall
+from halotile._ops.call import PlannedCall
 from halotile._ops.conv.algorithms import OPERATIONS
 from halotile.torch import _backend, _modes
 from halotile.torch._backend import TO_FIRST, TO_LAST, LayerCall
@@ -130,11 +134,14 @@ def _copies(reader: Any, x: torch.Tensor, rank: int) -> bool:
 
 
 class _Step(NamedTuple):
-    run: Callable[[tuple[Any, Any], Any], Any]  # (inputs, the result's place if it has one)
     x: int  # slots
     residual: int
     result: int
-    finished: list[int]
+    run: BoundCall
+    call: LayerCall | None = None  # None if the result is a view of x
+
+
+Action = Callable[[list[Any]], None]  # on the slots
 
 
 class _Replay:
@@ -146,7 +153,7 @@ class _Replay:
         self._inputs: list[tuple[fx.Node, bool, torch.dtype, int]] = []
         self._steps: list[_Step] = []
         self._slots: dict[tuple[fx.Node, bool], int] = {}  # by value and layout
-        inner, transposed = {}, set()
+        inner, transposed = set(), set()
         for node, call, dtype in zip(nodes, calls, dtypes, strict=True):
             last, on_cpu = call.channels_last, call.planned.plan.machine.kind == "cpu"
             sources = [0, 0]
@@ -155,28 +162,28 @@ class _Replay:
                     transposed.add(self._provide(source, last, dtype, len(call.planned.shape)))
                 sources[n] = self._slots[source, last]
             slot = self._slots[node, last] = len(self._slots) + 1
-            self._steps.append(_Step(call.bound, sources[0], sources[1], slot, []))
+            self._steps.append(_Step(sources[0], sources[1], slot, call.bound, call))
             if on_cpu and node not in outputs and math.prod(call.planned.shape):
-                inner[slot] = call
+                inner.add(slot)
         layouts = {node: call.channels_last for node, call in zip(nodes, calls, strict=True)}
         self._outputs = [
             (node, layouts[node], self._slots[node, layouts[node]]) for node in outputs
         ]
-        last_use = {slot: step for step in self._steps for slot in (step.x, step.residual)}
+        last_use = {slot: step.result for step in self._steps for slot in (step.x, step.residual)}
+        self._finished: dict[int, list[int]] = {step.result: [] for step in self._steps}
         for slot in last_use.keys() - {0, *(slot for _, _, slot in self._outputs)}:
-            last_use[slot].finished.append(slot)
-        self._share_buffers({slot: inner[slot] for slot in inner.keys() - transposed})
+            self._finished[last_use[slot]].append(slot)
+        self._share_buffers(inner - transposed)
+        self._actions = list(self._joined_steps())
 
     def __call__(self, values: Values) -> None:
         slots: list[Any] = [None] * (len(self._slots) + 1)
         for node, last, dtype, slot in self._inputs:
             x = values[node]
             slots[slot] = _backend.as_operand(x if x.dtype is dtype else x.to(dtype), last)
-        buffers = [arrays.empty((size,), uint8) for size in self._sizes]
-        for slot, shape, kind, buffer in self._places:
-            slots[slot] = np.ndarray(shape, kind, buffers[buffer])
-        for run, x, residual, result, finished in self._steps:
-            slots[result] = run((slots[x], slots[residual]), slots[result])
+        slots += [arrays.empty((size,), uint8) for size in self._sizes]
+        for action, finished in self._actions:
+            action(slots)
             for slot in finished:
                 slots[slot] = None
         for node, last, slot in self._outputs:
@@ -189,30 +196,77 @@ class _Replay:
             self._inputs.append((node, last, dtype, slot))
             return 0
         order = (TO_LAST if last else TO_FIRST)[axes]
-        self._steps.append(_Step(functools.partial(_transposed, order), other, 0, slot, []))
+        self._steps.append(_Step(other, 0, slot, functools.partial(_transposed, order)))
         return other
 
-    def _share_buffers(self, inner: dict[int, LayerCall]) -> None:
-        """On a CPU, results that stay inside take turns in a few buffers, which stay in cache."""
+    def _share_buffers(self, inner: set[int]) -> None:
+        """On a CPU, results that stay inside take turns in a few buffers, which stay in cache.
+
+        Those have the last slots.
+        """
         self._sizes: list[int] = []
-        self._places: list[tuple[int, tuple[int, ...], Any, int]] = []
+        self._buffers: dict[int, int] = {}  # the slot of the buffer, by that of its value
         free: list[int] = []
-        held: dict[int, int] = {}
-        for index, step in enumerate(self._steps):
-            if call := inner.get(step.result):
-                shape, element = call.planned.shape, call.planned.element
-                buffer = held[step.result] = free.pop() if free else len(self._sizes)
-                self._sizes += [0] * (buffer == len(self._sizes))
-                self._sizes[buffer] = max(self._sizes[buffer], math.prod(shape) * element.size)
-                self._places.append((step.result, shape, dtype_of(element), buffer))
-                self._steps[index] = step._replace(run=functools.partial(_into, call.planned.fill))
-            free += [held[slot] for slot in step.finished if slot in held]
+        first = len(self._slots) + 1
+        for step in self._steps:
+            if step.call and step.result in inner:
+                size = math.prod(step.call.planned.shape) * step.call.planned.element.size
+                if not free:
+                    free.append(first + len(self._sizes))
+                    self._sizes.append(0)
+                buffer = self._buffers[step.result] = free.pop()
+                self._sizes[buffer - first] = max(self._sizes[buffer - first], size)
+            free += [self._buffers[s] for s in self._finished[step.result] if s in self._buffers]
+
+    def _joined_steps(self) -> Iterator[tuple[Action, list[int]]]:
+        """Each action, with the slots that nothing reads after it."""
+        calls = {step.result: step.call for step in self._steps if step.call}
+        jobs = {slot: calls[slot].planned.as_one_job() for slot in self._buffers}
+        for in_series, found in itertools.groupby(self._steps, lambda s: bool(jobs.get(s.result))):
+            steps = list(found)
+            if in_series:
+                finished = [slot for step in steps for slot in self._finished[step.result]]
+                yield self._series(steps, jobs), finished
+                continue
+            for step in steps:
+                views = [
+                    (slot, self._buffers[slot], calls[slot].planned)
+                    for slot in (step.x, step.residual, step.result)
+                    if slot in self._buffers
+                ]
+                yield _alone(step, views), self._finished[step.result]
+
+    def _series(self, steps: list[_Step], jobs: dict[int, Any]) -> Action:
+        """A kernel takes only an array's address, so a buffer stands for the value in it."""
+        arrays_of = [
+            [self._buffers.get(slot, slot) for slot in (step.x, step.residual, step.result)]
+            for step in steps
+        ]
+        used = sorted({slot for slots in arrays_of for slot in slots})
+        placed = []
+        for step, slots in zip(steps, arrays_of, strict=True):
+            job, own = jobs[step.result]
+            placed.append((job, [*map(used.index, slots)], own))
+        series, pick = Series(placed), operator.itemgetter(*used)
+        return lambda slots: series(*pick(slots))
 
 
-def _transposed(order: tuple[int, ...], inputs: tuple[Any, Any], place: None) -> Any:
+def _alone(step: _Step, views: list[tuple[int, int, PlannedCall]]) -> Action:
+    """`views` has the slot, the buffer and the call of each of its values that lies in a buffer."""
+    x, residual, result, run, _ = step
+    places = [(slot, call.shape, dtype_of(call.element), buffer) for slot, buffer, call in views]
+    fill = next((call.fill for slot, _, call in views if slot == result), None)
+
+    def act(slots: list[Any]) -> None:
+        for slot, shape, dtype, buffer in places:
+            slots[slot] = np.ndarray(shape, dtype, slots[buffer])
+        if fill:
+            fill((slots[x], slots[residual]), slots[result])
+        else:
+            slots[result] = run((slots[x], slots[residual]), None)
+
+    return act
+
+
+def _transposed(order: tuple[int, ...], inputs: tuple[Any, Any], out: None) -> Any:
     return inputs[0].transpose(order) if type(inputs[0]) is np.ndarray else inputs[0].permute(order)
-
-
-def _into(fill: Callable[..., None], inputs: tuple[Any, Any], place: Array) -> Array:
-    fill(inputs, place)
-    return place

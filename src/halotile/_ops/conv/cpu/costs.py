@@ -13,6 +13,8 @@ from halotile._ops.conv.problem import ConvProblem
 
 L3_BYTES, MEMORY_BYTES = 20, 8  # per cycle and core
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
+_SMOOTH = ("silu", "gelu", "gelu_tanh")  # the activations that take an exponential
+_SMOOTH_CYCLES = 8  # for a vector
 _UNSHARED = 0.2  # of the slices at the two ends of a block, for each of its outputs along z
 _LEAST_BLOCK = 24  # tiles
 _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
@@ -22,7 +24,7 @@ def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
     in_vectors, out_vectors = _vectors(p, cpu, p.in_channels), _vectors(p, cpu, p.out_channels)
     products = _multiplying(p, cpu, panels, p.pixels, p.taps * p.in_channels * out_vectors)
     moving = p.groups * p.pixels * (p.z.taps * in_vectors + out_vectors) * STAGING[p.layout]
-    return (products + moving + _packing(p, cpu, p.taps)) / CLOCK
+    return (products + moving + _packing(p, cpu, p.taps) + _activating(p, cpu)) / CLOCK
 
 
 def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: int) -> float:
@@ -30,7 +32,9 @@ def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: i
     planes, count = spec.points, spec.all_folds(p)
     # The weights are fetched again for each block of tiles, whose planes stay near the core.
     fitting = 2 * cpu.l2 // (planes * spec.plane_folds(p) * in_vectors * cpu.target.vector_bytes)
-    rows = even_part(max(tiles, 1), max(fitting, _LEAST_BLOCK))
+    # A block spans outputs along z only if they share slices.
+    joinable = tiles if folds.shares_slices(p) else tiles // max(p.z.outputs, 1)
+    rows = even_part(max(joinable, 1), max(fitting, _LEAST_BLOCK))
     products = (
         _multiplying(p, cpu, panels, rows, planes * count * p.in_channels * out_vectors)
         * tiles
@@ -45,7 +49,7 @@ def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: i
         slices * spec.plane_folds(p) * in_vectors * reading + out_vectors * writing
     )
     passes = planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
-    fixed = _packing(p, cpu, planes * count) + _WINOGRAD_CALL
+    fixed = _packing(p, cpu, planes * count) + _activating(p, cpu) + _WINOGRAD_CALL
     return (products + p.groups * (transforms + passes) + fixed) / CLOCK
 
 
@@ -57,7 +61,8 @@ def lanewise(p: ConvProblem, cpu: Cpu) -> float:
     # Then each lane is stored alone.
     apart = lanes % (p.out_channels // p.in_channels) and p.layout == "NHWC"
     storing = lanes * 2 if apart else STAGING[p.layout]
-    return vectors * (0.6 * p.taps * p.in_channels + STAGING[p.layout] + storing) / CLOCK
+    per_vector = 0.6 * p.taps * p.in_channels + STAGING[p.layout] + storing
+    return (vectors * per_vector + _activating(p, cpu)) / CLOCK
 
 
 def im2col(p: ConvProblem, cpu: Cpu) -> float:
@@ -83,6 +88,11 @@ def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:
     """Reading the weights and writing them to fresh memory, unless that is done once for all."""
     size = p.weights // p.taps * (p.taps + 2 * planes) * p.sum_type.size
     return 0 if p.prepared else size / _bandwidth(size, cpu)
+
+
+def _activating(p: ConvProblem, cpu: Cpu) -> float:
+    vectors = p.pixels * _vectors(p, cpu, p.groups * p.out_channels)
+    return vectors * _SMOOTH_CYCLES if p.activation in _SMOOTH else 0
 
 
 def _vectors(p: ConvProblem, cpu: Cpu, channels: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from halotile._core.elements import Array, Element, int64, uint8
@@ -108,7 +109,8 @@ def job_of(plan: Plan, kernel: int, params: tuple[Any, ...], tasks: int) -> Job:
     return Job(kernel, params, tasks=tasks, seconds=seconds, scratch_bytes=scratch_bytes)
 
 
-class JobRunner(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class JobRunner:
     """A `Runner` that is one job, whose arrays are the `Operands`."""
 
     job: Job

@@ -127,13 +127,16 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
     """The tile with the shortest run on these threads, of those that stay in the cache."""
     size, lanes = p.sum_type.size, cpu.target.lanes(p.sum_type)
     staging = 0 if _in_place(p) else ceil_div(p.in_channels, lanes) * costs.STAGING[p.layout]
+    tall = multiply.pixels_per_tile(panels.width // lanes, cpu.target)
     room = min(cpu.l2 // 2, 1 << 20)
 
     def cycles(tiling: ConvTiling) -> float:
         cells = p.z.taps * Patch.of(p, tiling.rows, tiling.columns, 1).size
         vectors = p.in_channels * p.taps * ceil_div(tiling.channels, lanes)
         reading = tiling.images * cells * (staging + p.in_channels * size / costs.L3_BYTES)
-        products = vectors * costs.per_weight(p, tiling.pixels, p.pixels, p.weights * size, cpu)
+        products = vectors * costs.per_weight(
+            p, search.covered(tiling.pixels, tall), p.pixels, p.weights * size, cpu
+        )
         restarting = search.restart_cycles(p, tiling) * (p.in_channels + tiling.channels)
         task = products + reading + restarting + _PIXEL_CYCLES * tiling.pixels
         return search.busiest_cycles(p, tiling, task, cpu)
@@ -141,6 +144,16 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
     shapes, widths = search.shapes(p, _MOST_PIXELS, cpu), search.channel_ranges(panels, cpu)
     tilings = (ConvTiling(*shape, width) for shape in shapes for width in widths)
     return search.quickest(tilings, cycles, lambda t: _scratch(p, t, panels, block, cpu).end, room)
+
+
+def _pace(p: ConvProblem, tiling: ConvTiling, panels: Panels, cpu: Cpu) -> int:
+    """`Pass.pace`. Where the weights stay in the cache, a task fetches the next one's source."""
+    size = p.sum_type.size
+    is_one_run = (p.planes, p.y.size, p.x.stride, p.groups) == (1, 1, 1, 1) and _in_place(p)
+    is_dense = p.input_strides.pixel == p.in_channels * size
+    keeps_weights = tiling.channels == p.out_channels and p.weights * size <= cpu.l2 // 2
+    streams = is_one_run and is_dense and keeps_weights
+    return ceil_div(tiling.columns * size, panels.number) if streams else 0
 
 
 class _WindowStrides(NamedTuple):
@@ -166,6 +179,7 @@ class _Params(NamedTuple):
     in_place: int
     from_registers: int
     window_strides: _WindowStrides
+    pace: int
 
 
 def build(plan: Plan) -> Runner:
@@ -200,6 +214,7 @@ def build(plan: Plan) -> Runner:
         in_place=in_place,
         from_registers=epilogue is not None,
         window_strides=window_strides,
+        pace=_pace(p, tiling, panels, plan.machine),
     )
     job = job_of(plan, compiled(convolve_tile, p.sum_type, target), params, grid.tasks)
     form = f"implicit_gemm {p.sum_type} {panels} {block}"
@@ -232,6 +247,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
         panel: Pointer = weights + (channel * params.in_channels + first * width) * params.taps
         return panel
 
+    next_cells = k.variable(arrays.source.address + (tile.left + tile.columns) * source.pixel)
     with k.loop(0, params.in_channels, params.block) as first:
         depth = params.block.min(params.in_channels - first)
         last = first + params.block >= params.in_channels
@@ -253,6 +269,10 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             sums = k.scratch + (params.scratch.sums + index * params.scratch.panel)
             absolute = tile.group * params.panels.out_channels + channel  # over all groups
             channels = following.min(end) - channel
+            upcoming = (params.pace > 0).select(
+                next_cells, panel_at(wraps.select(restart, following), next_first).address
+            )
+            next_cells.add(params.pace * depth)
             arguments = Pass(
                 source=cells,
                 rows=rows,
@@ -261,7 +281,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
                 taps=params.taps // params.run,
                 depth=depth * params.run,
                 panel=panel_at(channel, first),
-                next_panel=panel_at(wraps.select(restart, following), next_first),
+                upcoming=k.pointer(upcoming, element),
                 sums=sums,
                 pitch=params.scratch.pitch,
                 adding=first,
@@ -269,6 +289,7 @@ def convolve_tile(k: Kernel, element: Element) -> None:
                 offset=absolute * params.frame.result.channel,
                 channel=absolute,
                 channels=channels,
+                pace=params.pace,
             )
             multiply.run_pass(
                 k, params.routines, following >= params.panels.out_channels, arguments

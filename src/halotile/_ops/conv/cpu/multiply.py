@@ -22,6 +22,7 @@ from halotile._ops.conv.cpu.epilogue import Epilogue, Finisher
 from halotile._ops.conv.problem import ConvProblem
 
 _UNROLL = 4  # input channels per turn of the inner loop
+_SHALLOW = 64  # products in a sum; asking for so cheap a result's line costs more than it saves
 MOST_PIXELS = 8  # each takes a general register for its row, and x86 has 15 in all
 ROW_BYTES = 16  # of one pixel in the table `Pass.rows`
 
@@ -68,12 +69,12 @@ def _usual_width(needed: int, choices: range, target: Target) -> int:
     if needed in choices:
         return needed
 
-    def drawbacks(width: int) -> tuple[int, bool, bool]:
-        # Threads share a small image by panels, so those should halve evenly. A last panel of one
-        # vector would load an input for every product.
+    def drawbacks(width: int) -> tuple[bool, int, bool]:
+        # A last panel of one vector would load an input for every product. Threads share a small
+        # image by panels, so those should halve evenly.
         larger_half = ceil_div(ceil_div(needed, width), 2) * width
         is_uneven = larger_half > 0.55 * needed
-        return larger_half * is_uneven, needed % width == 1, width != best
+        return needed % width == 1, larger_half * is_uneven, width != best
 
     return min((width for width in choices if width >= min(best, 3)), key=drawbacks, default=1)
 
@@ -125,7 +126,7 @@ class Pass(NamedTuple):
     taps: Int
     depth: Int  # channels per tap
     panel: Pointer
-    next_panel: Pointer  # fetched into the cache meanwhile
+    upcoming: Pointer  # fetched into the cache meanwhile
     sums: Pointer
     pitch: Int
     adding: Int  # whether `sums` holds earlier blocks. Adding blocks keeps rounding errors small.
@@ -133,6 +134,7 @@ class Pass(NamedTuple):
     offset: Int = 0  # in the result, of the panel's first channel
     channel: Int = 0
     channels: Int = 0
+    pace: Int = 0  # bytes of `upcoming` for each channel and tap; 0 if it is a panel
 
 
 def run_pass(k: Kernel, routines: Routines, is_last: Value, args: Pass) -> None:
@@ -141,14 +143,15 @@ def run_pass(k: Kernel, routines: Routines, is_last: Value, args: Pass) -> None:
 
 
 def multiply_panel(k: Kernel, tile: RegisterTile, call: Value, words: Value) -> None:
-    data = dict.fromkeys(("source", "panel", "next_panel", "sums"), tile.element)
+    data = dict.fromkeys(("source", "panel", "upcoming", "sums"), tile.element)
     args = received(k, Pass, words, rows=int64, offsets=int64, **data)
     tall = pixels_per_tile(tile.vectors, k.target)
     # Tiles of two heights cover almost any number of pixels with none to spare.
     tiles = (k.index(args.pixels) + tall - 1) // tall
     split = (args.pixels - tiles * (tall - 1)).max(0) * tall
-    ahead = k.variable(args.next_panel.address)
-    pace = (tile.vectors * k.target.vector_bytes * _UNROLL + tiles - 1) // tiles
+    ahead = k.variable(args.upcoming.address)
+    per_channel = (k.index(args.pace) > 0).select(args.pace, tile.vectors * k.target.vector_bytes)
+    pace = (per_channel * _UNROLL + tiles - 1) // tiles
     for height, first, end in ((tall, 0, split), (tall - 1, split, args.pixels)):
         with k.loop(first, end, height) as pixel:
             _prefetch_results(k, tile, args, pixel, height)
@@ -161,7 +164,8 @@ def _prefetch_results(k: Kernel, tile: RegisterTile, args: Pass, pixel: Value, h
     if not tile.epilogue:
         return
     size = tile.vectors * k.target.lanes(tile.element) * tile.epilogue.result.size
-    with k.when(k.index(args.finishing) > 0):
+    pays = (k.index(args.depth) * args.taps > _SHALLOW) | tile.epilogue.residual
+    with k.when((k.index(args.finishing) > 0) & pays):
         finisher, rows = Finisher(k, tile.epilogue), args.rows + 2 * k.opaque(pixel)
         for m, offset in itertools.product(range(height), range(0, size, CACHE_LINE)):
             finisher.prefetch(args.offset + rows[2 * m + 1] + offset)

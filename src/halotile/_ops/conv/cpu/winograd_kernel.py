@@ -249,7 +249,7 @@ def _multiply_planes(
                 taps=params.joined.min(params.folds - fold),
                 depth=channels,
                 panel=panel + first * width,
-                next_panel=k.pointer(ahead, spec.element),
+                upcoming=k.pointer(ahead, spec.element),
                 sums=products + (channel - start),
                 pitch=params.scratch.pitch,
                 adding=first,
