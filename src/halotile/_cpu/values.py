@@ -90,6 +90,9 @@ class Value:
     def __mod__(self, other: Int) -> Value:
         return self._binary(other, "", "srem", "urem")
 
+    def __divmod__(self, other: Int) -> tuple[Value, Value]:
+        return self // other, self % other
+
     def __and__(self, other: Int) -> Value:
         return self._binary(other, "", "and_")
 

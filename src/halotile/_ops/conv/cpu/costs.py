@@ -4,53 +4,63 @@ It counts cycles, of which each does two vector multiply-adds. It looks at shape
 strides, so that an array and its clean copy get the same algorithm, and so the same bits.
 """
 
-from halotile._core.integers import ceil_div, even_part
+from halotile._core.integers import ceil_div
 from halotile._core.machine import CLOCK, Cpu
-from halotile._ops.conv.cpu import folds
-from halotile._ops.conv.cpu.multiply import Panels
+from halotile._ops.conv.cpu import search
+from halotile._ops.conv.cpu.multiply import Panels, pixels_per_tile
+from halotile._ops.conv.cpu.winograd_kernel import Blocks
 from halotile._ops.conv.cpu.winograd_transforms import Transform
 from halotile._ops.conv.problem import ConvProblem
 
-L3_BYTES, MEMORY_BYTES = 20, 8  # per cycle and core
+L3_BYTES, MEMORY_BYTES = 20, 5  # per cycle and core
+_OWN_L2, _OWN_L3 = 0.5, 0.25  # the shares that Winograd's planes and any weights can count on
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
 _SMOOTH = ("silu", "gelu", "gelu_tanh")  # the activations that take an exponential
 _SMOOTH_CYCLES = 8  # for a vector
-_UNSHARED = 0.2  # of the slices at the two ends of a block, for each of its outputs along z
-_LEAST_BLOCK = 24  # tiles
+_INPUT_CYCLES, _OUTPUT_CYCLES = 6, 3  # for a vector of a Winograd tile's points, to transform it
+_SPILL_CYCLES = 5  # more, if its plane has left the L2 cache
+_PASS_CYCLES = 50  # to start a panel
 _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
 
 def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
     in_vectors, out_vectors = _vectors(p, cpu, p.in_channels), _vectors(p, cpu, p.out_channels)
-    products = _multiplying(p, cpu, panels, p.pixels, p.taps * p.in_channels * out_vectors)
-    moving = p.groups * p.pixels * (p.z.taps * in_vectors + out_vectors) * STAGING[p.layout]
+    vectors = p.groups * p.taps * p.in_channels * out_vectors
+    size = vectors * cpu.target.vector_bytes
+    products = vectors * per_weight(p, p.pixels, p.pixels, size, cpu) * _slowing(p, cpu, panels)
+    cells = p.z.taps * min(p.y.stride, p.y.taps) * min(p.x.stride, p.x.taps)  # for each pixel
+    reading = cells * (in_vectors * STAGING[p.layout] + p.in_channels * p.sum_type.size / L3_BYTES)
+    moving = p.groups * p.pixels * (reading + out_vectors * STAGING[p.layout])
     return (products + moving + _packing(p, cpu, p.taps) + _activating(p, cpu)) / CLOCK
 
 
-def winograd(p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, tiles: int) -> float:
-    in_vectors, out_vectors = _vectors(p, cpu, p.in_channels), _vectors(p, cpu, p.out_channels)
-    planes, count = spec.points, spec.all_folds(p)
-    # The weights are fetched again for each block of tiles, whose planes stay near the core.
-    fitting = 2 * cpu.l2 // (planes * spec.plane_folds(p) * in_vectors * cpu.target.vector_bytes)
-    # A block spans outputs along z only if they share slices.
-    joinable = tiles if folds.shares_slices(p) else tiles // max(p.z.outputs, 1)
-    rows = even_part(max(joinable, 1), max(fitting, _LEAST_BLOCK))
-    products = (
-        _multiplying(p, cpu, panels, rows, planes * count * p.in_channels * out_vectors)
-        * tiles
-        / rows
-    )
-    slices = 1 + (p.z.taps - 1) * (_UNSHARED if folds.shares_slices(p) else 1)
-    is_staged = p.in_channels < cpu.target.lanes(p.sum_type)
-    per_point = 8 if is_staged else 5
-    reading = planes * per_point + spec.y.advance * spec.x.advance * STAGING[p.layout]
-    writing = planes * 5 + spec.rows * spec.columns * STAGING[p.layout]
-    transforms = tiles * (
-        slices * spec.plane_folds(p) * in_vectors * reading + out_vectors * writing
-    )
-    passes = planes * panels.number * (100 + 4 * tiles)  # to start, and to store sums
-    fixed = _packing(p, cpu, planes * count) + _activating(p, cpu) + _WINOGRAD_CALL
-    return (products + p.groups * (transforms + passes) + fixed) / CLOCK
+def winograd(p: ConvProblem, cpu: Cpu, spec: Transform, blocks: float) -> float:
+    """`blocks` is the cycles of them all."""
+    packing = _packing(p, cpu, spec.points * spec.all_folds(p))
+    return (blocks + packing + _activating(p, cpu) + _WINOGRAD_CALL) / CLOCK
+
+
+def winograd_block(
+    p: ConvProblem, cpu: Cpu, panels: Panels, spec: Transform, blocks: Blocks, tiles: int
+) -> float:
+    """The cycles of one task, in a layer of so many tiles."""
+    lanes, depth = cpu.target.lanes(p.sum_type), spec.all_folds(p) * p.in_channels
+    in_vectors = blocks.input_rows(p, spec) * ceil_div(p.in_channels, lanes)
+    width = ceil_div(blocks.channels, lanes)
+    planes = spec.points * max(in_vectors, blocks.rows * width) * cpu.target.vector_bytes
+    weights = spec.points * p.groups * depth * panels.padded * p.sum_type.size
+    # Even small weights are fetched anew once the planes have pushed them out.
+    size = weights if weights + planes < 0.8 * cpu.l2 else max(weights, cpu.l2)
+    rows = search.covered(blocks.rows, pixels_per_tile(panels.width // lanes, cpu.target))
+    products = depth * width * per_weight(p, rows, tiles, size, cpu) * _slowing(p, cpu, panels)
+    spilling = _SPILL_CYCLES * max(0, 1 - _OWN_L2 * cpu.l2 / planes)
+    staging = STAGING[p.layout] if p.in_channels < lanes else 0
+    transforms = in_vectors * (_INPUT_CYCLES + staging + spilling)
+    transforms += blocks.rows * width * (_OUTPUT_CYCLES + spilling)
+    passes = ceil_div(blocks.channels, panels.width) * _PASS_CYCLES
+    cells = in_vectors * spec.y.advance * spec.x.advance
+    moving = (cells + blocks.rows * width * spec.rows * spec.columns) * STAGING[p.layout]
+    return spec.points * (products + transforms + passes) + moving
 
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:
@@ -72,16 +82,17 @@ def im2col(p: ConvProblem, cpu: Cpu) -> float:
 
 def per_weight(p: ConvProblem, rows: int, all_rows: int, size: int, cpu: Cpu) -> float:
     """Cycles for one vector out of `size` bytes of weights, fetched while others multiply rows."""
-    cold = rows / max(all_rows, 1) if p.evicted else 0  # the share of fetches that are the first
+    cold = (
+        min(1, rows / max(all_rows, 1)) if p.evicted else 0
+    )  # the share of fetches that are the first
     fetching = cpu.target.vector_bytes * (cold / MEMORY_BYTES + (1 - cold) / _bandwidth(size, cpu))
     arithmetic = max(rows, 5) / 2
     return max(arithmetic, fetching) + min(arithmetic, fetching) / 3
 
 
-def _multiplying(p: ConvProblem, cpu: Cpu, panels: Panels, rows: int, vectors: int) -> float:
-    one_wide = panels.width == cpu.target.lanes(p.sum_type)  # then loads are the limit
-    size = p.groups * vectors * cpu.target.vector_bytes
-    return p.groups * vectors * per_weight(p, rows, rows, size, cpu) * (1.4 if one_wide else 1)
+def _slowing(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
+    """A panel of one vector loads an input for every product."""
+    return 1.25 if panels.width == cpu.target.lanes(p.sum_type) else 1
 
 
 def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:
@@ -100,4 +111,8 @@ def _vectors(p: ConvProblem, cpu: Cpu, channels: int) -> int:
 
 
 def _bandwidth(size: int, cpu: Cpu) -> float:
-    return 3 * L3_BYTES if size < cpu.l2 / 2 else L3_BYTES if size < 0.6 * cpu.l3 else MEMORY_BYTES
+    """Bytes a cycle, of so many that are read again and again."""
+    if size < 0.8 * cpu.l2:
+        return 3 * L3_BYTES
+    near = min(1, _OWN_L3 * cpu.l3 / size)
+    return 1 / (near / L3_BYTES + (1 - near) / MEMORY_BYTES)

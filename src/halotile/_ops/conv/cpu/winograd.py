@@ -48,6 +48,8 @@ from halotile._ops.conv.weights import Runner, Weights
 
 _BLOCK = 128  # input channels summed before they join the rest; it cuts the error sixfold at 2048
 _MOST_TILES = 96  # in one task
+_USUAL_TILES = (12, 24, 48, 96)  # an estimate takes the best of these
+_LAG = 0.25  # of a task. Finer tasks even that out, but fetch the weights more often.
 _MOST_DEPTH = 16  # outputs along z, in one task
 _MOST_FOLDS = 64
 _MOST_SCRATCH = 12 << 20  # bytes
@@ -76,7 +78,14 @@ def schedule(p: ConvProblem, cpu: Cpu, tile: int = 0, vectors: int = 0) -> Sched
 
     def cost(m: int) -> float:
         spec = Transform.of(p, m)
-        return costs.winograd(p, cpu, panels, spec, tile_count(p, spec))
+        count, depth = tile_count(p, spec), _deepest(p)
+        slice_tiles = max(1, count // max(p.z.outputs, 1))
+        heights = {even_part(slice_tiles, max(1, rows // depth)) for rows in _USUAL_TILES}
+        cycles = (
+            costs.winograd_block(p, cpu, panels, spec, blocks, count) * _tasks(p, blocks, count)
+            for blocks in (Blocks(height, p.out_channels, depth) for height in heights)
+        )
+        return costs.winograd(p, cpu, spec, min(cycles))
 
     sizes = [arguments.one_of(tile, "the knob tile", (2, 4))] if tile else [2, 4]
     seconds, m = min((cost(m), m) for m in sizes)
@@ -106,13 +115,9 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
         yield {"tile": m, "vectors": vectors}
 
 
-def _input_rows(p: ConvProblem, spec: Transform, blocks: Blocks) -> int:
-    return (blocks.depth + p.z.taps - 1) * spec.plane_folds(p) * blocks.tiles
-
-
 def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
     size = p.sum_type.size
-    rows = max(multiply.rows_written(blocks.rows), _input_rows(p, spec, blocks))
+    rows = max(multiply.rows_written(blocks.rows), blocks.input_rows(p, spec))
     pitch = odd_multiple(max(p.in_channels, blocks.channels) * size, CACHE_LINE)
     plane = odd_multiple(rows * pitch, pitch)
     offsets = multiply.ROW_BYTES * (blocks.rows + multiply.MOST_PIXELS)
@@ -121,27 +126,27 @@ def _scratch(p: ConvProblem, spec: Transform, blocks: Blocks) -> Scratch:
     return Scratch(offsets, staged, planes, plane, pitch, planes + (spec.points + 1) * plane)
 
 
+def _deepest(p: ConvProblem) -> int:
+    return even_part(max(p.z.outputs, 1), _MOST_DEPTH) if folds.shares_slices(p) else 1
+
+
+def _tasks(p: ConvProblem, blocks: Blocks, tiles: int) -> int:
+    across = ceil_div(tiles // max(p.z.outputs, 1), blocks.tiles)
+    parts = p.groups * ceil_div(p.out_channels, blocks.channels)
+    return across * ceil_div(p.z.outputs, blocks.depth) * parts
+
+
 def _blocks(p: ConvProblem, spec: Transform, panels: Panels, cpu: Cpu) -> Blocks:
-    count, lanes = tile_count(p, spec), cpu.target.lanes(p.sum_type)
-    slice_tiles, depth = count // max(p.z.outputs, 1), spec.all_folds(p) * p.in_channels
-    weights = spec.points * p.groups * depth * panels.padded * p.sum_type.size
+    count = tile_count(p, spec)
+    slice_tiles = count // max(p.z.outputs, 1)
 
     def cycles(blocks: Blocks) -> float:
-        in_vectors, out_vectors = ceil_div(p.in_channels, lanes), ceil_div(blocks.channels, lanes)
-        products = depth * out_vectors * costs.per_weight(p, blocks.rows, count, weights, cpu)
-        vectors = _input_rows(p, spec, blocks) * in_vectors, blocks.rows * out_vectors
-        planes = spec.points * max(vectors) * cpu.target.vector_bytes
-        # Weights that fit stay in L2 beside the planes, and larger ones stream through part of it.
-        cached = planes + (weights if weights < 0.7 * cpu.l2 else cpu.l2 / 4) < 0.8 * cpu.l2
-        task = products + sum(vectors) * (4 if cached else 6)
-        tasks = ceil_div(slice_tiles, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
-        tasks *= p.groups * ceil_div(p.out_channels, blocks.channels)
-        return search.busiest_tasks(tasks, 0.05, cpu) * task
+        task = costs.winograd_block(p, cpu, panels, spec, blocks, count)
+        return task * search.busiest_tasks(_tasks(p, blocks, count), _LAG, cpu)
 
-    deepest = _MOST_DEPTH if folds.shares_slices(p) else 1
     tilings = (
         Blocks(height, width, deep)
-        for deep in search.even_parts(p.z.outputs, deepest, cpu)
+        for deep in search.even_parts(p.z.outputs, _deepest(p), cpu)
         for height in search.even_parts(slice_tiles, _MOST_TILES // deep, cpu)
         for width in search.channel_ranges(panels, cpu)
     )
@@ -180,7 +185,7 @@ def build(plan: Plan) -> Runner:
         in_place=patches.readable_in_place(p) and p.in_channels >= lanes,
         most_staged=_STAGED_TILES if x.dilation == 1 else 1,
     )
-    tasks = p.groups * parts * ceil_div(count, blocks.tiles) * ceil_div(p.z.outputs, blocks.depth)
+    tasks = _tasks(p, blocks, tile_count(p, spec))
     job = job_of(plan, compiled(convolve_block, spec, target), params, tasks)
     pack, band = _packer(p, spec, panels, cpu), spec.rows * y.dilation
     form, bands = f"winograd {spec} {panels}", (p.planes, ceil_div(y.outputs, band))

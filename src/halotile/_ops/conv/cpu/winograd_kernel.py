@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from halotile._core.elements import int64
-from halotile._cpu.language import Kernel, Pointer, Value
+from halotile._cpu.language import Int, Kernel, Pointer, Value
 from halotile._ops.conv.cpu import folds, multiply, patches, storing
 from halotile._ops.conv.cpu.frame import Frame, Plane, operands, result_plane, source_plane
 from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
 from halotile._ops.conv.cpu.winograd_transforms import Transform
+from halotile._ops.conv.problem import ConvProblem
 
 STAGED_CHANNELS = 64  # at a time, for tiles that are not read or written in place
 
@@ -32,6 +33,10 @@ class Blocks(NamedTuple):
     def rows(self) -> int:
         """Of each product."""
         return self.tiles * self.depth
+
+    def input_rows(self, p: ConvProblem, spec: Transform) -> int:
+        """Of each plane of transformed inputs."""
+        return (self.depth + p.z.taps - 1) * spec.plane_folds(p) * self.tiles
 
 
 class Scratch(NamedTuple):
@@ -88,32 +93,46 @@ class _Block(NamedTuple):
     depth: Value
 
 
-class _Run(NamedTuple):
-    """Tiles that lie side by side."""
+class _Line(NamedTuple):
+    """The block's tiles in one row of them."""
 
     first: Value  # its place in the block
     tiles: Value
+    column: Value  # of the first, in tiles
     image: Value  # the block's first along z
     band: Value  # of the image's rows, whose flag it sets if a sum is not finite
     top: Value  # the first output
+
+
+class _Run(NamedTuple):
+    """Tiles of a line that are transformed together."""
+
+    first: Value
+    tiles: Value
     left: Value
 
 
-def _runs(k: Kernel, params: Any, spec: Transform, block: _Block, most: Value) -> Iterator[_Run]:
-    def start(side: Side, m: int, tile: Value) -> Value:
-        return tile // side.dilation * (m * side.dilation) + tile % side.dilation
-
+def _lines(k: Kernel, params: Any, spec: Transform, block: _Block) -> Iterator[_Line]:
     index = k.variable(0)
     with k.forever():
         k.leave(index >= block.tiles)
-        line = (block.first + index) // params.x.tiles
-        column = (block.first + index) % params.x.tiles
-        image = line // params.y.tiles * params.frame.z.outputs + block.z
-        row = line % params.y.tiles
-        length = most.min(params.x.tiles - column).min(block.tiles - index)
-        corner = start(params.y, spec.rows, row), start(params.x, spec.columns, column)
-        yield _Run(index.get(), length, image, row // params.y.dilation, *corner)
+        line, column = divmod(block.first + index, params.x.tiles)
+        volume, row = divmod(line, params.y.tiles)
+        band, grid = divmod(row, params.y.dilation)
+        image = volume * params.frame.z.outputs + block.z
+        length = (params.x.tiles - column).min(block.tiles - index)
+        top = band * spec.rows * params.y.dilation + grid
+        yield _Line(index.get(), length, column, image, band, top)
         index.add(length)
+
+
+def _runs(k: Kernel, params: Any, spec: Transform, line: _Line, most: Value) -> Iterator[_Run]:
+    with k.loop(0, line.tiles, most) as n:
+        left = k.variable((line.column + n) * spec.columns)
+        with k.when(params.x.dilation > 1):
+            group, grid = divmod(line.column + n, params.x.dilation)
+            left.set(group * spec.columns * params.x.dilation + grid)
+        yield _Run(line.first + n, most.min(line.tiles - n), left.get())
 
 
 def convolve_block(k: Kernel, spec: Transform) -> None:
@@ -134,24 +153,28 @@ def convolve_block(k: Kernel, spec: Transform) -> None:
 
     read_together = (params.in_place > 0).select(1, params.most_staged)
     with k.loop(block.depth + params.frame.z.taps - 1) as slice_:
-        for run in _runs(k, params, spec, block, read_together):
-            plane = source_plane(params.frame, run.image, slice_)
+        for line in _lines(k, params, spec, block):
+            plane = source_plane(params.frame, line.image, slice_)
             with k.loop(params.y.folds) as i, k.loop(params.x.folds) as j:
-                row = ((slice_ * params.y.folds + i) * params.x.folds + j) * block.tiles + run.first
-                corner = _first_cell(params.y, run.top, i), _first_cell(params.x, run.left, j)
-                _transform_inputs(k, spec, params, origin, plane, corner, run.tiles, row)
+                row = ((slice_ * params.y.folds + i) * params.x.folds + j) * block.tiles
+                top, across = _first_cell(params.y, line.top, i), _first_cell(params.x, 0, j)
+                for run in _runs(k, params, spec, line, read_together):
+                    corner = top, run.left * params.x.stride + across
+                    _transform_inputs(
+                        k, spec, params, origin, plane, corner, run.tiles, row + run.first
+                    )
     _multiply_planes(k, spec, params, block, group, channel, channel + channels)
     written_together = (params.result_routine > 0).select(1, params.most_staged)
     absolute = group * params.panels.out_channels + channel
     with k.loop(block.depth) as n:
-        for run in _runs(k, params, spec, block, written_together):
-            run = run._replace(first=n * block.tiles + run.first, image=run.image + n)
-            _transform_outputs(k, spec, params, run, absolute, channels)
+        for line in _lines(k, params, spec, block):
+            line = line._replace(first=n * block.tiles + line.first, image=line.image + n)
+            _transform_outputs(k, spec, params, line, written_together, absolute, channels)
 
 
-def _first_cell(side: Side, output: Value, fold: Value) -> Value:
+def _first_cell(side: Side, output: Int, fold: Value) -> Value:
     tap = folds.first_tap(fold, side.stride)
-    return output * side.stride + tap * side.dilation - side.before
+    return tap * side.dilation + output * side.stride - side.before
 
 
 def _transform_inputs(
@@ -260,19 +283,41 @@ def _multiply_planes(
 
 
 def _transform_outputs(
-    k: Kernel, spec: Transform, params: Any, run: _Run, channel: Value, channels: Value
+    k: Kernel,
+    spec: Transform,
+    params: Any,
+    line: _Line,
+    together: Value,
+    channel: Value,
+    channels: Value,
+) -> None:
+    result = params.frame.result
+    start = result_plane(params.frame, line.image) + line.top * result.row
+    rows = ((params.y.outputs - line.top - 1) // params.y.dilation + 1).min(spec.rows)
+    bands = (params.y.tiles + params.y.dilation - 1) // params.y.dilation
+    flag = operands(k).table + (line.image * bands + line.band)
+    for run in _runs(k, params, spec, line, together):
+        offset = start + run.left * result.pixel + channel * result.channel
+        _transform_run(k, spec, params, run, offset, rows, flag, channel, channels)
+
+
+def _transform_run(
+    k: Kernel,
+    spec: Transform,
+    params: Any,
+    run: _Run,
+    offset: Value,
+    rows: Value,
+    flag: Pointer,
+    channel: Value,
+    channels: Value,
 ) -> None:
     result, size, lanes = params.frame.result, spec.element.size, k.target.lanes(spec.element)
     planes = k.scratch + (params.scratch.planes + run.first * params.scratch.pitch)
-    offset = result_plane(params.frame, run.image) + run.top * result.row + run.left * result.pixel
-    offset += channel * result.channel
     down, across = params.y.dilation * result.row, params.x.dilation * result.pixel
-    rows = ((params.y.outputs - run.top - 1) // params.y.dilation + 1).min(spec.rows)
     columns = ((params.x.outputs - run.left - 1) // params.x.dilation + 1).min(
         run.tiles * spec.columns
     )
-    bands = (params.y.tiles + params.y.dilation - 1) // params.y.dilation
-    flag = operands(k).table + (run.image * bands + run.band)
     whole = (rows * columns).equals(spec.rows * spec.columns)
     for straight in k.either((params.result_routine > 0) & whole & (channels >= lanes)):
         if straight:
