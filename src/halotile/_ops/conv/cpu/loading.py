@@ -1,8 +1,10 @@
 """The routine that fills a patch, from a source of any type and with any strides."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from halotile._core.arrays import CACHE_LINE
 from halotile._core.elements import Element
 from halotile._core.machine import Target
 from halotile._cpu.compiler import compiled
@@ -17,11 +19,14 @@ class _Loader(NamedTuple):
     source: Element
     sums: Element
     contiguous: Contiguous
+    step: int = 1  # 2 if every other one of contiguous pixels is wanted
 
 
 def loader(source: Element, sums: Element, strides: Strides, step: int, target: Target) -> int:
     """The address of the routine for a source whose columns are read `step` apart."""
     spec = _Loader(source, sums, contiguous_axis(strides, source, step))
+    if spec.contiguous == "neither" and strides.pixel * step == 2 * source.size:
+        spec = _Loader(source, sums, "pixels", step=2)
     return compiled(load_patch, spec, target)
 
 
@@ -43,7 +48,9 @@ def load_patch(
 ) -> None:
     """It stores whole vectors in rising order: each may spill into cells that are written later."""
     frame, lanes = k.params(Frame), k.target.lanes(spec.sums)
-    copy = {"channels": _copy_runs, "pixels": _copy_transposed, "neither": _copy_cells}
+    transposed = functools.partial(_copy_transposed, step=spec.step)
+    copy: dict[str, Callable[..., None]]
+    copy = {"channels": _copy_runs, "pixels": transposed, "neither": _copy_cells}
 
     def clear(line: Pointer, first: Int, end: Value) -> None:
         with k.loop(first * pixel, end * pixel, k.target.vector_bytes) as at:
@@ -94,16 +101,32 @@ def _copy_cells(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Valu
             place[c] = cell.plus_bytes(c * stride)[0].to(element)
 
 
-def _copy_transposed(k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Value) -> None:
+def _copy_transposed(
+    k: Kernel, source: _Row, to: _Row, pixels: Value, channels: Value, step: int
+) -> None:
     stride = k.params(Frame).source.channel
     element = to.start.element
     lanes = k.target.lanes(element)
     with k.loop(0, channels, lanes) as c:
+        # The next channels are fetched meanwhile. Their runs are too short for the CPU to follow.
+        ahead = (c + lanes < channels).select(lanes * stride, 0)
         for i, count in k.strips(pixels, lanes):
-            plane, left, planes = source.start.plus_bytes(c * stride), k.opaque(channels - c), []
+            plane = source.start.plus_bytes(c * stride) + i * step
+            left, planes = k.opaque(channels - c), []
             for n in range(lanes):
-                planes.append(plane.load(i, lanes, count).to(element))
+                planes.append(_every(step, plane, lanes, count).to(element))
+                for line in range(0, step * lanes * plane.element.size, CACHE_LINE):
+                    plane.plus_bytes(ahead + line).prefetch(level=2)
                 plane = plane.plus_bytes((left > n + 1).select(stride, 0))  # the last one repeats
             for n, vector in enumerate(transpose(planes)):
                 with k.when(k.index(lanes if count is None else count) > n):
                     to.pixel(i + n).store(c, vector)
+
+
+def _every(step: int, first: Pointer, lanes: int, count: Value | None) -> Value:
+    """Elements that are 1 or 2 apart. Nothing beyond the last one is read."""
+    if step == 1:
+        return first.load(0, lanes, count)
+    low = first.load(0, lanes, None if count is None else 2 * count - 1)
+    high = first.load(lanes - 1, lanes, None if count is None else 2 * count - lanes)
+    return low.shuffle([2 * n + (2 * n >= lanes) for n in range(lanes)], high)
