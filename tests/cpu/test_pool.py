@@ -11,7 +11,7 @@ from halotile._core.machine import this_cpu
 from halotile._core.threads import using_threads
 from halotile._cpu import pool
 from halotile._cpu.compiler import compiled
-from halotile._cpu.pool import Job, checkpoint, run_python
+from halotile._cpu.pool import Job, Series, checkpoint, run_python
 
 WORDS = 512
 
@@ -52,6 +52,24 @@ def test_each_task_runs_once_with_aligned_scratch_of_its_own(threads, tasks, sec
         places = scratch_used(tasks, seconds)
     assert len(places) <= threads
     assert not any(place % 64 for place in places)
+
+
+def add_mirrored(k, _):
+    x, _, out, term = k.arrays(int64, int64, int64, int64)
+    out[k.task] = x[WORDS - 1 - k.task] + term[0]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("seconds", [1e-6, 1e-3, 0.12, 1.0])
+def test_each_job_of_a_series_sees_all_that_the_last_one_wrote(threads, seconds):
+    kernel = compiled(add_mirrored, None, this_cpu().target)
+    job = Job(kernel, Nothing(), tasks=WORDS, seconds=seconds)
+    series = Series([(job, (1 + n % 2, 0, 2 - n % 2), [np.array([n])]) for n in range(6)])
+    for start in (0, 1000):
+        values = np.arange(start, start + WORDS)
+        with using_threads(threads):
+            series(None, values, np.empty_like(values))
+        np.testing.assert_array_equal(values, np.arange(WORDS) + start + sum(range(6)))
 
 
 def test_workers_take_a_share_of_a_large_job_and_none_of_a_small_one():

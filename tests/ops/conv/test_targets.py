@@ -5,7 +5,7 @@ from support.assembly import ISAS, multiplying_loops, spills
 
 from halotile._core.elements import float32
 from halotile._core.machine import TARGETS
-from halotile._ops.conv.cpu import multiply, strips
+from halotile._ops.conv.cpu import multiply, sliding, strips
 from halotile._ops.conv.cpu.epilogue import Epilogue
 
 RELU = Epilogue(float32, float32, "relu", residual=False)
@@ -27,5 +27,14 @@ def test_no_multiply_tile_spills(target):
 def test_no_strip_spills(turns, taps, stride, steps, target):
     window = strips.Window(float32, RELU, turns, taps, stride, 1, steps)
     loops = multiplying_loops(strips.convolve_strips, window, target)
+    assert loops
+    assert not [line for loop in loops for line in spills(loop)]
+
+
+@pytest.mark.parametrize("target", ["avx512", "neon"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_no_sliding_band_spills(stride, target):
+    window = strips.Window(float32, RELU, 1, 3, stride, 1, 3)
+    loops = multiplying_loops(sliding.convolve_bands, window, target)
     assert loops
     assert not [line for loop in loops for line in spills(loop)]

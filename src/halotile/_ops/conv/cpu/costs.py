@@ -19,6 +19,7 @@ _SMOOTH = ("silu", "gelu", "gelu_tanh")  # the activations that take an exponent
 _SMOOTH_CYCLES = 8  # for a vector
 _INPUT_CYCLES, _OUTPUT_CYCLES = 6, 3  # for a vector of a Winograd tile's points, to transform it
 _SPILL_CYCLES = 5  # more, if its plane has left the L2 cache
+_SUM_CYCLES = 1.5  # to start a vector of sums, and to store it
 _PASS_CYCLES = 50  # to start a panel
 _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
@@ -53,6 +54,7 @@ def winograd_block(
     size = weights if weights + planes < 0.8 * cpu.l2 else max(weights, cpu.l2)
     rows = search.covered(blocks.rows, pixels_per_tile(panels.width // lanes, cpu.target))
     products = depth * width * per_weight(p, rows, tiles, size, cpu) * _slowing(p, cpu, panels)
+    products += rows * width * _SUM_CYCLES
     spilling = _SPILL_CYCLES * max(0, 1 - _OWN_L2 * cpu.l2 / planes)
     staging = STAGING[p.layout] if p.in_channels < lanes else 0
     transforms = in_vectors * (_INPUT_CYCLES + staging + spilling)

@@ -86,7 +86,10 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
     return spec, short
 
 
-def schedule(problem: MatvecProblem, cpu: Cpu, rows: int = STREAMS) -> Schedule:
+def schedule(problem: MatvecProblem, cpu: Cpu, rows: int | None = None) -> Schedule:
+    if rows is None:  # x is read only once if all the rows are in flight
+        is_one_step = problem.batch == 1 and STREAMS < problem.rows <= 2 * STREAMS
+        rows = 2 * STREAMS if is_one_step else STREAMS
     rows = arguments.one_of(rows, "the knob rows", STREAM_CHOICES)
     return lay_out(problem, cpu, rows).schedule(rows=rows)
 

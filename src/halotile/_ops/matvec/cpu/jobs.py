@@ -13,7 +13,7 @@ from halotile._core.integers import power_below
 from halotile._core.machine import CLOCK, Cpu
 from halotile._cpu.compiler import compiled
 from halotile._cpu.language import Kernel
-from halotile._cpu.pool import Job
+from halotile._cpu.pool import Job, Series
 from halotile._ops.matvec.cpu.layout import BYTES_PER_CYCLE, Layout
 from halotile._ops.matvec.cpu.records import Cut, block_of
 from halotile._ops.matvec.problem import Runner
@@ -41,11 +41,11 @@ def runner_of(layout: Layout, cpu: Cpu) -> Runner:
         tasks=cells.blocks,
         seconds=layout.parts_bytes / BYTES_PER_CYCLE / CLOCK,
     )
+    both = Series([(multiply, (0, 1, 2), ()), (add, (2, 3), ())])
+    new_parts = arrays.allocator((params.cols.blocks, size), problem.sums)
 
     def run(matrix: Array, x: Array, out: Array) -> None:
-        parts = arrays.empty((params.cols.blocks, size), problem.sums)
-        multiply(matrix, x, parts)
-        add(parts, out)
+        both(matrix, x, new_parts(), out)
 
     def run_in_passes(matrix: Array, x: Array, out: Array) -> None:
         x, out = x.reshape(-1, problem.cols), out.reshape(-1, problem.rows)
