@@ -48,16 +48,16 @@ def test_a_channel_multiplier_gives_the_same_bits_in_either_layout(channels, mul
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(("channels", "width"), [(5, 3), (24, 263), (512, 19)])
 def test_a_3x3_depthwise_layer_is_exact_at_every_height(channels, width, stride):
-    weight = small_integers((channels, 1, 3, 3), 0)
+    weight = small_integers((channels, 1, 3, 3), seed=0)
     options = {"stride": stride, "padding": 1, "groups": channels, "layout": "NHWC"}
     layer = halotile.Conv2d(weight, **options)
     for height in range(1, 10):
-        x = small_integers((1, height, width, channels), height)
+        x = small_integers((1, height, width, channels), seed=height)
         np.testing.assert_array_equal(layer(guarded(x)), reference.conv2d(x, weight, **options))
 
 
 @pytest.mark.parametrize("width", [1, 3, 15, 17, 31, 33, 63, 69])
 def test_every_other_pixel_of_a_plane_is_read_with_none_beyond_the_last(width):
-    x, weight = small_integers((1, 19, 3, width), 0), small_integers((4, 19, 1, 1), 1)
+    x, weight = small_integers((1, 19, 3, width), seed=0), small_integers((4, 19, 1, 1), seed=1)
     result = halotile.conv2d(guarded(x), weight, stride=2)
     np.testing.assert_array_equal(result, reference.conv2d(x, weight, stride=2))
