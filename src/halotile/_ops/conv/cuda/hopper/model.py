@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from halotile._core.elements import Element, float32
 from halotile._core.integers import ceil_div
-from halotile._cuda.gpu import Gpu
+from halotile._cuda.gpu import SECTOR, Gpu
 from halotile._ops.conv.cuda.hopper.channels_last import converted_bytes
 from halotile._ops.conv.cuda.hopper.shapes import MMA_M, TileShape
 from halotile._ops.conv.cuda.hopper.tiling import MMA_K_BYTES, SLAB_BYTES, GemmTiling
@@ -44,6 +44,7 @@ _LOAD_LATENCY, _MISS_LATENCY = 788, 705
 _CUTTING, _CUTTING_EXPOSED = 483, 0.685  # in float32, with this share of the products
 _EPILOGUE = 1070
 _SPLIT, _SPLIT_RANK = 1970, 308
+_ROW_ACROSS_LINES, _ROW_ACROSS_SECTORS = 2.82, 4.09  # for TMA, if a plane is no multiple of those
 # If threads copy the input: for a step, for each piece, and for each byte.
 _COPY_STEP, _COPYING_IN, _COPYING_BYTE = 53, 0.418, 0.0267
 # Cycles for each of a tile's outputs.
@@ -159,16 +160,19 @@ def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float, share
         distinct_bytes / _L2_DISTINCT_RATE,
         (_LOAD_LATENCY + _MISS_LATENCY * missed) / steps_ahead,
         cutting if in_parts else _LEAST_STEP,
-        _copying_cycles(problem, t),
+        _loading_cycles(problem, t),
     )
     is_gathered = t.patch == "gathered" and problem.taps > 1
     return _Step(cycles * (_GATHERED_STEP if is_gathered else 1), product_cycles)
 
 
-def _copying_cycles(problem: ConvProblem, t: GemmTiling) -> float:
-    """Of a step's input, if threads copy it."""
+def _loading_cycles(problem: ConvProblem, t: GemmTiling) -> float:
+    """Of a step's input, if threads copy it or its rows straddle the cache's lines."""
     if not (piece := t.access.load_piece):
-        return 0
+        plane = problem.input_strides.channel
+        if not t.access.reads_planes or t.access.in_registers or plane % SLAB_BYTES == 0:
+            return 0
+        return t.pixels * (_ROW_ACROSS_SECTORS if plane % SECTOR else _ROW_ACROSS_LINES)
     filled = problem.in_channels / (t.steps * SLAB_BYTES // 2) if t.access.reads_planes else 1
     warps = 1 if t.stores_by_tma else 2
     return _COPY_STEP + t.pixels * SLAB_BYTES * filled * (

@@ -55,6 +55,7 @@ _SMALL = Family(64, (32, 64, 80, 96, 128))
 _MEDIUM = Family(128, (80, 128, 160))
 _LARGE = Family(128, (160, 192, 256), pingpong=False)
 _WIDE = Family(64, (160, 192, 256))
+_NARROW_PLANES = Family(64, (128, 192, 256), swapped=True)
 _SWAPPED_PLANES = Family(128, (96, 128, 192), swapped=True, pingpong=False)
 # A layer's image sizes share the kernels of one list, or with planes, of two.
 _FAMILIES = {
@@ -73,18 +74,22 @@ _FAMILIES = {
         _WIDE,
         Family(128, (80, 96, 112, 128, 160)),
         _LARGE,
-        Family(64, (128, 192, 256), swapped=True),
+        _NARROW_PLANES,
         _SWAPPED_PLANES,
     ),
     "scattered": (_SMALL, Family(128, (64, 80, 128))),
 }
-_COPIED_FAMILIES = (_SMALL, _LARGE, _SWAPPED_PLANES)  # if TMA cannot write the result
+# If TMA cannot write the result. A layer gets only one of the last two.
+_COPIED_FAMILIES = (_SMALL, _LARGE, _NARROW_PLANES, _SWAPPED_PLANES)
 _TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, _WIDE, Family(128, (64, 96, 112)))
 _FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80, 96, 128, 160))
 
 
 def menu(problem: ConvProblem, access: Access) -> list[TileShape]:
     shapes = [shape for family in _families(access) for shape in family.shapes]
+    if not access.out.by_tma:
+        rows = MMA_M if problem.out_channels <= MMA_M else 2 * MMA_M
+        shapes = [shape for shape in shapes if not shape.swapped or shape.m == rows]
     if problem.groups > 1:  # a tile stays inside a group
         channels = max(n for n in range(_N_STEP, 129, _N_STEP) if problem.out_channels % n == 0)
         shapes.append(TileShape(128, channels, pingpong=not access.in_registers))

@@ -54,9 +54,10 @@ def _as_rows(weights: View, element: Element) -> View | None:
 def _kept(call: Recorder, plain: Array, operand: Element) -> PackedWeights:
     element = stored_as(operand)
     out_channels, in_channels, *taps = plain.shape
-    # TMA is slow to fill in zeros, so rows are as long as its loads, and fill a narrow tile.
+    # TMA is slow to fill in zeros, so rows are as long as its loads, and fill the usual tiles.
     unit = SLAB_BYTES if in_channels * element.size > SLAB_BYTES else MMA_K_BYTES
-    shape = max(out_channels, MMA_M), math.prod(taps), round_up(in_channels, unit // element.size)
+    padded = round_up(out_channels, MMA_M if out_channels <= MMA_M else 2 * MMA_M)
+    shape = padded, math.prod(taps), round_up(in_channels, unit // element.size)
     values = cast(plain, element).reshape(out_channels, in_channels, -1)
     rows = np.zeros(shape, values.dtype)  # bfloat16 has two NumPy types, which do not mix
     rows[:out_channels, :, :in_channels] = values.swapaxes(1, 2)
