@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.hopper import EMULATED, error, expected, integers, normal, on_each_hopper, tiled
 
@@ -129,6 +129,24 @@ def test_planes_in_and_out(x_shape, taps, patch, split, pieces, converts, device
     assert (tiling.store, tiling.access.load_piece, tiling.store_piece) == ("by_planes", *pieces)
     assert len(launches) == 1 + converts
     check(x_shape, weight_shape, algorithm, device, padding="same", residual=True)
+
+
+@on_each_hopper
+@settings(max_examples=12)
+@given(data=st.data())
+def test_any_planes_among_other_channels(device, data):
+    """The result is a slice, whose neighbours must stay as they are."""
+    batch, height, width = (data.draw(st.integers(1, most)) for most in (4, 9, 15))
+    in_channels, out_channels = data.draw(st.integers(49, 64)), data.draw(st.integers(2, 70))
+    assume(height * width % 8 and height * width > 1)
+    x = integers((batch, in_channels + 8, height, width))[:, 8:]
+    weight = integers((out_channels, in_channels, 1, 1), seed=1)
+    whole = integers((batch, out_channels + 16, height, width), seed=2)
+    want, out = whole.copy(), whole[:, 8:-8]
+    want[:, 8:-8] = expected(x, weight, residual=out)
+    layer = halotile.Conv2d(weight, algorithm=tiled(SMALL, "run", blocks=2), device=device)
+    layer(x, out, residual=out)
+    np.testing.assert_array_equal(whole, want)
 
 
 @on_each_hopper

@@ -68,8 +68,10 @@ __device__ __forceinline__ float warp_sum(float value) {
   return value;
 }
 
-// By a whole warp. `get(i, cells)` gives the i-th of `count`, and sets how many cells it stands for.
-template <class Get> __device__ __forceinline__ Moments merged(int count, float all_cells, Get get) {
+// By a whole warp. `get(i, cells)` gives the i-th of `count`, and sets how many cells it stands
+// for.
+template <class Get>
+__device__ __forceinline__ Moments merged(int count, float all_cells, Get get) {
   float cells, sum = 0, squares = 0;
   const float origin = get(0, cells).mean;
 #pragma unroll 4
@@ -138,7 +140,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
           return by_thread[row * channels + channel];
         });
     const int64 line = int64(own.image) * params.groups + group;
-    if (threadIdx.x % WARP == 0) params.moments[line * params.summed.count.value + own.part] = found;
+    if (threadIdx.x % WARP == 0)
+      params.moments[line * params.summed.count.value + own.part] = found;
   }
 }
 

@@ -5,7 +5,7 @@
 // ranks. So the result is repeatable, and needs no global scratch.
 #pragma once
 #include "../../../../_cuda/cluster.cuh"
-#include "copy.cuh"
+#include "store.cuh"
 
 constexpr int MOST_SPLIT = 8;
 constexpr int CONSUMER_THREADS = CONSUMERS * WARPGROUP, ALL_CONSUMERS = 1 + CONSUMERS;  // a barrier

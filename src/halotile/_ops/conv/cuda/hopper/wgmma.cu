@@ -7,6 +7,8 @@
 //   block     (384, 1, 1)
 //   grid      (at most one block for each multiprocessor, 1, 1)
 //   cluster   (the blocks that share each tile's K, 1, 1). Above 1, a cluster has only one tile.
+#include "copy_input.cuh"
+#include "copy_result.cuh"
 #include "multiply_parts.cuh"
 #include "split.cuh"
 
