@@ -2,7 +2,8 @@
 # For another Python, remove .venv and name it: make test PYTHON=python3.13
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Compiling all of PyTorch's modules would take longer than importing the few that are used.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 FOR_TESTS := HALOTILE_CACHE_DIR=build/test-cache OPENBLAS_NUM_THREADS=1
 # The extra that suits this machine's NVIDIA driver, if it has one. Release 580 brought CUDA 13.
 DRIVER = $(firstword $(subst ., ,$(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader \

@@ -16,6 +16,7 @@ from support.gpus import NO_GPU
 
 import halotile
 from halotile._ops.conv import api, reference
+from halotile._ops.conv.algorithms import OPERATIONS
 from halotile._ops.conv.options import LAYOUTS, Kind
 
 KINDS = list(api.FUNCTIONS)
@@ -262,3 +263,14 @@ LINE, TAPS = np.ones((2, 9)), np.ones((2, 2, 3))
 def test_bad_arguments_are_named(function, arguments, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(halotile, function)(*arguments, **options)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_transposed_layer_whose_taps_reach_no_output_gives_its_bias(device):
+    x, weight = np.ones((1, 1, 8), np.float32), np.ones((8, 1, 2), np.float32)
+    options = {"stride": 2, "dilation": 4, "padding": 1, "layout": "NLC", "device": device}
+    layer = halotile.ConvTranspose1d(weight, [7], **options)
+    assert layer(x).tolist() == [[[7], [7], [7]]]
+    plan = halotile.explain(layer, x)._plan
+    for method in OPERATIONS[Kind(1, transposed=True)].methods_on(plan.machine).values():
+        assert list(method.variants(plan.problem, plan.machine)) == [{}]

@@ -58,8 +58,8 @@ def _method(ordinary: Operation, method: Method) -> Method:
             raise Unsuitable(f"for a phase of the stride, {refusal}") from None
 
     def variants(p: ConvProblem, machine: Any) -> Iterable[Mapping[str, Any]]:
-        largest = max(parts_of(p), key=lambda part: part.problem.flops)
-        return method.variants(largest.problem, machine)
+        reached = [part for part in _sorted_parts(p) if not part.is_unreached]
+        return method.variants(reached[0].problem, machine) if reached else [{}]
 
     build = _on_cpu if method.kind == "cpu" else _on_gpu
     return Method(method.name, method.kind, schedule, build, variants, method.automatic)

@@ -46,11 +46,11 @@ def channels_last_strides(whole: ConvProblem) -> tuple[int, ...]:
 
 def offer(method: Method, whole: ConvProblem, problems: Sequence[ConvProblem], gpu: Gpu) -> Offer:
     """`whole` has the input of which each of `problems` reads a part."""
-    operand = wgmma.operand_of(problems[0], gpu, rounds=not method.automatic)
     if not 1 < len(problems) <= _MOST_LAYERS * _MOST_LAUNCHES:
         raise Unsuitable("there are too few layers to share a launch, or too many")
     if not gpu.takes_large_params:
         raise Unsuitable("the driver is too old for their parameters")
+    operand = wgmma.operand_of(problems[0], gpu, rounds=not method.automatic)
     if whole.groups * whole.in_channels * operand.size % ALIGNMENT:
         raise Unsuitable("TMA cannot read their pixels")
     starts = range(0, len(problems), _MOST_LAYERS)
