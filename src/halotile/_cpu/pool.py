@@ -195,17 +195,22 @@ class _Memory:
         return _Memory(round_up(address(owner), _PAGE), size, owner)
 
 
+def _new_board() -> _Memory:
+    memory = _Memory.of(8 * runtime.BOARD_WORDS)
+    memory.owner[:] = 0
+    words = (ctypes.c_uint64 * runtime.BOARD_WORDS).from_address(memory.start)
+    words[runtime.YIELD_FUNCTION], words[runtime.NONE] = _yield_function(), id(None)
+    return memory
+
+
 class _Pool:
     def __init__(self) -> None:
         target = this_cpu().target
         words = ctypes.c_uint64
         self.lead = _Leader(compiled(runtime.lead, _TUPLE_ITEMS, target))
         self._serve = ctypes.CFUNCTYPE(None, words, words)(compiled(runtime.serve, None, target))
-        self._memory = _Memory.of(8 * runtime.BOARD_WORDS)
+        self._memory = _new_board()
         self.board = self._memory.start
-        self._memory.owner[:] = 0
-        words.from_address(self.board + 8 * runtime.YIELD_FUNCTION).value = _yield_function()
-        words.from_address(self.board + 8 * runtime.NONE).value = id(None)
         self._bells: list[threading.Lock] = []  # a worker sleeps until its bell is released
         self._hiring = threading.RLock()
 
@@ -242,11 +247,11 @@ class Team:
         """Raises AttributeError if `library` is not linked to OpenMP."""
         target = this_cpu().target
         start_team, thread_number = library.GOMP_parallel, library.omp_get_thread_num
-        self.lead = _Leader(compiled(runtime.lead_team, _TUPLE_ITEMS, target))
-        self._memory = _Memory.of(8 * runtime.BOARD_WORDS)
+        self.lead = _Leader(compiled(runtime.lead_team, None, target))
+        self._memory = _new_board()
         self.board = self._memory.start
         self._words = (ctypes.c_uint64 * runtime.BOARD_WORDS).from_address(self.board)
-        self._words[runtime.NONE] = id(None)
+        self._words[runtime.LEAD_FUNCTION] = compiled(runtime.lead, _TUPLE_ITEMS, target)
         self._words[runtime.JOIN_FUNCTION] = compiled(runtime.join_team, None, target)
         self._words[runtime.START_TEAM] = _address_of(start_team)
         self._words[runtime.THREAD_NUMBER] = _address_of(thread_number)

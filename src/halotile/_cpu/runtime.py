@@ -11,7 +11,7 @@ from halotile._core.arrays import DATA_OFFSET
 from halotile._core.elements import int64
 from halotile._core.threads import MAX_THREADS
 from halotile._cpu import float_mode
-from halotile._cpu.language import FIRST_ARRAY, MAX_ARRAYS, PARAMS, Int, Kernel, Pointer, Value
+from halotile._cpu.language import FIRST_ARRAY, MAX_ARRAYS, PARAMS, Int, Kernel, Pointer, Value, Variable
 
 # The words of a step, which is some tasks of one job. Its params follow, and then the next step.
 # A kernel of 0 ends the list. Steps never change, and so stay in every core's cache.
@@ -28,6 +28,7 @@ OPEN_CALL, CALLS_POSTED, YIELD_FUNCTION = 0, 1, 2
 START_TEAM, JOIN_FUNCTION, THREAD_NUMBER, TEAM_SIZE = 3, 4, 5, 6  # for an OpenMP team
 FLOAT_MODE = 7  # the caller's, so that a result's bits do not depend on who ran a task
 NONE = 8  # the address of Python's None
+LEAD_FUNCTION, STEPS, ARRAYS, SCRATCH = 9, 10, 11, 12  # for a team too: `lead`, and its arguments
 TAKEN = _APART  # whether a caller is using the board
 INSIDE = 2 * _APART  # how many workers may be looking at the open call
 NEXT_TASK = 3 * _APART  # one per seat
@@ -57,12 +58,11 @@ def _calls(
     k: Kernel, items: int, board: Pointer, steps: Value, arrays: Value, scratch: Value
 ) -> Iterator[Pointer]:
     """The call of each step. `arrays` is a Python tuple, whose items start at byte `items`."""
-    call, address = k.stack(int64, _CALL_WORDS), k.variable(steps)
+    call = k.stack(int64, _CALL_WORDS)
     count, objects = k.pointer(arrays + DATA_OFFSET, int64)[0], k.pointer(arrays + items, int64)
-    with k.forever():
-        step = k.pointer(address, int64)
-        k.leave(step[KERNEL].equals(0))
-        call[_STEP], call[_SCRATCH], call[PARAMS] = address, scratch, (step + STEP_WORDS).address
+    for step in _each_step(k, steps):
+        call[_STEP], call[_SCRATCH] = step.address, scratch
+        call[PARAMS] = (step + STEP_WORDS).address
         with k.loop(MAX_ARRAYS) as n:
             place = step[PLACES + n]
             call[FIRST_ARRAY + n] = -place
@@ -71,6 +71,14 @@ def _calls(
                 with k.when(array.differs(board[NONE])):
                     call[FIRST_ARRAY + n] = k.pointer(array + DATA_OFFSET, int64)[0]
         yield call
+
+
+def _each_step(k: Kernel, first: Value) -> Iterator[Pointer]:
+    address = k.variable(first)
+    with k.forever():
+        step = k.pointer(address, int64)
+        k.leave(step[KERNEL].equals(0))
+        yield step
         address.add(step[STEP_BYTES])
 
 
@@ -103,18 +111,7 @@ def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
     board = k.pointer(board_address, int64)
     seen, idle, helped = k.variable(-1), k.variable(0), k.variable(0)
     with k.forever():
-        posted = (board + CALLS_POSTED).atomic_load()
-        with k.when(posted.differs(seen)):
-            seen.set(posted)
-            helped.set(0)
-            (board + INSIDE).atomic("add", 1)  # first, so that the call cannot end unnoticed
-            address = (board + OPEN_CALL).atomic_load()
-            call = k.pointer(address, int64)
-            with k.when(address.differs(0)), k.when(seat < _step(call)[SEATS]):
-                _help(k, board, call, seat)
-                idle.set(0)
-                helped.set(1)
-            (board + INSIDE).atomic("add", -1)
+        _answer(k, board, seat, seen, helped, idle)
         # A worker that ends its share early must still be awake when the next call comes.
         with (
             k.when(idle.equals(_IDLE_PAUSES // 2)),
@@ -126,28 +123,58 @@ def serve(k: Kernel, _: None, board_address: Value, seat: Value) -> None:
         _wait(k, board, idle)
 
 
-def lead_team(
-    k: Kernel, items: int, board_address: Value, steps: Value, arrays: Value, scratch: Value
+def _answer(
+    k: Kernel, board: Pointer, seat: Value, seen: Variable, helped: Variable, idle: Variable
 ) -> None:
-    """Run each step on the OpenMP team that a board of the caller's own names."""
-    board = k.pointer(board_address, int64)
-    for call in _calls(k, items, board, steps, arrays, scratch):
-        for alone in k.either(_step(call)[SEATS].equals(1)):
-            if alone:
-                _work_alone(k, call)
-                continue
-            _deal(k, board, call)
-            board[OPEN_CALL] = call.address
-            # The whole team, since OpenMP ends the threads that a smaller request leaves out.
-            k.call_address(board[START_TEAM], board[JOIN_FUNCTION], board, board[TEAM_SIZE], 0)
+    """If a call has been posted since the one last `seen`, help with it."""
+    posted = (board + CALLS_POSTED).atomic_load()
+    with k.when(posted.differs(seen)):
+        seen.set(posted)
+        helped.set(0)
+        (board + INSIDE).atomic("add", 1)  # first, so that the call cannot end unnoticed
+        address = (board + OPEN_CALL).atomic_load()
+        call = k.pointer(address, int64)
+        with k.when(address.differs(0)), k.when(seat < _step(call)[SEATS]):
+            _help(k, board, call, seat)
+            idle.set(0)
+            helped.set(1)
+        (board + INSIDE).atomic("add", -1)
+
+
+def lead_team(
+    k: Kernel, _: None, board_address: Value, steps: Value, arrays: Value, scratch: Value
+) -> None:
+    """`lead`, with the OpenMP team that a board of the caller's own names.
+
+    The team is started once for all the steps, so that none of them waits for a late thread.
+    """
+    board, seats = k.pointer(board_address, int64), k.variable(1)
+    for step in _each_step(k, steps):
+        seats.set(seats.max(step[SEATS]))
+    for alone in k.either(seats.equals(1)):
+        if alone:
+            k.call_address(board[LEAD_FUNCTION], board, steps, arrays, scratch)
+            continue
+        board[STEPS], board[ARRAYS], board[SCRATCH] = steps, arrays, scratch
+        # The whole team, since OpenMP ends the threads that a smaller request leaves out.
+        k.call_address(board[START_TEAM], board[JOIN_FUNCTION], board, board[TEAM_SIZE], 0)
 
 
 def join_team(k: Kernel, _: None, board_address: Value) -> None:
-    """What each thread of that team does."""
+    """What each thread of that team does. The first is the caller, and clears `STEPS` at the end."""
     board = k.pointer(board_address, int64)
-    call, seat = k.pointer(board[OPEN_CALL], int64), k.ask(board[THREAD_NUMBER])
-    with k.when(seat < _step(call)[SEATS]):
-        _help(k, board, call, seat)
+    seat = k.ask(board[THREAD_NUMBER])
+    for leads in k.either(seat.equals(0)):
+        if leads:
+            k.call_address(board[LEAD_FUNCTION], board, board[STEPS], board[ARRAYS], board[SCRATCH])
+            (board + STEPS).atomic("xchg", 0)
+            continue
+        seen, idle, helped = k.variable(-1), k.variable(0), k.variable(0)
+        with k.forever():
+            k.leave((board + STEPS).atomic_load().equals(0))
+            _answer(k, board, seat, seen, helped, idle)
+            idle.add(1)
+            _wait(k, board, idle)
 
 
 def _run_start(step: Pointer, seat: Int) -> Value:

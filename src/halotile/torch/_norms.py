@@ -42,7 +42,7 @@ class BatchNorm(NamedTuple):
     module: Any
 
     def places(self) -> list[Place]:
-        return places_of(self.module)
+        return [place for place in places_of(self.module) if place[1] != "num_batches_tracked"]
 
     def settings(self) -> Any:
         return self.module.eps

@@ -152,7 +152,8 @@ def _pace(p: ConvProblem, tiling: ConvTiling, panels: Panels, cpu: Cpu) -> int:
     is_one_run = (p.planes, p.y.size, p.x.stride, p.groups) == (1, 1, 1, 1) and _in_place(p)
     is_dense = p.input_strides.pixel == p.in_channels * size
     keeps_weights = tiling.channels == p.out_channels and p.weights * size <= cpu.l2 // 2
-    streams = is_one_run and is_dense and keeps_weights
+    is_far = p.x.size * p.input_strides.pixel > cpu.l2
+    streams = is_one_run and is_dense and keeps_weights and is_far
     return ceil_div(tiling.columns * size, panels.number) if streams else 0
 
 
