@@ -11,7 +11,16 @@ from halotile._core.arrays import DATA_OFFSET
 from halotile._core.elements import int64
 from halotile._core.threads import MAX_THREADS
 from halotile._cpu import float_mode
-from halotile._cpu.language import FIRST_ARRAY, MAX_ARRAYS, PARAMS, Int, Kernel, Pointer, Value, Variable
+from halotile._cpu.language import (
+    FIRST_ARRAY,
+    MAX_ARRAYS,
+    PARAMS,
+    Int,
+    Kernel,
+    Pointer,
+    Value,
+    Variable,
+)
 
 # The words of a step, which is some tasks of one job. Its params follow, and then the next step.
 # A kernel of 0 ends the list. Steps never change, and so stay in every core's cache.
@@ -161,7 +170,7 @@ def lead_team(
 
 
 def join_team(k: Kernel, _: None, board_address: Value) -> None:
-    """What each thread of that team does. The first is the caller, and clears `STEPS` at the end."""
+    """What each thread of that team does. The first leads, and clears `STEPS` at the end."""
     board = k.pointer(board_address, int64)
     seat = k.ask(board[THREAD_NUMBER])
     for leads in k.either(seat.equals(0)):

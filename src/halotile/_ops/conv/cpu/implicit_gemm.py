@@ -68,8 +68,18 @@ def variants(p: ConvProblem, cpu: Cpu) -> Iterator[dict[str, Any]]:
 def _block(p: ConvProblem, cpu: Cpu) -> int:
     """Equal blocks of whole vectors."""
     lanes = cpu.target.lanes(p.sum_type)
-    most = max(lanes, _DEPTH // p.taps // lanes * lanes)
+    least = 4 * lanes if _passes(p) > 1 else lanes
+    most = max(least, _DEPTH // p.taps // lanes * lanes)
     return min(p.in_channels, round_up(even_part(p.in_channels, most), lanes))
+
+
+def _passes(p: ConvProblem) -> int:
+    """Of a panel over a block.
+
+    A strided volume stages many cells for each output, and those come quicker in wide blocks. Its
+    planes are then summed apart, which keeps rounding errors as small as a narrow block's.
+    """
+    return p.z.taps if p.z.stride > 1 else 1
 
 
 def _flattened(p: ConvProblem) -> ConvProblem:
@@ -176,6 +186,7 @@ class _Params(NamedTuple):
     in_channels: int
     block: int
     taps: int
+    passes: int
     run: int  # taps of a row that lie end to end in the patch, and so count as one
     in_place: int
     from_registers: int
@@ -211,6 +222,7 @@ def build(plan: Plan) -> Runner:
         in_channels=p.in_channels,
         block=block,
         taps=p.taps,
+        passes=_passes(p),
         run=run,
         in_place=in_place,
         from_registers=epilogue is not None,
@@ -270,31 +282,34 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             sums = k.scratch + (params.scratch.sums + index * params.scratch.panel)
             absolute = tile.group * params.panels.out_channels + channel  # over all groups
             channels = following.min(end) - channel
-            upcoming = (params.pace > 0).select(
-                next_cells, panel_at(wraps.select(restart, following), next_first).address
-            )
+            taps = params.taps // params.passes
+            size = taps * depth * params.panels.width.min(params.padded - channel)  # of a pass
+            next_panel = panel_at(wraps.select(restart, following), next_first)
+            with k.loop(params.passes) as part:
+                panel, ends = panel_at(channel, first) + part * size, part + 1 >= params.passes
+                next_weights = ends.select(next_panel.address, (panel + size).address)
+                upcoming = (params.pace > 0).select(next_cells, next_weights)
+                arguments = Pass(
+                    source=cells,
+                    rows=rows,
+                    pixels=pixels,
+                    offsets=arrays.table + part * (taps // params.run),
+                    taps=taps // params.run,
+                    depth=depth * params.run,
+                    panel=panel,
+                    upcoming=k.pointer(upcoming, element),
+                    sums=sums,
+                    pitch=params.scratch.pitch,
+                    adding=first + part,
+                    finishing=(last & ends).select(params.from_registers, 0),
+                    offset=absolute * params.frame.result.channel,
+                    channel=absolute,
+                    channels=channels,
+                    pace=params.pace,
+                )
+                is_last = following >= params.panels.out_channels
+                multiply.run_pass(k, params.routines, is_last, arguments)
             next_cells.add(params.pace * depth)
-            arguments = Pass(
-                source=cells,
-                rows=rows,
-                pixels=pixels,
-                offsets=arrays.table,
-                taps=params.taps // params.run,
-                depth=depth * params.run,
-                panel=panel_at(channel, first),
-                upcoming=k.pointer(upcoming, element),
-                sums=sums,
-                pitch=params.scratch.pitch,
-                adding=first,
-                finishing=last.select(params.from_registers, 0),
-                offset=absolute * params.frame.result.channel,
-                channel=absolute,
-                channels=channels,
-                pace=params.pace,
-            )
-            multiply.run_pass(
-                k, params.routines, following >= params.panels.out_channels, arguments
-            )
             with k.when(last & params.from_registers.equals(0)):
                 tiles.store_tile(k, tile, sums, params.scratch.pitch, absolute, channels)
 
