@@ -268,7 +268,7 @@ def test_bad_arguments_are_named(function, arguments, options, message):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_transposed_layer_whose_taps_reach_no_output_gives_its_bias(device):
     x, weight = np.ones((1, 1, 8), np.float32), np.ones((8, 1, 2), np.float32)
-    options = {"stride": 2, "dilation": 4, "padding": 1, "layout": "NLC", "device": device}
+    options = {"stride": 4, "dilation": 4, "padding": 1, "layout": "NLC", "device": device}
     layer = halotile.ConvTranspose1d(weight, [7], **options)
     assert layer(x).tolist() == [[[7], [7], [7]]]
     plan = halotile.explain(layer, x)._plan
