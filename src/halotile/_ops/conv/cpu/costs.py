@@ -6,7 +6,7 @@ strides, so that an array and its clean copy get the same algorithm, and so the 
 
 from halotile._core.integers import ceil_div
 from halotile._core.machine import CLOCK, Cpu
-from halotile._ops.conv.cpu import folds, search
+from halotile._ops.conv.cpu import search
 from halotile._ops.conv.cpu.multiply import Panels, pixels_per_tile
 from halotile._ops.conv.cpu.winograd_kernel import Blocks
 from halotile._ops.conv.cpu.winograd_transforms import Transform
@@ -21,7 +21,7 @@ _INPUT_CYCLES, _OUTPUT_CYCLES = 6, 3  # for a vector of a Winograd tile's points
 _SPILL_CYCLES = 5  # more, if its plane has left the L2 cache
 _SUM_CYCLES = 1.5  # to start a vector of sums, and to store it
 _PASS_CYCLES = 50  # to start a panel
-_UNSHARED = 1.15  # how much longer blocks were measured to take where z has a stride
+_STRIDED = 1.15  # a margin: a stride saves little, and its larger weights need a quiet L3 cache
 _WINOGRAD_CALL = 6000  # cycles in Python, to make and read its flags
 
 
@@ -39,7 +39,7 @@ def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
 def winograd(p: ConvProblem, cpu: Cpu, spec: Transform, blocks: float) -> float:
     """`blocks` is the cycles of them all."""
     packing = _packing(p, cpu, spec.points * spec.all_folds(p))
-    blocks *= 1 if folds.shares_slices(p) else _UNSHARED
+    blocks *= _STRIDED if any(axis.stride > 1 for axis in p.axes) else 1
     return (blocks + packing + _activating(p, cpu) + _WINOGRAD_CALL) / CLOCK
 
 
