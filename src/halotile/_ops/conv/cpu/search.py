@@ -49,7 +49,7 @@ def covered(size: int, most: int) -> int:
 
 
 def channel_ranges(panels: Panels, cpu: Cpu) -> list[int]:
-    """Params of output channels, in whole panels."""
+    """Numbers of output channels, in whole panels."""
     counts = even_parts(panels.number, panels.number, cpu)
     return [min(count * panels.width, panels.out_channels) for count in counts]
 

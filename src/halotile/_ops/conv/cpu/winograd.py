@@ -49,7 +49,7 @@ from halotile._ops.conv.weights import Runner, Weights
 _BLOCK = 128  # input channels summed before they join the rest; it cuts the error sixfold at 2048
 _MOST_TILES = 96  # in one task
 _USUAL_TILES = (12, 24, 48, 96)  # an estimate takes the best of these
-_LAG = 0.25  # of a task. Finer tasks even that out, but fetch the weights more often.
+_LAG = 0.05  # of a task. Finer tasks even that out, but fetch the weights more often.
 _MOST_DEPTH = 16  # outputs along z, in one task
 _MOST_FOLDS = 64
 _MOST_SCRATCH = 12 << 20  # bytes
