@@ -156,6 +156,19 @@ def test_a_nan_reaches_the_outputs_that_it_feeds_and_no_others(kind, algorithm):
     assert_close(np.nan_to_num(result), np.nan_to_num(expected))
 
 
+@pytest.mark.parametrize("odd", [1, np.inf, np.nan])
+@pytest.mark.parametrize("tap", [0, 2])
+def test_a_plane_of_padding_adds_nothing_unless_a_weight_is_not_finite(odd, tap):
+    x, weight = small_integers((2, 5, 41, 41, 80)), small_integers((20, 80, 3, 3, 3), seed=1)
+    x, weight[19, 79, tap, 2, 2] = np.abs(x) + 1, odd
+    options = {"stride": 2, "padding": (3, 0, 0), "layout": "NDHWC"}  # whole windows in padding
+    with np.errstate(invalid="ignore"):
+        expected = reference.layer(Kind(3), x, weight, **options)
+    assert np.isnan(expected[:, 0, :, :, 19]).all() == (odd != 1)
+    result = halotile.conv3d(x, weight, **options, algorithm="implicit_gemm")
+    np.testing.assert_array_equal(result, expected)
+
+
 @pytest.mark.parametrize(
     ("shape", "padding"), [((400_000,), ((2, 0),)), ((40, 100, 100), ((2, 0), (1, 1), (1, 1)))]
 )

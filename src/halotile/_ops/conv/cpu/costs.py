@@ -4,6 +4,8 @@ It counts cycles, of which each does two vector multiply-adds. It looks at shape
 strides, so that an array and its clean copy get the same algorithm, and so the same bits.
 """
 
+from bisect import bisect_left
+
 from halotile._core.integers import ceil_div
 from halotile._core.machine import CLOCK, Cpu
 from halotile._ops.conv.cpu import search
@@ -30,10 +32,22 @@ def implicit_gemm(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
     vectors = p.groups * p.taps * p.in_channels * out_vectors
     size = vectors * cpu.target.vector_bytes
     products = vectors * per_weight(p, p.pixels, p.pixels, size, cpu) * _slowing(p, cpu, panels)
+    products *= unskipped(p)
     cells = p.z.taps * min(p.y.stride, p.y.taps) * min(p.x.stride, p.x.taps)  # for each pixel
     reading = cells * (in_vectors * STAGING[p.layout] + p.in_channels * p.sum_type.size / L3_BYTES)
     moving = p.groups * p.pixels * (reading + out_vectors * STAGING[p.layout])
     return (products + moving + _packing(p, cpu, p.taps) + _activating(p, cpu)) / CLOCK
+
+
+def unskipped(p: ConvProblem) -> float:
+    """The share of its products that `implicit_gemm` makes: a strided volume's padding has none."""
+    z = p.z
+    if z.stride == 1 or z.taps == 1 or not z.outputs:
+        return 1
+    starts = (tap * z.dilation - z.before for tap in range(z.taps))
+    reads = (range(start, start + z.outputs * z.stride, z.stride) for start in starts)
+    inside = sum(bisect_left(planes, z.size) - bisect_left(planes, 0) for planes in reads)
+    return inside / (z.taps * z.outputs)
 
 
 def winograd(p: ConvProblem, cpu: Cpu, spec: Transform, blocks: float) -> float:

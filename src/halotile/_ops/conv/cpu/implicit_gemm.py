@@ -77,7 +77,8 @@ def _passes(p: ConvProblem) -> int:
     """Of a panel over a block.
 
     A strided volume stages many cells for each output, and those come quicker in wide blocks. Its
-    planes are then summed apart, which keeps rounding errors as small as a narrow block's.
+    planes are then summed apart, which keeps rounding errors as small as a narrow block's, and lets
+    those in the padding be skipped.
     """
     return p.z.taps if p.z.stride > 1 else 1
 
@@ -147,6 +148,7 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
         products = vectors * costs.per_weight(
             p, search.covered(tiling.pixels, tall), p.pixels, p.weights * size, cpu
         )
+        products *= costs.unskipped(p) if tiling.images == 1 else 1
         restarting = search.restart_cycles(p, tiling) * (p.in_channels + tiling.channels)
         task = products + reading + restarting + _PIXEL_CYCLES * tiling.pixels
         return search.busiest_cycles(p, tiling, task, cpu)
@@ -289,12 +291,13 @@ def convolve_tile(k: Kernel, element: Element) -> None:
                 panel, ends = panel_at(channel, first) + part * size, part + 1 >= params.passes
                 next_weights = ends.select(next_panel.address, (panel + size).address)
                 upcoming = (params.pace > 0).select(next_cells, next_weights)
+                adds_nothing = _adds_nothing(k, params, tile, part, panel, size)
                 arguments = Pass(
                     source=cells,
                     rows=rows,
                     pixels=pixels,
                     offsets=arrays.table + part * (taps // params.run),
-                    taps=taps // params.run,
+                    taps=adds_nothing.select(0, taps // params.run),
                     depth=depth * params.run,
                     panel=panel,
                     upcoming=k.pointer(upcoming, element),
@@ -312,6 +315,22 @@ def convolve_tile(k: Kernel, element: Element) -> None:
             next_cells.add(params.pace * depth)
             with k.when(last & params.from_registers.equals(0)):
                 tiles.store_tile(k, tile, sums, params.scratch.pitch, absolute, channels)
+
+
+def _adds_nothing(
+    k: Kernel, params: Any, tile: Tile, part: Value, panel: Pointer, size: Value
+) -> Value:
+    """Whether a pass reads only a plane of padding, with no NaN or Inf among its weights."""
+    idle, lanes = k.variable(0), k.target.lanes(panel.element)
+    with (
+        k.when((params.passes > 1) & tile.images.equals(1)),
+        k.when(~source_plane(params.frame, tile.image, part).exists),
+    ):
+        zeros = k.variable(k.constant(0, panel.element, lanes))
+        with k.loop(0, size, lanes) as at:
+            zeros.add_product(panel.load(at, lanes), 0)
+        idle.set(zeros.is_nan().any().select(0, 1))
+    return idle > 0
 
 
 def _tabulate_pixels(k: Kernel, params: Any, tile: Tile, table: Pointer) -> Value:
