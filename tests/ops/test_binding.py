@@ -10,6 +10,7 @@ from support.checks import small_integers
 
 import halotile
 from halotile._ops import binding
+from halotile._ops.conv.problem import ConvProblem
 
 IMAGE, MASK = small_integers((6, 9)), small_integers((3, 3), seed=1)
 X, WEIGHT = small_integers((1, 2, 5, 5)), small_integers((3, 2, 3, 3), seed=1)
@@ -38,6 +39,17 @@ def test_a_second_call_binds_nothing_and_reads_its_own_values(binds, device, kin
         binds.clear()
         assert np.array_equal(call(2), 2 * first)
         assert not binds
+
+
+@pytest.mark.parametrize("make", [halotile.Conv1d, halotile.ConvTranspose1d])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_second_call_with_out_works_out_no_shape(make, step, monkeypatch):
+    layer, x = make(WEIGHT[:2, :, 0], stride=2), X[:, :, 0].copy()
+    expected = layer(x)
+    out = np.repeat(expected, step, -1)[..., ::step]
+    layer(x, out)
+    monkeypatch.delattr(ConvProblem, "result_shape")
+    assert np.array_equal(layer(2 * x, out), 2 * expected)
 
 
 def test_a_list_and_an_array_of_the_same_values_are_told_apart():

@@ -1,5 +1,6 @@
 """From the arguments of a layer, or of its function, to a planned call."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -96,7 +97,7 @@ def _planned(parts: Parts, x: Any, residual: Any, out: Any) -> PlannedCall:
 
     has_every_axis = x.ndim == len(problem.input_shape) and options.kind.rank > 1
     is_plain = has_every_axis and _is_plain(plan, residual, out)
-    fill = fill_in_place if is_plain else _filler(plan_for, options)
+    fill = fill_in_place if is_plain else _filler(functools.cache(plan_for), options)
     return PlannedCall(plan, (x, residual), out, shape, element, fill, record)
 
 
@@ -122,7 +123,7 @@ def _filler(
 
 def _is_plain(plan: Plan, residual: Any, out: Any) -> bool:
     """Whether a CPU's kernels can take the residual and the result as they are."""
-    if plan.machine.kind != "cpu" or out is not None:
+    if plan.machine.kind != "cpu" or not (out is None or out.flags.c_contiguous):
         return False
     return residual is None or bool(residual.flags.c_contiguous and residual.dtype.isnative)
 

@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from halotile._core import arrays
 from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Method, Operation, Plan, Schedule, Unsuitable
 from halotile._cuda.views import View, dense_strides
+from halotile._ops.conv import phase_views
 from halotile._ops.conv.cuda import hopper
 from halotile._ops.conv.cuda.hopper import side_by_side
 from halotile._ops.conv.phases import Part, parts_of
@@ -102,12 +102,15 @@ def _side_by_side(p: ConvProblem, gpu: Any, method: Method, apart: Schedule) -> 
 
 def _on_cpu(plan: Plan) -> Any:
     p: ConvProblem = plan.problem
+    steps = [
+        (inner.runner, phase_views.cells(p, part), _cutter(p, part), phase_views.outputs(p, part))
+        for part, inner, _ in plan.schedule.tiling
+    ]
 
     def run(x: Array, weights: Weights, out: Array, residual: Array | None) -> None:
         result = out if out.flags.c_contiguous else arrays.empty(out.shape, p.result_type)
-        for part, inner, _ in plan.schedule.tiling:
-            outputs = (_outputs(p, part, each) for each in (result, residual))
-            inner.runner(_cells(p, part, x), _host_weights(p, part, weights), *outputs)
+        for runner, cells, cut, outputs in steps:
+            runner(cells.on(x), cut(weights), outputs.on(result), outputs.on(residual))
         if result is not out:
             out[...] = result.view(out.dtype)
 
@@ -128,9 +131,9 @@ def _on_gpu(plan: Plan) -> Any:
 
         def operands(part: Part, source: View) -> tuple[Any, ...]:
             is_kept = weights.facts.prepared
-            own = _host_weights(p, part, weights) if is_kept else _gathered(call, p, part, weights)
-            outputs = (_outputs(p, part, each) for each in (target, residual))
-            return _cells(p, part, source), own, *outputs
+            own = _cutter(p, part)(weights) if is_kept else _gathered(call, p, part, weights)
+            cells, outputs = phase_views.cells(p, part), phase_views.outputs(p, part)
+            return cells.on(source), own, outputs.on(target), outputs.on(residual)
 
         with call.writing_in_place():
             if shared := [each for each in plan.schedule.tiling if each.shares_launch]:
@@ -143,59 +146,30 @@ def _on_gpu(plan: Plan) -> Any:
     return record
 
 
-def _cells(p: ConvProblem, part: Part, x: Any) -> Any:
-    start = _in_layout(p, 0, [phase.first_cell for phase in part.phases], 0)
-    return _window(x, start, part.problem.input_shape, x.strides)
-
-
-def _outputs(p: ConvProblem, part: Part, result: Any) -> Any:
-    if result is None:
-        return None
-    start = _in_layout(p, 0, [phase.first_output for phase in part.phases], 0)
-    image, row, pixel, channel = part.problem.result_strides
-    spatial = (part.problem.result_plane, row, pixel)[-len(p.axes) :]
-    return _window(result, start, part.problem.result_shape, _in_layout(p, image, spatial, channel))
-
-
-def _in_layout(p: ConvProblem, image: int, spatial: Sequence[int], channel: int) -> list[int]:
-    return [image, *spatial, channel] if p.layout == "NHWC" else [image, channel, *spatial]
-
-
-def _taps(p: ConvProblem, part: Part, weight: Any) -> Any:
-    """With the axes (group, joined phase, output, input, *taps)."""
-    inward, outward, *along = weight.strides
-    phases, sizes = part.phases, [axis.taps for axis in part.problem.axes]
-    backwards = [-phase.tap_step * stride for phase, stride in zip(phases, along, strict=True)]
-    return _window(
-        weight,
-        [0, 0, *(phase.first_tap or 0 for phase in phases)],
-        [p.groups, phases[-1].count, p.out_channels, p.in_channels, *sizes],
-        [p.in_channels * inward, along[-1], outward, inward, *backwards],
-    )
-
-
 def _weight_shape(part: Part) -> tuple[int, ...]:
     p = part.problem
     return p.groups * p.out_channels, p.in_channels, *(axis.taps for axis in p.axes)
 
 
-def _host_weights(p: ConvProblem, part: Part, weights: Weights) -> Weights:
+def _cutter(p: ConvProblem, part: Part) -> Callable[[Weights], Weights]:
+    """The function that gives a part's share of weights that are on the host."""
+    shape, count, is_unreached = _weight_shape(part), part.phases[-1].count, part.is_unreached
+
     def cut(weights: Weights) -> Weights:
-        shape, count = _weight_shape(part), part.phases[-1].count
-        if part.is_unreached:
+        if is_unreached:
             plain = np.zeros(shape, weights.plain.dtype)
         else:
-            plain = np.ascontiguousarray(_taps(p, part, weights.plain)).reshape(shape)
+            plain = np.ascontiguousarray(phase_views.taps(p, part, weights.plain)).reshape(shape)
         bias, slope = (
             terms
-            if terms is None or (terms.size == 1 and terms is weights.slope)
+            if terms is None or count == 1 or (terms.size == 1 and terms is weights.slope)
             else np.tile(terms, count)
             for terms in (weights.bias, weights.slope)
         )
         return Weights(plain, bias, slope, weights.facts._replace(shape=shape))
 
     key = tuple((each.axis.taps, each.first_tap, each.count) for each in part.phases)
-    return weights.packed(("phase", key), cut)
+    return lambda weights: weights.packed(("phase", key), cut)
 
 
 def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weights:
@@ -205,7 +179,7 @@ def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weight
     if part.is_unreached:
         call.clear(rows)
     else:
-        source = _taps(p, part, weights.plain)
+        source = phase_views.taps(p, part, weights.plain)
         source = source.transpose([0, 1, 2, *range(4, source.ndim), 3])
         call.copy(source, rows.typed(rows.element, source.shape, dense_strides(source.shape)))
 
@@ -223,13 +197,3 @@ def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weight
     plain = rows.transpose([0, rows.ndim - 1, *range(1, rows.ndim - 1)])
     facts = weights.facts._replace(shape=plain.shape)
     return Weights(plain, repeated(weights.bias), repeated(weights.slope), facts)
-
-
-def _window(array: Any, start: Sequence[int], shape: Sequence[int], strides: Sequence[int]) -> Any:
-    """A view of a NumPy array or of a View, whose first element is `array[start]`."""
-    if isinstance(array, View):
-        skipped = sum(map(int.__mul__, start, array.element_strides))
-        return array.advanced(skipped).viewed(shape, strides)
-    corner = array[tuple(slice(first, None) for first in start)]
-    bits = as_strided(corner.view(f"u{array.itemsize}"), shape, strides)
-    return bits.view(array.dtype)
