@@ -86,10 +86,17 @@ def _spec(problem: MatvecProblem, cpu: Cpu, rows: int) -> tuple[Spec, bool]:
     return spec, short
 
 
+def _usual_rows(problem: MatvecProblem, cpu: Cpu) -> int:
+    """More rows in flight read x less often, but are more streams than memory serves well."""
+    is_one_step = STREAMS < problem.rows <= 2 * STREAMS
+    leaves_l1 = problem.cols * problem.sums.size > cpu.l1 // 4  # x does, as the rows pass through
+    is_plain = problem.matrix == problem.sums and problem.rows >= 16 * STREAMS
+    rereads = leaves_l1 and is_plain and layout.stays_in_cache(problem, cpu)
+    return 2 * STREAMS if problem.batch == 1 and (is_one_step or rereads) else STREAMS
+
+
 def schedule(problem: MatvecProblem, cpu: Cpu, rows: int | None = None) -> Schedule:
-    if rows is None:  # x is read only once if all the rows are in flight
-        is_one_step = problem.batch == 1 and STREAMS < problem.rows <= 2 * STREAMS
-        rows = 2 * STREAMS if is_one_step else STREAMS
+    rows = _usual_rows(problem, cpu) if rows is None else rows
     rows = arguments.one_of(rows, "the knob rows", STREAM_CHOICES)
     return lay_out(problem, cpu, rows).schedule(rows=rows)
 
