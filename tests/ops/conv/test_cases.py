@@ -118,6 +118,13 @@ def test_error_stays_small_at_2048_channels(algorithm, positive):
         assert_close(result, reference.conv2d(x, taps, padding=1), 1e-5)
 
 
+def test_error_stays_small_where_every_channel_rounds_alike():
+    x, weight = (np.repeat(random(*shape), 384, 1) for shape in [(1, 1, 32, 32), (32, 1, 3, 3)])
+    result = halotile.conv2d(x, weight, algorithm=F4)
+    expected = reference.conv2d(x, weight)
+    assert np.abs(result - expected).max() < 1e-5 * np.abs(expected).max()
+
+
 @pytest.mark.parametrize("groups", [1, 32])
 def test_new_image_sizes_compile_nothing_and_keep_no_memory(groups):
     layer = halotile.Conv2d(random(32, 32 // groups, 3, 3), padding=1, groups=groups)

@@ -134,6 +134,12 @@ def test_nan_and_inf_reach_their_own_rows_alone_even_under_a_zero(order, cols, d
             assert_exact(halotile.matvec(matrix, x), matrix, x)
 
 
+@pytest.mark.parametrize("multiply", [halotile.matvec, reference.matvec])
+def test_a_broadcast_inf_under_one_zero_is_nan(multiply):
+    matrix = np.broadcast_to([[np.inf], [1.0]], (2, 4))
+    np.testing.assert_array_equal(multiply(matrix, np.array([2.0, 1, 0, 1])), [np.nan, 4])
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_array_gives_the_result_of_a_copy(form):
     matrix, x = small_integers((99, 131)), small_integers((2, 131), seed=1)

@@ -46,7 +46,9 @@ from halotile._ops.conv.cpu.winograd_transforms import Transform
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner, Weights
 
-_BLOCK = 128  # input channels summed before they join the rest; it cuts the error sixfold at 2048
+# Input channels that are summed before they join the rest. Equal channels round alike, and with
+# twice as many F(4×4) errs by over 1e-5 on those, for under 2% more speed.
+_BLOCK = 64
 _MOST_TILES = 96  # in one task
 _USUAL_TILES = (12, 24, 48, 96)  # an estimate takes the best of these
 _LAG = 0.05  # of a task. Finer tasks even that out, but fetch the weights more often.
