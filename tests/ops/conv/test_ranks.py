@@ -156,6 +156,25 @@ def test_a_nan_reaches_the_outputs_that_it_feeds_and_no_others(kind, algorithm):
     assert_close(np.nan_to_num(result), np.nan_to_num(expected))
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_phases_with_their_channels_first_read_the_residual_and_write_only_their_own(dtype):
+    x, weight = small_integers((2, 3, 2, 37), dtype), small_integers((3, 19, 2, 3), dtype, 1)
+    options = {"stride": (2, 3), "activation": ("leaky_relu", np.arange(19) / 4)}
+    residual = small_integers((2, 19, 4, 111), dtype, 2)
+    expected = reference.layer(Kind(2, True), x, weight, **options, residual=residual)
+    layer, out = halotile.ConvTranspose2d(weight, **options), guarded(residual)
+    assert np.array_equal(layer(x, out, residual=out), expected.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f2", ">f4", "i8"])
+@pytest.mark.parametrize(("layout", "groups"), [("NCHW", 2), ("NHWC", 1)])
+def test_one_call_cuts_large_weights_of_any_type_into_phases(dtype, layout, groups):
+    x, weight = small_integers((1, 38, 3, 38)), small_integers((38, 35, 3, 4), dtype, 1)
+    options = {"stride": 2, "layout": layout, "groups": groups}
+    result = halotile.conv_transpose2d(x, guarded(weight), **options, algorithm="implicit_gemm")
+    assert np.array_equal(result, reference.layer(Kind(2, True), x, weight, **options))
+
+
 @pytest.mark.parametrize("odd", [1, np.inf, np.nan])
 @pytest.mark.parametrize("tap", [0, 2])
 def test_a_plane_of_padding_adds_nothing_unless_a_weight_is_not_finite(odd, tap):

@@ -12,6 +12,7 @@ from halotile._core.elements import Array
 from halotile._core.plan import Algorithm, Method, Operation, Plan, Schedule, Unsuitable
 from halotile._cuda.views import View, dense_strides
 from halotile._ops.conv import phase_views
+from halotile._ops.conv.cpu import gathering
 from halotile._ops.conv.cuda import hopper
 from halotile._ops.conv.cuda.hopper import side_by_side
 from halotile._ops.conv.phases import Part, parts_of
@@ -154,12 +155,13 @@ def _weight_shape(part: Part) -> tuple[int, ...]:
 def _cutter(p: ConvProblem, part: Part) -> Callable[[Weights], Weights]:
     """The function that gives a part's share of weights that are on the host."""
     shape, count, is_unreached = _weight_shape(part), part.phases[-1].count, part.is_unreached
+    dense = np.ascontiguousarray if p.prepared else gathering.dense  # a layer cuts only once
 
     def cut(weights: Weights) -> Weights:
         if is_unreached:
             plain = np.zeros(shape, weights.plain.dtype)
         else:
-            plain = np.ascontiguousarray(phase_views.taps(p, part, weights.plain)).reshape(shape)
+            plain = dense(phase_views.taps(p, part, weights.plain)).reshape(shape)
         bias, slope = (
             terms
             if terms is None or count == 1 or (terms.size == 1 and terms is weights.slope)
@@ -169,7 +171,8 @@ def _cutter(p: ConvProblem, part: Part) -> Callable[[Weights], Weights]:
         return Weights(plain, bias, slope, weights.facts._replace(shape=shape))
 
     key = tuple((each.axis.taps, each.first_tap, each.count) for each in part.phases)
-    return lambda weights: weights.packed(("phase", key), cut)
+    # One call keeps nothing, so that each phase finds the last one's memory free and in cache.
+    return (lambda weights: weights.packed(("phase", key), cut)) if p.prepared else cut
 
 
 def _gathered(call: Any, p: ConvProblem, part: Part, weights: Weights) -> Weights:

@@ -33,12 +33,14 @@ class _Storer(NamedTuple):
     epilogue: Epilogue
     contiguous: Contiguous
     channel_step: int  # 1, or a depthwise layer's multiplier
+    spaced: bool  # whether pixels have gaps, as a phase's do, and still lie nearer than channels
 
 
 def storer(p: ConvProblem, target: Target, column_step: int = 1, channel_step: int = 1) -> int:
     """The address of the routine for rows of sums that are so many columns and channels apart."""
     along = contiguous_axis(p.result_strides, p.result_type, column_step, channel_step)
-    return compiled(store_row, _Storer(Epilogue.of(p), along, channel_step), target)
+    spaced = along == "neither" and abs(p.result_strides.pixel) < abs(p.result_strides.channel)
+    return compiled(store_row, _Storer(Epilogue.of(p), along, channel_step, spaced), target)
 
 
 def store_row(
@@ -59,8 +61,8 @@ def store_row(
     def sums(pixel: Int) -> Pointer:
         return k.pointer(address + pixel * pitch, element)
 
-    if spec.contiguous == "pixels":
-        square = k.stack(element, lanes * lanes)
+    if spec.contiguous == "pixels" or spec.spaced:
+        apart, square = step if spec.spaced else None, k.stack(element, lanes * lanes)
         with k.loop(0, channels, lanes) as first:
             for i, count in k.strips(pixels, lanes):
                 rows = [sums(k.opaque(i) + n).load(first, lanes) for n in range(lanes)]
@@ -68,7 +70,8 @@ def store_row(
                     square.store(n * lanes, vector)
                 with k.loop(first, channels.min(first + lanes)) as c:
                     vector, at = square.load((c - first) * lanes, lanes), c * stride + i * step
-                    finisher.pixels(channel + c * spec.channel_step, vector, offset + at, count)
+                    own = channel + c * spec.channel_step
+                    finisher.pixels(own, vector, offset + at, count, apart)
         return
     with k.loop(pixels) as i:
         if spec.contiguous == "channels":
