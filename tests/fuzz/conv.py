@@ -89,7 +89,8 @@ def _as_layer(kind):
 def _draw_layer(dice, family):
     """The shapes of x and the weight, the options, and a bound on the number of output pixels."""
     name = family.setting.algorithm
-    shape = name if name in ("winograd", "depthwise") else dice.one("any", "any", "narrow", "3x3")
+    particular = name in ("winograd", "depthwise", "planar")
+    shape = name if particular else dice.one("any", "any", "narrow", "3x3")
     groups, inputs, outputs = dice.one(1, 1, 1, 2, 3), dice.size(200), dice.size(100)
     if family.setting.device != "cpu" and dice.chance(0.5):  # whole 16-byte loads
         inputs, outputs = (-(-count // 8) * 8 for count in (inputs, outputs))
@@ -104,6 +105,8 @@ def _draw_layer(dice, family):
     if shape == "3x3" or (shape == "winograd" and dice.chance(0.3)):
         taps, stride = [3] * rank, [1] * rank
         dilation = [*(dice.one(1, 1, 2, 5) for _ in taps[1:]), family.narrow[3]]
+    elif shape == "planar":
+        outputs, stride[-2:] = dice.size(8), [1] * min(rank, 2)
     elif shape == "winograd":  # it needs more taps than the stride, and no dilation with a stride
         taps[-1] = max(taps[-1], stride[-1] * dice.one(1, 2) + 1) if stride[-1] < 9 else 19
         dilation = [1 if step > 1 else gap for step, gap in zip(stride, dilation, strict=True)]

@@ -25,6 +25,7 @@ FAMILIES = [
     ("conv", conv.Family(_on_cpu("implicit_gemm"), F16, F16, "silu", "NHWC", (2, 3, 1, 1))),
     ("conv", conv.Family(_on_cpu("winograd"), F32, F32, "relu", "NCHW", (2, 3, 1, 1))),
     ("conv", conv.Family(_on_cpu("depthwise"), F16, F16, "silu", "NHWC", (2, 3, 1, 1))),
+    ("conv", conv.Family(_on_cpu("planar"), F16, F16, "relu", "NHWC", (2, 3, 1, 1))),
     ("filters", filters.Family(_on_cpu("direct"), F16, None, False, [3, 3])),
     ("filters", filters.Family(_on_cpu("separable"), U8, U8, False, [3, 3])),
     ("filters", filters.Family(_on_cpu("fft"), F32, None, False, [9, 9])),

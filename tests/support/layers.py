@@ -28,6 +28,8 @@ def layers(draw, family):
     elif family == "depthwise":
         groups, inputs, outputs = one(1, 3, 16, 17, 40, 260), 1, one(1, 1, 2, 3)
         taps[1] = one(1, 3, 3, 9)
+    elif family == "few outputs":
+        outputs, stride = one(1, 2, 3, 8), [1, 1]
     elif family == "narrow groups":
         groups, inputs = one(2, 9), one(2, 4)
         outputs = inputs

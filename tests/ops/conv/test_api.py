@@ -81,7 +81,7 @@ def test_out_may_be_the_input():
         ({"activation": "gelu"}, ValueError, "activation must be None, 'relu'"),
         ({"activation": "leaky_relu"}, ValueError, r"\('leaky_relu', slope\)"),
         ({"activation": ("leaky_relu", [1, 2])}, ValueError, "one value per output channel"),
-        ({"algorithm": "fft"}, ValueError, "'depthwise', 'implicit_gemm', 'winograd', 'im2col'"),
+        ({"algorithm": "fft"}, ValueError, "'depthwise', 'implicit_gemm', 'winograd', 'planar'"),
         ({"algorithm": "winograd", "stride": 3}, ValueError, "more taps than the stride"),
         ({"algorithm": "depthwise"}, ValueError, "one input channel per group, and there are 3"),
         ({"algorithm": halotile.Algorithm("winograd", tile=6)}, ValueError, "2, 4, not 6"),
@@ -107,7 +107,10 @@ def test_a_refused_call_leaves_out_untouched():
         (56, (64, 16, 3, 3), {"stride": 2}, "implicit_gemm"),
         (19, (96, 128, 5, 5), {}, "winograd"),
         (224, (64, 3, 3, 3), {}, "implicit_gemm"),
-        (56, (144, 1, 3, 3), {"groups": 144}, "depthwise"),
+        (14, (144, 1, 3, 3), {"groups": 144}, "depthwise"),
+        (512, (1, 1, 5, 5), {}, "planar"),
+        (256, (3, 128, 3, 3), {}, "planar"),
+        (128, (32, 32, 3, 3), {"dilation": 4}, "implicit_gemm"),
     ],
 )
 def test_auto_picks_the_evident_winner(size, weight, options, name):

@@ -16,6 +16,7 @@ FAMILIES = {
     "implicit_gemm": ["any", "narrow groups", "pointwise"],
     "winograd": ["3x3"],
     "depthwise": ["depthwise"],
+    "planar": ["few outputs"],
     "im2col": ["any"],
 }
 
@@ -46,7 +47,8 @@ def test_algorithm_matches_the_reference_for_any_strides(name, family, data):
 @pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: np.dtype(dtype).name)
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 @pytest.mark.parametrize(
-    ("name", "groups"), [("implicit_gemm", 1), ("winograd", 1), ("depthwise", 20), ("im2col", 2)]
+    ("name", "groups"),
+    [("implicit_gemm", 1), ("winograd", 1), ("depthwise", 20), ("planar", 4), ("im2col", 2)],
 )
 def test_every_float_type_is_summed_wide_and_rounded_once(name, groups, layout, dtype):
     draw = np.random.default_rng(1)
@@ -91,7 +93,7 @@ def test_auto_and_the_reference_agree_with_pytorch(layer, activation):
 
 @pytest.mark.parametrize(
     ("name", "groups"),
-    [("implicit_gemm", 1), ("implicit_gemm", 40), ("winograd", 1), ("auto", 160)],
+    [("implicit_gemm", 1), ("implicit_gemm", 40), ("winograd", 1), ("planar", 32), ("auto", 160)],
 )
 def test_bits_depend_on_neither_threads_nor_strides(name, groups):
     draw = np.random.default_rng(3)

@@ -27,7 +27,7 @@ DEVICES = ["cpu", *GPUS]
 
 
 @st.composite
-def layers(draw, kind, most_size=9, channels=(1, 2, 3, 17, 33), groups=(1, 1, 2, 17)):
+def layers(draw, kind, most_size=9, channels=(1, 2, 3, 17, 33), groups=(1, 1, 2, 17), planar=False):
     """The shapes of x and the weight, and the options."""
 
     def each(*choices):
@@ -36,6 +36,8 @@ def layers(draw, kind, most_size=9, channels=(1, 2, 3, 17, 33), groups=(1, 1, 2,
     group_count = draw(st.sampled_from(groups))
     inputs, outputs = (draw(st.sampled_from(channels if group_count < 9 else (1, 2))) for _ in "io")
     taps, stride, dilation = each(1, 2, 3, 3, 4, 7), each(1, 1, 2, 3), each(1, 1, 1, 2, 3)
+    if planar and not kind.transposed:
+        stride[-2:] = [1] * len(stride[-2:])
     padding = list(zip(each(0, 1, 2, 5), each(0, 1, 3), strict=True))
     options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": group_count}
     sizes = each(*range(1, most_size + 1))
@@ -108,6 +110,15 @@ def test_each_cpu_algorithm_matches_the_reference(kind, algorithm, data):
     layer = data.draw(layers(kind, 40 if kind.rank == 1 else 9, channels))
     forms = ["guarded start", "guarded end", "guarded end", "strided", "reversed"]
     check(data, kind, layer, np.dtype("f4"), forms, algorithm=algorithm, device="cpu")
+
+
+@for_each_kind
+@settings(max_examples=12)
+@given(data=st.data())
+def test_planar_matches_the_reference(kind, data):
+    layer = data.draw(layers(kind, 40 if kind.rank == 1 else 9, (1, 3, 8), planar=True))
+    forms = ["guarded start", "guarded end", "strided", "reversed"]
+    check(data, kind, layer, np.dtype("f4"), forms, algorithm="planar", device="cpu")
 
 
 @pytest.mark.parametrize("kind", NEW_KINDS, ids=lambda kind: kind.function_name)

@@ -5,7 +5,7 @@ from support.assembly import ISAS, multiplying_loops, spills
 
 from halotile._core.elements import float32
 from halotile._core.machine import TARGETS
-from halotile._ops.conv.cpu import multiply, sliding, strips
+from halotile._ops.conv.cpu import multiply, planar_kernel, sliding, strips
 from halotile._ops.conv.cpu.epilogue import Epilogue
 
 RELU = Epilogue(float32, float32, "relu", residual=False)
@@ -29,6 +29,15 @@ def test_no_strip_spills(turns, taps, stride, steps, target):
     loops = multiplying_loops(strips.convolve_strips, window, target)
     assert loops
     assert not [line for loop in loops for line in spills(loop)]
+
+
+@pytest.mark.parametrize("target", ISAS)
+def test_no_planar_tile_spills(target):
+    for out_channels in (1, 3, 8):
+        tile = planar_kernel.RegisterTile(float32, out_channels)
+        loops = multiplying_loops(planar_kernel.multiply, tile, target)
+        assert loops
+        assert not [line for loop in loops for line in spills(loop)]
 
 
 @pytest.mark.parametrize("target", ["avx512", "neon"])

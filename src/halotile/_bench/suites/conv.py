@@ -92,7 +92,7 @@ def _expected(layer: Layer) -> Array:
 
 
 _PEERS = ("PyTorch", "ONNX Runtime", "OpenVINO", "ncnn")
-_NAMED = ("implicit_gemm", "winograd", "depthwise")
+_NAMED = ("implicit_gemm", "winograd", "depthwise", "planar")
 
 SUITE = Suite(
     "conv",

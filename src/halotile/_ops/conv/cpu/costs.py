@@ -21,6 +21,10 @@ _SMOOTH = ("silu", "gelu", "gelu_tanh")  # the activations that take an exponent
 _SMOOTH_CYCLES = 8  # for a vector
 _INPUT_CYCLES, _OUTPUT_CYCLES = 6, 3  # for a vector of a Winograd tile's points, to transform it
 _SPILL_CYCLES = 5  # more, if its plane has left the L2 cache
+_COLLIDING_BYTES = (
+    2048  # channels that are a multiple of this apart share a few sets of the L1 cache
+)
+_CELL_CYCLES, _COLLIDING_CYCLES = 3, 14  # to copy one cell
 _SUM_CYCLES = 1.5  # to start a vector of sums, and to store it
 _PASS_CYCLES = 50  # to start a panel
 _STRIDED = 1.15  # a margin: a stride saves little, and its larger weights need a quiet L3 cache
@@ -72,13 +76,21 @@ def winograd_block(
     products = depth * width * per_weight(p, rows, tiles, size, cpu) * _slowing(p, cpu, panels)
     products += rows * width * _SUM_CYCLES
     spilling = _SPILL_CYCLES * max(0, 1 - _OWN_L2 * cpu.l2 / planes)
-    staging = STAGING[p.layout] if p.in_channels < lanes else 0
-    transforms = in_vectors * (_INPUT_CYCLES + staging + spilling)
+    transforms = in_vectors * (_INPUT_CYCLES + _staging_points(p, lanes) + spilling)
     transforms += blocks.rows * width * (_OUTPUT_CYCLES + spilling)
     passes = ceil_div(blocks.channels, panels.width) * _PASS_CYCLES
     cells = in_vectors * spec.y.advance * spec.x.advance
     moving = (cells + blocks.rows * width * spec.rows * spec.columns) * STAGING[p.layout]
     return spec.points * (products + transforms + passes) + moving
+
+
+def _staging_points(p: ConvProblem, lanes: int) -> float:
+    """Cycles for a vector of a Winograd tile. In NCHW a dilated tile is copied cell by cell."""
+    if p.layout == "NHWC" or p.x.dilation == 1 or p.x.taps == 1:
+        return STAGING[p.layout] if p.in_channels < lanes else 0
+    channel_bytes = p.z.size * p.y.size * p.x.size * p.sum_type.size
+    collide = p.x.dilation > 2 and channel_bytes % _COLLIDING_BYTES == 0
+    return min(p.in_channels, lanes) * (_COLLIDING_CYCLES if collide else _CELL_CYCLES)
 
 
 def lanewise(p: ConvProblem, cpu: Cpu) -> float:
@@ -108,6 +120,11 @@ def per_weight(p: ConvProblem, rows: int, all_rows: int, size: int, cpu: Cpu) ->
     return max(arithmetic, fetching) + min(arithmetic, fetching) / 3
 
 
+def per_activation(p: ConvProblem) -> float:
+    """Cycles for one vector."""
+    return _SMOOTH_CYCLES if p.activation in _SMOOTH else 0
+
+
 def _slowing(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
     """A panel of one vector loads an input for every product."""
     return 1.25 if panels.width == cpu.target.lanes(p.sum_type) else 1
@@ -120,8 +137,7 @@ def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:
 
 
 def _activating(p: ConvProblem, cpu: Cpu) -> float:
-    vectors = p.pixels * _vectors(p, cpu, p.groups * p.out_channels)
-    return vectors * _SMOOTH_CYCLES if p.activation in _SMOOTH else 0
+    return p.pixels * _vectors(p, cpu, p.groups * p.out_channels) * per_activation(p)
 
 
 def _vectors(p: ConvProblem, cpu: Cpu, channels: int) -> int:
