@@ -96,7 +96,9 @@ def pytorch_convolutions(call):
     return pytorch_calls(call, "convolution")
 
 
-def assert_same(found, expected, tolerance=1e-5):
+def assert_same(found, expected, tolerance=None):
+    """By default a 16-bit result may differ in its last bit: PyTorch's own depends on the CPU."""
+    tolerance = tolerance or max(1e-5, torch.finfo(expected.dtype).eps)
     torch.testing.assert_close(
         found, expected, rtol=0, atol=tolerance * float(expected.abs().max())
     )
