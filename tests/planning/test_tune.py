@@ -100,7 +100,7 @@ def test_a_layer_is_tuned_for_any_strides_and_threads(times):
     winner = halotile.explain(halotile.Conv2d(weight, algorithm=Algorithm("winograd", tile=2)), x)
     times[winner.algorithm] = [0.1]
     trials = halotile.tune(layer, x)
-    assert {trial.algorithm.name for trial in trials} == {"winograd", "implicit_gemm"}
+    assert {trial.algorithm.name for trial in trials} == {"winograd", "implicit_gemm", "planar"}
     assert_close(layer(x), reference.conv2d(x, weight, padding=1))
     threads = halotile.get_num_threads()
     try:

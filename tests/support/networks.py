@@ -96,9 +96,7 @@ def pytorch_convolutions(call):
     return pytorch_calls(call, "convolution")
 
 
-def assert_same(found, expected, tolerance=None):
-    """By default a 16-bit result may differ in its last bit: PyTorch's own depends on the CPU."""
-    tolerance = tolerance or max(1e-5, torch.finfo(expected.dtype).eps)
+def assert_same(found, expected, tolerance=1e-5):
     torch.testing.assert_close(
         found, expected, rtol=0, atol=tolerance * float(expected.abs().max())
     )
@@ -111,7 +109,9 @@ def checked(model, x=None):
     with torch.no_grad():
         for _ in range(2):
             given, own = x.clone(), x.clone()
-            assert_same(fast(given), model(own))
+            found, expected = fast(given), model(own)
+            # Under autocast the last bit may differ, since the copy keeps its weights unrounded.
+            assert_same(found, expected, 2**-7 if expected.dtype == torch.bfloat16 else 1e-5)
             assert_same(given, own)
     return fast
 
