@@ -132,6 +132,12 @@ def _deepest(p: ConvProblem) -> int:
     return even_part(max(p.z.outputs, 1), _MOST_DEPTH) if folds.shares_slices(p) else 1
 
 
+def _groups_share_lines(p: ConvProblem) -> bool:
+    """Then threads should take different tiles, and not different groups of the same tiles."""
+    size = p.out_channels * p.result_type.size
+    return p.layout == "NHWC" and p.groups > 1 and size < 2 * CACHE_LINE
+
+
 def _tasks(p: ConvProblem, blocks: Blocks, tiles: int) -> int:
     across = ceil_div(tiles // max(p.z.outputs, 1), blocks.tiles)
     parts = p.groups * ceil_div(p.out_channels, blocks.channels)
@@ -176,6 +182,7 @@ def build(plan: Plan) -> Runner:
         blocks=blocks,
         tiles=count,
         parts=parts,
+        sharing=p.groups * parts if _groups_share_lines(p) else 1,
         padded=panels.padded,
         in_channels=p.in_channels,
         block=even_part(p.in_channels, _BLOCK),

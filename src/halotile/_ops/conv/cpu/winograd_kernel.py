@@ -72,6 +72,7 @@ class Params(NamedTuple):
     blocks: Blocks
     tiles: int  # in one slice of each volume of the batch
     parts: int  # ranges of output channels
+    sharing: int  # neighbouring tasks with the same tiles: 1, or all parts of all groups
     padded: int
     in_channels: int
     block: int
@@ -139,14 +140,15 @@ def convolve_block(k: Kernel, spec: Transform) -> None:
     params = k.params(Params)
     across = (params.tiles + params.blocks.tiles - 1) // params.blocks.tiles
     down = (params.frame.z.outputs + params.blocks.depth - 1) // params.blocks.depth
-    first, z = k.task % across * params.blocks.tiles, k.task // across % down * params.blocks.depth
+    task, neighbour = divmod(k.task, params.sharing)
+    first, z = task % across * params.blocks.tiles, task // across % down * params.blocks.depth
     block = _Block(
         first,
         params.blocks.tiles.min(params.tiles - first),
         z,
         params.blocks.depth.min(params.frame.z.outputs - z),
     )
-    part = k.task // across // down
+    part = task // across // down + neighbour
     group, channel = part // params.parts, part % params.parts * params.blocks.channels
     channels = params.blocks.channels.min(params.panels.out_channels - channel)
     origin = operands(k).source + group * params.in_channels * params.frame.source.channel
