@@ -193,6 +193,18 @@ def test_a_linear_layer_on_a_few_rows_is_a_matvec(dtype, tolerance):
     assert_same(fast(x), model(x), tolerance)
 
 
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_one_row_is_read_wherever_it_lies(by_columns):
+    model = nn.Linear(512, 640).eval().requires_grad_(False)
+    if by_columns:
+        model.weight.data = model.weight.T.contiguous().T
+    fast, rows = accelerate(model), image(3, 1025)
+    views = rows[0, :512], rows[1, 1:513], rows[2:, 3:515], rows[0, 1::2], rows[1, 7].expand(512)
+    for x, found in zip(views, [fast(x) for x in views], strict=True):
+        assert_same(found, model(x))
+    assert "1 of 1 linear layers" in summary(fast)
+
+
 def test_a_linear_head_can_still_be_trained():
     fast = accelerate(nn.Linear(512, 640).eval()).requires_grad_()
     fast(image(1, 512)).sum().backward()

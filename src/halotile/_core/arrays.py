@@ -79,6 +79,10 @@ def address(array: Array) -> int:
     return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
 
 
+# A job reads nothing of an array but its address, which a ctypes object keeps in the same place.
+stand_in_at: Callable[[int], Any] = ctypes.c_char.from_address
+
+
 def empty(shape: tuple[int, ...], element: Element, *, aligned: bool = False) -> Array:
     """An uninitialised array. A large one starts on a cache line, so that no vector spans two."""
     size = math.prod(shape) * element.size

@@ -1,33 +1,40 @@
 """What is put on each `Linear`, so that a few rows go through `matvec`, on the weight in place."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from halotile._core.arrays import as_array, as_tensor
+from halotile._core.arrays import address, as_array, as_tensor, stand_in_at
+from halotile._core.elements import Array, dtype_of
 from halotile._core.forms import form_of
-from halotile._ops.matvec.api import matvec
+from halotile._core.threads import get_num_threads
+from halotile._ops.matvec.algorithms import OPERATION
+from halotile._ops.matvec.api import describe_matvec, matvec
 from halotile.torch import _eligibility, _modes
 from halotile.torch._team import on_team
 from halotile.torch._tracing import Replacement
 
 MOST_ROWS = 8
 _MOST_FORMS = 256
+_CAN_STAND_IN = address(stand_in_at(64)) == 64
 _MANY_ROWS = f"its latest input had more than {MOST_ROWS} rows"
 # Bytes of weights under which PyTorch is done before a call of ours has caught up.
 _LEAST_ON_CPU = {2: 1 << 17, 4: 1 << 20, 8: 1 << 21}  # by the size of an element
 _LEAST_ON_GPU = {False: 1 << 21, True: 1 << 25}  # by whether a bias takes a second launch
 
 
+Product = Callable[[Tensor], Tensor]
+
+
 class _Warm(NamedTuple):
     """What the checks found, for as long as the weights stay where and as they are."""
 
     weights: Hashable
-    matrix: Any  # on the CPU, NumPy's view of the weight
-    reasons: dict[Hashable, str | None]  # by the form of the input
+    # By the form of the input: why PyTorch must run it, or else on the CPU what does.
+    found: dict[Hashable, tuple[str | None, Product | None]]
 
 
 class FewRows(Replacement):
@@ -37,40 +44,62 @@ class FewRows(Replacement):
         self.module = module
         self.is_called = False
         self.reason: str | None = None  # why PyTorch ran its latest call
-        self._warm = _Warm(None, None, {})
+        self._warm = _Warm(None, {})
 
     def __call__(self, input: Any) -> Any:
         module: Any = self.module
         weight, bias, self.is_called = module.weight, module.bias, True
         known = self._checked(input, weight, bias) if _modes.are_all_off() else None
-        reason, matrix = known or (_why_not_call(input, weight, bias), None)
+        reason, product = known or (_why_not_call(input, weight, bias), None)
         self.reason = reason
         if reason:
             return functional.linear(input, weight, bias)
-        if matrix is None:
-            result = matvec(weight, input)
-        else:
-            result = as_tensor(on_team(matvec, matrix, as_array(input, "input")))
+        result = on_team(product, input) if product else matvec(weight, input)
         return result if bias is None else result.add_(bias)
 
     def _checked(
         self, x: Any, weight: Tensor, bias: Tensor | None
-    ) -> tuple[str | None, Any] | None:
-        """A reason and a matrix. A language model makes hundreds of calls for each token."""
+    ) -> tuple[str | None, Product | None] | None:
+        """A language model makes hundreds of calls for each token."""
         if type(x) is not Tensor or type(weight) is not nn.Parameter:
             return None
         form, of_weight, of_bias = form_of(x), form_of(weight), form_of(bias)
         if form is None or of_weight is None or of_bias is None:
             return None
-        warm, weights = self._warm, (of_weight, of_bias, weight.data_ptr())
-        if warm.weights != weights or len(warm.reasons) >= _MOST_FORMS:
-            warm = self._warm = _Warm(weights, None, {})
-        if form not in warm.reasons:
-            warm.reasons[form] = _why_not_call(x, weight, bias)
-        reason = warm.reasons[form]
-        if not reason and warm.matrix is None and weight.is_cpu:
-            warm = self._warm = warm._replace(matrix=as_array(weight, "weight"))
-        return reason, warm.matrix
+        warm = self._warm
+        weights = of_weight, of_bias, weight.data_ptr(), OPERATION.generation, get_num_threads()
+        if warm.weights != weights or len(warm.found) >= _MOST_FORMS:
+            warm = self._warm = _Warm(weights, {})
+        if (found := warm.found.get(form)) is None:
+            reason = _why_not_call(x, weight, bias)
+            on_cpu = not reason and weight.is_cpu
+            product = _product(as_array(weight, "weight"), x) if on_cpu else None
+            found = warm.found[form] = reason, product
+        return found
+
+
+def _product(matrix: Array, like: Tensor) -> Product:
+    """For inputs of that form. One dense row goes by address: views of it would double the cost."""
+
+    def through_views(x: Tensor) -> Tensor:
+        result: Tensor = as_tensor(matvec(matrix, as_array(x, "input")))
+        return result
+
+    if like.numel() != matrix.shape[1] or not (like.is_contiguous() and _CAN_STAND_IN):
+        return through_views
+    plan = describe_matvec(matrix, as_array(like, "input"))
+    if plan.machine.kind != "cpu" or dtype_of(plan.problem.vector) != matrix.dtype:
+        return through_views
+    run, shape = plan.runner, (*like.shape[:-1], len(matrix))
+
+    def by_address(x: Tensor) -> Tensor:
+        if not (start := x.data_ptr()):  # it has no memory of its own
+            return through_views(x)
+        result = x.new_empty(shape)
+        run(matrix, stand_in_at(start), stand_in_at(result.data_ptr()))
+        return result
+
+    return by_address
 
 
 def why_not(weight: Tensor, bias: Tensor | None) -> str | None:
