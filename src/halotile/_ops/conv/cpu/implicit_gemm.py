@@ -4,20 +4,19 @@
 
 A task is a tile of pixels and a range of panels. It goes through the input channels block by
 block: it loads the block's patch once, and passes each panel over it. Two tables of offsets, one
-for the pixels and one for the taps, stand in for the column buffer.
+for the pixels and one for the taps, stand in for the column buffer. The kernels are in
+`implicit_gemm_kernel`.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from halotile._core import arguments
 from halotile._core.arrays import CACHE_LINE
-from halotile._core.elements import Element, int64
 from halotile._core.integers import ceil_div, even_part, round_up
 from halotile._core.machine import Cpu, Target
 from halotile._core.plan import Method, Plan, Schedule
 from halotile._cpu.compiler import compiled
-from halotile._cpu.language import Kernel, Pointer, Value
 from halotile._ops.conv.cpu import (
     costs,
     lanewise,
@@ -30,10 +29,17 @@ from halotile._ops.conv.cpu import (
     tiles,
 )
 from halotile._ops.conv.cpu.epilogue import Epilogue
-from halotile._ops.conv.cpu.frame import Frame, JobRunner, job_of, operands, source_plane
-from halotile._ops.conv.cpu.multiply import Panels, Pass, Routines
+from halotile._ops.conv.cpu.frame import Frame, JobRunner, job_of
+from halotile._ops.conv.cpu.implicit_gemm_kernel import (
+    Params,
+    Scratch,
+    WindowStrides,
+    convolve_tile,
+    pack_block,
+)
+from halotile._ops.conv.cpu.multiply import Panels, Routines
 from halotile._ops.conv.cpu.patches import Patch
-from halotile._ops.conv.cpu.tiles import ConvTiling, Tile
+from halotile._ops.conv.cpu.tiles import ConvTiling
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Runner
 
@@ -111,17 +117,7 @@ def _patch(p: ConvProblem, tiling: ConvTiling, block: int, target: Target) -> Pa
     return Patch.of(p, tiling.rows, tiling.columns, pitch * p.sum_type.size)
 
 
-class _Scratch(NamedTuple):
-    """Offsets in bytes. The table of pixels comes first."""
-
-    patch: int
-    sums: int
-    pitch: int  # of the sums: from one pixel to the next
-    panel: int  # from one panel's sums to the next
-    end: int
-
-
-def _scratch(p: ConvProblem, tiling: ConvTiling, panels: Panels, block: int, cpu: Cpu) -> _Scratch:
+def _scratch(p: ConvProblem, tiling: ConvTiling, panels: Panels, block: int, cpu: Cpu) -> Scratch:
     pixels = tiling.pixels + max(multiply.MOST_PIXELS, cpu.target.lanes(p.sum_type))
     patch = _patch(p, tiling, block, cpu.target)
     table = round_up(multiply.ROW_BYTES * pixels, CACHE_LINE)
@@ -131,7 +127,7 @@ def _scratch(p: ConvProblem, tiling: ConvTiling, panels: Panels, block: int, cpu
     # Sums wait for the next block, or else need room only while their panel is being stored.
     panel = pixels * pitch if block < p.in_channels else 0
     waiting = ceil_div(tiling.channels, panels.width) * panel
-    return _Scratch(table, sums, pitch, panel, sums + max(waiting, pixels * pitch))
+    return Scratch(table, sums, pitch, panel, sums + max(waiting, pixels * pitch))
 
 
 def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
@@ -139,7 +135,7 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
     size, lanes = p.sum_type.size, cpu.target.lanes(p.sum_type)
     staging = 0 if _in_place(p) else ceil_div(p.in_channels, lanes) * costs.STAGING[p.layout]
     tall = multiply.pixels_per_tile(panels.width // lanes, cpu.target)
-    room = min(cpu.l2 // 2, 1 << 20)
+    room, unskipped = min(cpu.l2 // 2, 1 << 20), costs.unskipped(p)
 
     def cycles(tiling: ConvTiling) -> float:
         cells = p.z.taps * Patch.of(p, tiling.rows, tiling.columns, 1).size
@@ -148,7 +144,7 @@ def _tiling(p: ConvProblem, panels: Panels, block: int, cpu: Cpu) -> ConvTiling:
         products = vectors * costs.per_weight(
             p, search.covered(tiling.pixels, tall), p.pixels, p.weights * size, cpu
         )
-        products *= costs.unskipped(p) if tiling.images == 1 else 1
+        products *= unskipped if tiling.images == 1 else 1
         restarting = search.restart_cycles(p, tiling) * (p.in_channels + tiling.channels)
         task = products + reading + restarting + _PIXEL_CYCLES * tiling.pixels
         return search.busiest_cycles(p, tiling, task, cpu)
@@ -169,33 +165,6 @@ def _pace(p: ConvProblem, tiling: ConvTiling, panels: Panels, cpu: Cpu) -> int:
     return ceil_div(tiling.columns * size, panels.number) if streams else 0
 
 
-class _WindowStrides(NamedTuple):
-    """Bytes from the window of one output to the next, in the source or in the patch."""
-
-    image: int  # only in the patch
-    row: int
-    pixel: int
-
-
-class _Params(NamedTuple):
-    frame: Frame
-    grid: tiles.Grid
-    patch: Patch
-    scratch: _Scratch
-    panels: Panels
-    routines: Routines
-    padded: int
-    in_channels: int
-    block: int
-    taps: int
-    passes: int
-    run: int  # taps of a row that lie end to end in the patch, and so count as one
-    in_place: int
-    from_registers: int
-    window_strides: _WindowStrides
-    pace: int
-
-
 def build(plan: Plan) -> Runner:
     knobs, target = plan.schedule.knobs, plan.machine.target
     if not knobs:  # narrow groups
@@ -205,15 +174,15 @@ def build(plan: Plan) -> Runner:
     patch = _patch(p, tiling, block, target)
     in_place, epilogue, source = _in_place(p), Epilogue.from_registers(p), p.input_strides
     if in_place:
-        window_strides = _WindowStrides(0, source.row * p.y.stride, source.pixel * p.x.stride)
+        window_strides = WindowStrides(0, source.row * p.y.stride, source.pixel * p.x.stride)
     else:
-        window_strides = _WindowStrides(p.z.taps * patch.size, *patch.output_steps())
+        window_strides = WindowStrides(p.z.taps * patch.size, *patch.output_steps())
     run = p.x.taps if block == p.in_channels and patch.tap_step == block * p.sum_type.size else 1
     offsets = patch.tap_offsets(p, run)
     load = 0 if in_place else loading.loader(p.input_type, p.sum_type, source, patch.x.step, target)
     store = 0 if epilogue else storing.storer(p, target)
     grid = tiles.Grid.of(p, tiling, p.groups, p.out_channels)
-    params = _Params(
+    params = Params(
         frame=Frame.of(p, load, store),
         grid=grid,
         patch=patch,
@@ -235,126 +204,6 @@ def build(plan: Plan) -> Runner:
     form = f"implicit_gemm {p.sum_type} {panels} {block}"
     pack = packing.packer(pack_block, p.sum_type, p, panels, target, block=block, planes=p.taps)
     return JobRunner(job, p.sum_type, form, pack, offsets)
-
-
-def pack_block(k: Kernel, element: Element) -> None:
-    """Packed weights are [group][panel][block][tap][input][width]."""
-    piece, lanes = packing.piece_of_task(k, element), k.target.lanes(element)
-    panel = (piece.group * piece.padded + piece.channel) * piece.in_channels
-    block = piece.packed + (panel + piece.first * piece.width) * piece.taps
-    with k.loop(piece.taps) as tap:
-        for c, n in piece.vectors(k):
-            vector = piece.staged.load((c * piece.taps + tap) * piece.width + n, lanes)
-            block.store((tap * piece.depth + c) * piece.width + n, vector)
-
-
-def convolve_tile(k: Kernel, element: Element) -> None:
-    params, arrays = k.params(_Params), operands(k)
-    tile = tiles.tile_of_task(k, params.grid)
-    rows, patch = k.scratch.cast(int64), k.scratch + params.scratch.patch
-    pixels = _tabulate_pixels(k, params, tile, rows)
-    group_size = params.padded * params.in_channels * params.taps
-    weights = arrays.weights.cast(element) + tile.group * group_size
-    source, end = params.frame.source, tile.channel + tile.channels
-
-    def panel_at(channel: Value, first: Value) -> Pointer:
-        width = params.panels.width.min(params.padded - channel)
-        panel: Pointer = weights + (channel * params.in_channels + first * width) * params.taps
-        return panel
-
-    next_cells = k.variable(arrays.source.address + (tile.left + tile.columns) * source.pixel)
-    with k.loop(0, params.in_channels, params.block) as first:
-        depth = params.block.min(params.in_channels - first)
-        last = first + params.block >= params.in_channels
-        origin = arrays.source + (tile.group * params.in_channels + first) * source.channel
-        with k.when(params.in_place.equals(0)), k.loop(tile.images) as n:
-            to = patch + n * params.window_strides.image
-            patches.stage_image(k, params.patch, origin, tile.image + n, to, tile.area, depth)
-        corner = tile.top * params.window_strides.row + tile.left * params.window_strides.pixel
-        cells = k.pointer(
-            (params.in_place > 0).select((origin + corner).address, patch.address), element
-        )
-        with k.loop(tile.channel, end, params.panels.width) as channel:
-            following = channel + params.panels.width
-            wraps = following >= end
-            # After this range comes its next block, and after its last block the next range.
-            restart = last.select((end < params.panels.out_channels).select(end, 0), tile.channel)
-            next_first = wraps.select(last.select(0, first + params.block), first)
-            index = (channel - tile.channel) // params.panels.width
-            sums = k.scratch + (params.scratch.sums + index * params.scratch.panel)
-            absolute = tile.group * params.panels.out_channels + channel  # over all groups
-            channels = following.min(end) - channel
-            taps = params.taps // params.passes
-            size = taps * depth * params.panels.width.min(params.padded - channel)  # of a pass
-            next_panel = panel_at(wraps.select(restart, following), next_first)
-            with k.loop(params.passes) as part:
-                panel, ends = panel_at(channel, first) + part * size, part + 1 >= params.passes
-                next_weights = ends.select(next_panel.address, (panel + size).address)
-                upcoming = (params.pace > 0).select(next_cells, next_weights)
-                adds_nothing = _adds_nothing(k, params, tile, part, panel, size)
-                arguments = Pass(
-                    source=cells,
-                    rows=rows,
-                    pixels=pixels,
-                    offsets=arrays.table + part * (taps // params.run),
-                    taps=adds_nothing.select(0, taps // params.run),
-                    depth=depth * params.run,
-                    panel=panel,
-                    upcoming=k.pointer(upcoming, element),
-                    sums=sums,
-                    pitch=params.scratch.pitch,
-                    adding=first + part,
-                    finishing=(last & ends).select(params.from_registers, 0),
-                    offset=absolute * params.frame.result.channel,
-                    channel=absolute,
-                    channels=channels,
-                    pace=params.pace,
-                )
-                is_last = following >= params.panels.out_channels
-                multiply.run_pass(k, params.routines, is_last, arguments)
-            next_cells.add(params.pace * depth)
-            with k.when(last & params.from_registers.equals(0)):
-                tiles.store_tile(k, tile, sums, params.scratch.pitch, absolute, channels)
-
-
-def _adds_nothing(
-    k: Kernel, params: Any, tile: Tile, part: Value, panel: Pointer, size: Value
-) -> Value:
-    """Whether a pass reads only a plane of padding, with no NaN or Inf among its weights."""
-    idle, lanes = k.variable(0), k.target.lanes(panel.element)
-    with (
-        k.when((params.passes > 1) & tile.images.equals(1)),
-        k.when(~source_plane(params.frame, tile.image, part).exists),
-    ):
-        zeros = k.variable(k.constant(0, panel.element, lanes))
-        with k.loop(0, size, lanes) as at:
-            zeros.add_product(panel.load(at, lanes), 0)
-        idle.set(zeros.is_nan().any().select(0, 1))
-    return idle > 0
-
-
-def _tabulate_pixels(k: Kernel, params: Any, tile: Tile, table: Pointer) -> Value:
-    """Fill the table of `Pass.rows`, and give the number of pixels."""
-    count, result, lanes = k.variable(0), params.frame.result, k.target.lanes(int64)
-
-    def pairs(in_source: Value, in_result: Value) -> Value:
-        return in_source.spread(2).with_lane(1, in_result).shuffle([0, 1] * (lanes // 2))
-
-    steps = pairs(params.window_strides.pixel, result.pixel)
-    distances = steps * k.constant([lane // 2 for lane in range(lanes)], int64, lanes)
-    with k.loop(tile.images) as n:
-        plane, corner = source_plane(params.frame, tile.image + n, 0), tile.offset(params.frame, n)
-        image = (params.in_place > 0).select(plane.offset, n * params.window_strides.image)
-        with k.loop(tile.rows) as y:
-            first = pairs(image + y * params.window_strides.row, corner + y * result.row)
-            entries = k.variable(first + distances)
-            with k.loop(0, tile.columns, lanes // 2) as x:  # the last vector may overhang
-                table.store(2 * (count + x), entries)
-                entries.add(steps * (lanes // 2))
-            count.add(tile.columns)
-    with k.loop(count, count + multiply.MOST_PIXELS) as surplus:
-        table.store(2 * surplus, table.load(2 * count - 2, 2))
-    return count.get()
 
 
 METHOD = Method("implicit_gemm", "cpu", schedule, build, variants)
