@@ -48,7 +48,7 @@ def outputs(p: ConvProblem, part: Part) -> Window:
 
 
 def taps(p: ConvProblem, part: Part, weight: Any) -> Any:
-    """The view itself, with the axes (group, joined phase, output, input, *taps)."""
+    """A view of `weight`, with the axes (group, joined phase, output, input, *taps)."""
     inward, outward, *along = weight.strides
     phases, sizes = part.phases, [phase.axis.taps for phase in part.phases]
     backwards = [-phase.tap_step * stride for phase, stride in zip(phases, along, strict=True)]

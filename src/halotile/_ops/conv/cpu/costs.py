@@ -17,13 +17,12 @@ from halotile._ops.conv.problem import ConvProblem
 L3_BYTES, MEMORY_BYTES = 20, 5  # per cycle and core
 _OWN_L2, _OWN_L3 = 0.5, 0.25  # the shares that Winograd's planes and any weights can count on
 STAGING = {"NHWC": 2, "NCHW": 6}  # cycles to move a vector into a patch, or out of a buffer
+LONE_VECTOR = 1.25  # the slowing of a register tile one vector wide: each product takes a load
 _SMOOTH = ("silu", "gelu", "gelu_tanh")  # the activations that take an exponential
 _SMOOTH_CYCLES = 8  # for a vector
 _INPUT_CYCLES, _OUTPUT_CYCLES = 6, 3  # for a vector of a Winograd tile's points, to transform it
 _SPILL_CYCLES = 5  # more, if its plane has left the L2 cache
-_COLLIDING_BYTES = (
-    2048  # channels that are a multiple of this apart share a few sets of the L1 cache
-)
+_COLLIDING_BYTES = 2048  # channels that lie a multiple of this apart share a few sets of L1
 _CELL_CYCLES, _COLLIDING_CYCLES = 3, 14  # to copy one cell
 _SUM_CYCLES = 1.5  # to start a vector of sums, and to store it
 _PASS_CYCLES = 50  # to start a panel
@@ -126,8 +125,7 @@ def per_activation(p: ConvProblem) -> float:
 
 
 def _slowing(p: ConvProblem, cpu: Cpu, panels: Panels) -> float:
-    """A panel of one vector loads an input for every product."""
-    return 1.25 if panels.width == cpu.target.lanes(p.sum_type) else 1
+    return LONE_VECTOR if panels.width == cpu.target.lanes(p.sum_type) else 1
 
 
 def _packing(p: ConvProblem, cpu: Cpu, planes: int) -> float:

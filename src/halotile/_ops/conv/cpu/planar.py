@@ -30,7 +30,6 @@ _MOST_SCRATCH = 2 << 20  # bytes
 _FEWEST_TRANSPOSED = 4  # channels; fewer are quicker to copy one cell at a time
 _ROW_CYCLES = 25  # to start a row of one channel, into the patch or out of the sums
 _LINE_CYCLES = 2  # to fetch a pixel's cache line again, for each of many groups
-_LONE_VECTOR = 1.25  # the slowing of a register tile that loads a weight for every product
 _RUN_CYCLES, _SQUARE_CYCLES = 3, 6  # to move a vector, as it is or transposed
 
 
@@ -90,7 +89,7 @@ def _cycles(p: ConvProblem, tiling: ConvTiling, cpu: Cpu) -> float:
     together = planar_kernel.vectors_per_tile(p.out_channels, cpu.target)
     vectors = round_up(ceil_div((tiling.rows - 1) * pitch + tiling.columns, lanes), together)
     # A cell spans two cache lines, so it takes as long to load as two multiply-adds take.
-    cycles = max(p.out_channels, 2) / 2 * (_LONE_VECTOR if together == 1 else 1)
+    cycles = max(p.out_channels, 2) / 2 * (costs.LONE_VECTOR if together == 1 else 1)
     products = p.in_channels * p.taps * vectors * cycles
     return search.busiest_cycles(p, tiling, moving + products, cpu)
 
