@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from halotile._core.arrays import address, as_array, as_tensor, stand_in_at
-from halotile._core.elements import Array, dtype_of
+from halotile._core.elements import Array
 from halotile._core.forms import form_of
 from halotile._core.threads import get_num_threads
 from halotile._ops.matvec.algorithms import OPERATION
@@ -87,10 +87,8 @@ def _product(matrix: Array, like: Tensor) -> Product:
 
     if like.numel() != matrix.shape[1] or not (like.is_contiguous() and _CAN_STAND_IN):
         return through_views
-    plan = describe_matvec(matrix, as_array(like, "input"))
-    if plan.machine.kind != "cpu" or dtype_of(plan.problem.vector) != matrix.dtype:
-        return through_views
-    run, shape = plan.runner, (*like.shape[:-1], len(matrix))
+    run = describe_matvec(matrix, as_array(like, "input")).runner
+    shape = (*like.shape[:-1], len(matrix))
 
     def by_address(x: Tensor) -> Tensor:
         if not (start := x.data_ptr()):  # it has no memory of its own
