@@ -58,6 +58,7 @@ def test_missing_and_failing_peers_are_named_and_do_not_fail_the_run():
     ("line", "words"),
     [
         ("bench sorting", "SUITE must be one of 'conv'"),
+        ("bench matvec --json sorting", "SUITE must be one of 'conv'"),
         ("bench matvec --only nothing", "no case of matvec matches"),
         ("bench matvec --with eigen", "--with must be one of"),
         ("bench matvec --rounds 0", "--rounds must be at least 1"),

@@ -38,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         end = words.index("--") if "--" in words else len(words)
         given = argparse.Namespace(command="run", program_arguments=words[end + 1 :])
         args = commands.choices["run"].parse_intermixed_args(words[1:end], given)
+    elif words[:1] == ["bench"]:  # or between its suites
+        given = argparse.Namespace(command="bench")
+        args = commands.choices["bench"].parse_intermixed_args(words[1:], given)
     else:
         args = parser.parse_args(words)
     try:
