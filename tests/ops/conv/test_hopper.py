@@ -83,6 +83,29 @@ def test_a_pointwise_layer_loads_its_weights_once(device):
 
 
 @on_each_hopper
+@pytest.mark.parametrize(("split", "blocks"), [(1, 3), (1, 132), (3, 132)])
+@pytest.mark.parametrize(("patch", "taps", "inputs"), [("run", 1, 600), ("gathered", 2, 152)])
+def test_small_tiles_take_both_operands_from_one_ring(patch, taps, inputs, split, blocks, device):
+    """More steps than slots, and so many weights that tiles count their pixels first."""
+    algorithm = tiled((64, 80), patch, pingpong=True, split=split, blocks=blocks)
+    shapes = (1, 9, 10, inputs), (296, inputs, taps, taps)
+    plan = describe_conv2d(*map(integers, shapes), algorithm=algorithm, device=device, **NHWC)
+    tiling = plan.schedule.tiling
+    assert (tiling.in_lockstep, tiling.pixels_first) == (True, True)
+    assert tiling.steps > tiling.rings.patches
+    check(*shapes, algorithm, device, **NHWC)
+
+
+@on_each_hopper
+def test_threads_copy_into_a_ring_that_holds_weights_too(device):
+    algorithm = tiled((64, 80), "run", pingpong=True, split=1, blocks=3)
+    shapes = (3, 125, 14, 14), (150, 125, 1, 1)
+    plan = describe_conv2d(*map(integers, shapes), algorithm=algorithm, device=device)
+    assert (plan.schedule.tiling.in_lockstep, plan.schedule.tiling.access.load_piece) == (True, 8)
+    check(*shapes, algorithm, device)
+
+
+@on_each_hopper
 def test_bfloat16_with_silu_is_rounded_once(device):
     dtype, options = ml_dtypes.bfloat16, {"activation": "silu", "padding": 1, **NHWC}
     x, weight = normal((1, 5, 6, 64), dtype), (normal((64, 64, 3, 3)) / 8).astype(dtype)

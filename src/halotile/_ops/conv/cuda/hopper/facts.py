@@ -32,7 +32,8 @@ def facts(plan: Plan) -> dict[str, str]:
         "warpgroups": f"two, which {sharing}",
         "patch": _patch(t),
         "rings": f"{rings.patches} patches and {rings.weights} steps of weights"
-        + ", which are loaded once" * rings.weights_stay,
+        + ", which are loaded once" * rings.weights_stay
+        + ", in shared slots" * t.in_lockstep,
         "waves": f"{waves:,} of {t.blocks} blocks, with {used:.0%} of the tiles' outputs used",
         "split K": f"over clusters of {t.split} blocks" if t.split > 1 else "no",
         "stores": "each block adds a share of the parts" if t.split > 1 else _store(t),

@@ -24,7 +24,7 @@ _THROTTLE = 0.23  # how much longer a cycle lasts if the tensor cores never rest
 
 # Bytes a cycle.
 _SHARED_RATE = 206  # of one multiprocessor
-_L2_RATE = 12100  # to all of them
+_L2_RATE = 12800  # to all of them
 _L2_DISTINCT_RATE = 5550  # counting once what several ask for together
 _L2_STORE_RATE = 2200
 _LAST_STORE_RATE = 3050
@@ -36,10 +36,13 @@ _SHORT_ROW_SAVING = 0.666  # the share of a slab's missing bytes that cost nothi
 _SPLIT_COST = 1.78  # in a cluster, whose neighbouring blocks share no loads
 _DRIFT, _MOST_DRIFT = 0.000339, 1.2  # more for each step of a tile, as blocks fall out of step
 _WAVE_DRIFT = 0.0943  # likewise, as a power of the tiles that a block takes
+_UNEVEN_COST = 1.12  # if the blocks that share an operand do not come in fours
+_LOCKSTEP_COST = 1.17  # if both operands wait for one slot
+_PLANES_COST = 1.12
 _SHARING_COST = 1.24  # if other layers share the launch
 
 # Cycles.
-_LEAST_STEP = 259
+_LEAST_STEP, _LEAST_LOCKSTEP = 259, 157
 _LOAD_LATENCY, _MISS_LATENCY = 788, 705
 _CUTTING, _CUTTING_EXPOSED = 483, 0.685  # in float32, with this share of the products
 _EPILOGUE = 1070
@@ -113,7 +116,7 @@ def least_seconds(
     steps = ceil_div(problem.in_channels * operand.size, SLAB_BYTES) * problem.taps / split
     products = _products(problem, operand, shape) * shape.n / 2
     busy = products * steps * tiles * split / gpu.processors
-    step = _slowest(_STEP_SHARPNESS, products, _LEAST_STEP)
+    step = _slowest(_STEP_SHARPNESS, products, _LEAST_LOCKSTEP)
     cycles = ceil_div(tiles, gpu.clusters(split)) * steps * step
     cycles += _SPLIT + _EXCHANGING * shape.m * shape.n if split > 1 else _EPILOGUE
     return _LAUNCH + (cycles + _THROTTLE * busy) / _HERTZ
@@ -149,8 +152,7 @@ def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float, share
     sharers = min(t.counts[3], blocks)  # of one patch
     distinct_bytes = x_bytes * blocks / sharers + weight_bytes * sharers * t.split
     steps_ahead = (rings.patches * taps if rings.weights_stay else rings.weights) - 1
-    l2_cost = _SPLIT_COST if t.split > 1 else 1 + min(_DRIFT * t.steps, _MOST_DRIFT)
-    l2_cost *= (t.tiles * t.split / t.blocks) ** _WAVE_DRIFT * (_SHARING_COST if shares else 1)
+    l2_cost = _l2_cost(t) * (_SHARING_COST if shares else 1)
     cutting = _CUTTING + _CUTTING_EXPOSED * product_cycles
     cycles = _slowest(
         _STEP_SHARPNESS,
@@ -159,11 +161,23 @@ def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float, share
         (x_bytes + weight_bytes) * blocks / _L2_RATE * l2_cost,
         distinct_bytes / _L2_DISTINCT_RATE,
         (_LOAD_LATENCY + _MISS_LATENCY * missed) / steps_ahead,
-        cutting if in_parts else _LEAST_STEP,
+        cutting if in_parts else _LEAST_LOCKSTEP if t.in_lockstep else _LEAST_STEP,
         _loading_cycles(problem, t),
     )
     is_gathered = t.patch == "gathered" and problem.taps > 1
     return _Step(cycles * (_GATHERED_STEP if is_gathered else 1), product_cycles)
+
+
+def _l2_cost(t: GemmTiling) -> float:
+    """What a byte counts for, which depends on how well the blocks' requests merge."""
+    sharers = t.tiles // t.counts[3] if t.pixels_first else t.counts[3]
+    cost = 1 + min(_DRIFT * t.steps, _MOST_DRIFT)
+    cost *= _UNEVEN_COST if sharers > 2 and sharers % 4 else 1
+    cost = _SPLIT_COST if t.split > 1 else cost
+    cost *= (_LOCKSTEP_COST if t.in_lockstep else 1) * (
+        _PLANES_COST if t.access.reads_planes else 1
+    )
+    return float(cost * (t.tiles * t.split / t.blocks) ** _WAVE_DRIFT)
 
 
 def _loading_cycles(problem: ConvProblem, t: GemmTiling) -> float:

@@ -84,6 +84,21 @@ struct MainLoop {
     weights.advance();
   }
 
+  // A warp takes about 300 cycles to issue `step`, and a small tile's products take less. If each
+  // patch serves one tap, one ring can hold both operands, which halves the bookkeeping.
+  template <int N> __device__ void lockstep(Sums& sums, bool is_in_last_slab) {
+    const Descriptor x = first_patch + patches.offset, w = first_weights + patches.offset;
+    patches.wait_until_full();
+    if (COPIES_INPUT) fence_async_proxy();
+    if (LAST_SLAB_MMAS < 4 && is_in_last_slab) multiply<N, LAST_SLAB_MMAS>(sums, x, w);
+    else multiply<N, 4>(sums, x, w);
+    wgmma_wait<1>();
+    release(false, is_under_way);
+    used_patch = patches.empty();
+    is_under_way = true;
+    patches.advance();
+  }
+
   __device__ void release(bool the_weights, bool the_patch) const {
     const bool is_first_lane = threadIdx.x % WARP == 0;
     if (is_first_lane && the_weights && !walk.weights_stay) used_weights.arrive();
@@ -100,6 +115,14 @@ __device__ __forceinline__ void run_loop(MainLoop& loop, Share share, int n, Sum
     if (n != N) return run_loop<WIDER...>(loop, share, n, sums, all_issued);
   const int last_slab_step = loop.walk.steps - loop.walk.taps.value;
   int step = share.first_step;
+  if constexpr (N <= LOCKSTEP_N) {
+    if (loop.walk.in_lockstep) {
+#pragma unroll 1
+      do loop.lockstep<N>(sums, step >= last_slab_step);
+      while (++step < share.end_step);
+      return all_issued(), wgmma_wait<0>();
+    }
+  }
 #pragma unroll 1
   do loop.step<N>(sums, step >= last_slab_step);
   while (++step < share.end_step);
@@ -115,5 +138,5 @@ __device__ __forceinline__ void multiply_tile(const Params& params, Share share,
   run_loop<WIDTHS>(loop, share, params.tiles.n(), sums, all_issued);
 #pragma unroll
   for (int m = 0; m < MMA_ROWS; m++) pin(sums[m]);
-  loop.release(true, true);
+  loop.release(!params.walk.shares_slots(), true);
 }

@@ -34,6 +34,7 @@ class TileGrid(NamedTuple):
     column_tiles: Divisor
     row_tiles: Divisor
     image_tiles: Divisor
+    sharers: Divisor
     is_run: int
     image_shift: int
 
@@ -72,6 +73,7 @@ class Walk(NamedTuple):
     portion: Divisor
     quads: Divisor
     weights_stay: int
+    in_lockstep: int
     weights_are_constant: int
     patch_laps: int
     patch_places: int
@@ -186,7 +188,8 @@ def _strides(array: View) -> Strides:
 def _tile_grid(t: GemmTiling) -> TileGrid:
     images, rows, columns, channels = map(divisor, t.counts)
     kind = int(t.patch != "box"), t.tile[0].bit_length() - 1
-    return TileGrid(t.tiles, t.pixels, t.channels, channels, columns, rows, images, *kind)
+    sharers = divisor(t.tiles // t.counts[3] if t.pixels_first else 1)
+    return TileGrid(t.tiles, t.pixels, t.channels, channels, columns, rows, images, sharers, *kind)
 
 
 def _result(t: GemmTiling, out: View) -> Result:
@@ -207,6 +210,9 @@ def _ring_layouts(t: GemmTiling) -> list[RingLayout]:
     for slots, slot_bytes in sizes:
         layouts.append(RingLayout(barriers, buffers, slots, slot_bytes))
         barriers, buffers = barriers + slots * _PAIR_BYTES, buffers + slots * slot_bytes
+    if t.in_lockstep:  # each slot holds a patch and then its weights
+        layouts[0] = both = layouts[0]._replace(slot_bytes=rings.patch_bytes + rings.weight_bytes)
+        layouts[1] = both._replace(buffers=both.buffers + rings.patch_bytes)
     return layouts
 
 
@@ -232,6 +238,7 @@ def _walk(problem: ConvProblem, t: GemmTiling, weights_are_constant: bool) -> Wa
         divisor(t.portion),
         divisor(t.channels // 4),
         int(t.rings.weights_stay),
+        int(t.in_lockstep),
         int(weights_are_constant),
         *divmod(t.steps // patch.taps, t.rings.patches),
         *divmod(t.steps, t.rings.weights),

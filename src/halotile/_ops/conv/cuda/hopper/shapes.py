@@ -52,7 +52,7 @@ class Family(NamedTuple):
 
 
 _SMALL = Family(64, (32, 64, 80, 96, 128))
-_MEDIUM = Family(128, (80, 128, 160))
+_MEDIUM = Family(128, (80, 96, 128, 160))
 _LARGE = Family(128, (160, 192, 256), pingpong=False)
 _WIDE = Family(64, (160, 192, 256))
 _NARROW_PLANES = Family(64, (128, 192, 256), swapped=True)
@@ -63,9 +63,9 @@ _FAMILIES = {
         _SMALL,
         _MEDIUM,
         _LARGE,
-        Family(64, (48, 80, 112, 128), swapped=True),
-        Family(64, (96, 144, 160, 176), swapped=True),
-        Family(64, (192, 224, 256), swapped=True),
+        _WIDE,
+        Family(64, (48, 80, 96, 112, 128), swapped=True),
+        Family(64, (144, 160, 176, 192, 224, 256), swapped=True),
         Family(128, (96, 112, 176, 192), swapped=True),
         Family(128, (96, 144, 192, 208), swapped=True, pingpong=False),
     ),
@@ -81,7 +81,7 @@ _FAMILIES = {
 }
 # If TMA cannot write the result. A layer gets only one of the last two.
 _COPIED_FAMILIES = (_SMALL, _LARGE, _NARROW_PLANES, _SWAPPED_PLANES)
-_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, _WIDE, Family(128, (64, 96, 112)))
+_TF32_FAMILIES = (_SMALL, _MEDIUM, _LARGE, _WIDE, Family(128, (64, 112)))
 _FLOAT32_FAMILIES = tuple(Family(128, (n,), pingpong=False) for n in (32, 64, 80, 96, 128, 160))
 
 

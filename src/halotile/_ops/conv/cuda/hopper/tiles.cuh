@@ -16,6 +16,7 @@
 //   -DWIDTHS           each n, such as 80,112,128: rising multiples of 16
 //   -DSWAPPED          1 if channels are the rows and pixels the columns, and 0 for the reverse
 //   -DPINGPONG         1 if the two warpgroups take alternate tiles, and 0 if they halve the rows
+//   -DLOCKSTEP_N       the largest n that has the shorter loop of multiply.cuh, or 0
 //   -DLAST_SLAB_MMAS   how many of a slab's four products the last slab has channels for
 //   -DREADS_PLANES     1 if the input has pixels, and not channels, side by side (1×1 layers only)
 //   -DCOPIES_INPUT     1 if threads copy it, as in copy.cuh, and 0 if TMA loads it
@@ -37,6 +38,7 @@
 #define WIDTHS 128
 #define SWAPPED 0
 #define PINGPONG 0
+#define LOCKSTEP_N 0
 #define LAST_SLAB_MMAS 4
 #define READS_PLANES 0
 #define COPIES_INPUT 0
@@ -78,15 +80,18 @@ struct TileGrid {
   int total;
   int pixels, channels;  // of each
   Divisor channel_tiles, column_tiles, row_tiles, image_tiles;
+  Divisor sharers;  // tiles in a row that have the same channels: 1, or all that there are
   int is_run;       // and not a box
   int image_shift;  // a box has 2 to this power images
 
   __device__ int n() const { return LEAST_N == MOST_N ? MOST_N : SWAPPED ? pixels : channels; }
   __device__ bool lacks(int column) const { return column >= LEAST_N && column >= n(); }
 
-  // Channels count fastest, so that tiles that read the same pixels run at the same time.
+  // Neighbouring blocks' loads of one line merge on their way to L2. So tiles that follow one
+  // another have the same pixels, or if the weights are far the larger, the same channels.
   __device__ Tile at(int index) const {
-    const int channel = channel_tiles.peel(index) * channels;
+    const int sharer = sharers.peel(index), channel = channel_tiles.peel(index) * channels;
+    index = index * sharers.value + sharer;
     const int x = column_tiles.peel(index) * (is_run ? pixels : 8);
     const int y = row_tiles.peel(index) * (is_run ? 1 : pixels / 8 >> image_shift);
     const int image = image_tiles.peel(index) << image_shift;
@@ -173,8 +178,11 @@ struct Walk {
   Divisor portion;           // pixels that each of them finishes
   Divisor quads;             // of a tile's channels
   int weights_stay;          // the ring holds all that a block's tiles need, so is filled once
+  int in_lockstep;           // a patch and its weights share one slot, and its barriers
   int weights_are_constant;  // no earlier kernel writes them
   int patch_laps, patch_places, weight_laps, weight_places;  // a tile's way round each ring
+
+  __device__ bool shares_slots() const { return LOCKSTEP_N && in_lockstep; }
 };
 
 struct Params {

@@ -34,6 +34,7 @@ _MOST_STAGES = 8
 _MOST_STAYING = 36  # slots of weights that are loaded once
 _MOST_CHUNK_SLOTS = 6
 _MOST_SUMS_COPIED = 160
+_MOST_LOCKSTEP_N = 112
 _MOST_BESIDE_L1 = 195 << 10  # copies by threads pass through the L1 cache, which has the rest
 
 PatchKind: TypeAlias = Literal["box", "run", "gathered"]
@@ -78,6 +79,7 @@ class GemmTiling(NamedTuple):
     steps: int
     blocks: int
     rings: Rings
+    pixels_first: bool = False  # and not channels, in the order of the tiles
 
     @property
     def pixels(self) -> int:
@@ -90,6 +92,17 @@ class GemmTiling(NamedTuple):
     @property
     def stores_by_tma(self) -> bool:
         return self.store != "scattered" and not self.store_piece
+
+    @property
+    def lockstep_n(self) -> int:
+        """The widest tile of its kernel whose products are quicker than the usual loop."""
+        is_small = self.shape.m == MMA_M and not self.access.in_registers
+        return _MOST_LOCKSTEP_N * (is_small and self.widths[0] <= _MOST_LOCKSTEP_N)
+
+    @property
+    def in_lockstep(self) -> bool:
+        has_both = self.patch_taps == 1 and not self.rings.weights_stay  # at every step
+        return has_both and self.shape.n <= self.lockstep_n
 
     @property
     def portion(self) -> int:
@@ -151,7 +164,9 @@ def tiling(
         *sizes,
         _NONE,
     )
-    return found._replace(rings=_rings(problem, gpu, found))
+    rings = _rings(problem, gpu, found)
+    pixels_first = problem.out_channels >= 2 * problem.pixels and not rings.weights_stay
+    return found._replace(rings=rings, pixels_first=pixels_first)
 
 
 _NONE = Rings(0, 0, 0, 0, 0, 0, 0, 0, False)

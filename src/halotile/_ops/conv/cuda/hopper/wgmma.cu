@@ -45,10 +45,11 @@ __device__ __forceinline__ void set_up(const Params& params, Shared shared, int 
     shared.received().init(1);
   } else if (warp == PATCH_LOADER) {
     if (!COPIES_INPUT) prefetch(params.x_map);
-    shared.patches().init(COPIES_INPUT ? COPYING_THREADS : 1, WARPS_PER_TILE);
+    const int producers = (COPIES_INPUT ? COPYING_THREADS : 1) + params.walk.shares_slots();
+    shared.patches().init(producers, WARPS_PER_TILE);
   } else if (warp == WEIGHT_LOADER) {
     prefetch(params.weight_map);
-    shared.weights().init(1, WARPS_PER_TILE);
+    if (!params.walk.shares_slots()) shared.weights().init(1, WARPS_PER_TILE);
   } else {
     if (STORES_BY_TMA && params.walk.split.value == 1) prefetch_out_maps(params);
     shared.chunks(warp - FIRST_STORER).init(WARPGROUP, 1);

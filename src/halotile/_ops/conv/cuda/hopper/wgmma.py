@@ -135,6 +135,7 @@ def product(problem: ConvProblem, t: GemmTiling) -> Launch:
         WIDTHS=",".join(map(str, t.widths)),
         SWAPPED=t.shape.swapped,
         PINGPONG=t.shape.pingpong,
+        LOCKSTEP_N=t.lockstep_n,
         LAST_SLAB_MMAS=ceil_div(last_slab_bytes, MMA_K_BYTES),
         READS_PLANES=t.access.reads_planes,
         COPIES_INPUT=t.access.load_piece > 0,
