@@ -17,3 +17,5 @@ def calls(device):
         weight = np.zeros((channels, channels // groups, 3, 3), np.float16)
         options = {"groups": groups, "padding": 1, "activation": "silu", "layout": layout}
         yield plan_conv2d(x, weight, **options, algorithm=algorithm, device=device)
+    x, weight = np.empty((8, 3, 203, 203), np.float16), np.zeros((64, 3, 3, 3), np.float16)
+    yield plan_conv2d(x, weight, activation="silu", algorithm="narrow_mma", device=device)  # staged

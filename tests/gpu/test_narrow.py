@@ -48,6 +48,17 @@ def test_views_may_start_anywhere_and_have_any_strides(layout, algorithm, groups
         assert torch.equal(out, expected)
 
 
+@pytest.mark.parametrize("shape", [(3, 3, 61, 203), (2, 1, 37, 430), (16, 3, 212, 212)])
+@pytest.mark.parametrize("spare", [0, 5])
+def test_ragged_planes_are_stored_within_their_bounds(shape, spare):
+    x, weight = integers(*shape), integers(56, shape[1], 3, 3)
+    whole = integers(shape[0], 59, shape[2], shape[3] + spare)
+    expected = whole.clone()
+    expected[:, 1:-2, :, spare:] = torch.nn.functional.conv2d(x.float(), weight.float(), padding=1)
+    halotile.conv2d(x, weight, padding=1, algorithm="narrow_mma", out=whole[:, 1:-2, :, spare:])
+    assert torch.equal(whole, expected)
+
+
 @each_algorithm
 def test_the_far_end_of_more_than_two_billion_elements_is_right(algorithm, groups):
     if torch.cuda.mem_get_info()[0] < 12 << 30:

@@ -8,11 +8,13 @@ import math
 from typing import NamedTuple
 
 from halotile._core.integers import ceil_div, odd_multiple, round_up
-from halotile._cuda.gpu import WARP
-from halotile._ops.conv.cuda.narrow import operands
+from halotile._cuda.gpu import SECTOR, WARP
+from halotile._ops.conv.cuda.narrow import operands, staged_planes
 from halotile._ops.conv.problem import Axis, ConvProblem
 
 _BANKS_BYTES = 128
+_MOST_STAGED_INPUTS = 32  # a deeper bundle has more use for the shared memory
+_CACHED_BYTES = 64 << 20  # of a larger result, sectors leave L2 before their other part is written
 
 
 class Bundle(NamedTuple):
@@ -28,6 +30,7 @@ class Bundle(NamedTuple):
     gathers: bool
     load_run: int  # the neighbouring elements in each load that gathers
     planar: bool  # a lane stores runs of 4 pixels
+    staged: bool  # planes are stored through shared memory
 
     @property
     def units(self) -> int:
@@ -61,6 +64,7 @@ class PatchTiling(NamedTuple):
 
 class SharedLayout(NamedTuple):
     units: int
+    staged: int
     weights: int
     patch: int
     zeros: int
@@ -138,7 +142,9 @@ def bundle_of(problem: ConvProblem) -> Bundle:
         pixel = size if reads_planes else in_channels * size
         load_run = operands.run_along_rows(problem.input_strides, pixel, 8 // size, problem.x.size)
     run = operands.run_along_rows(problem.result_strides, size, 4, problem.x.outputs)
-    planar = writes_planes and out_channels > 8 and run == 4
+    has_many_planes = writes_planes and out_channels > 8
+    staged = has_many_planes and in_channels <= _MOST_STAGED_INPUTS and _is_ragged(problem, run)
+    planar = has_many_planes and run == 4 and not staged
     return Bundle(
         merged,
         in_channels,
@@ -150,7 +156,17 @@ def bundle_of(problem: ConvProblem) -> Bundle:
         gathers,
         load_run,
         planar,
+        staged,
     )
+
+
+def _is_ragged(problem: ConvProblem, run: int) -> bool:
+    """Whether direct stores of planes would be slow, and staged ones can replace them."""
+    strides, size = problem.result_strides, problem.result_type.size
+    if problem.residual or strides.pixel != size:
+        return False
+    is_large = problem.pixels * problem.groups * problem.out_channels * size > _CACHED_BYTES
+    return run < 4 or (is_large and math.gcd(strides.row, strides.channel, SECTOR) < SECTOR)
 
 
 def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block:
@@ -170,10 +186,12 @@ def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block
     sizes = (
         4 * weight_rows,
         128 * steps // bundle.unit_bytes,
+        staged_planes.most_bytes(tiling.tile, weight_rows, bundle.size) * bundle.staged,
         weight_rows * row_pitch,
         patch[0] * plane,
     )
-    at_units, at_weights, at_patch, end = itertools.accumulate(round_up(n, 16) for n in sizes)
+    starts = itertools.accumulate(round_up(n, 16) for n in sizes)
+    at_units, at_staged, at_weights, at_patch, end = starts
     buffer = end - at_weights if tiling.chunks > 1 else end - at_patch if tiling.rounds > 1 else 0
     tiles = ceil_div(z.outputs, planes), ceil_div(y.outputs, rows), ceil_div(x.outputs, columns)
     bundle_slabs = ceil_div(bundle.out_channels, parts * across * 8)
@@ -189,7 +207,7 @@ def block_of(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling) -> Block
         row_pitch=row_pitch,
         row_runs=row_runs,
         row_step=max(1, min(loaded_rows, tiling.warps * WARP // (row_runs * bundles * units))),
-        shared=SharedLayout(at_units, at_weights, at_patch, end + buffer, buffer),
+        shared=SharedLayout(at_units, at_staged, at_weights, at_patch, end + buffer, buffer),
         tiles=tiles,
         tile_step=ceil_div(problem.batch * math.prod(tiles), tiling.rounds),
         bundle_slabs=bundle_slabs,

@@ -22,6 +22,7 @@
 //   -DLOAD_RUN       if not, the neighbouring elements that one instruction loads
 //   -DINTERLEAVED    0 if those are one channel's, or else the channels of the packed pixels
 //   -DPLANAR         1 to put channels on the product's rows, so that a lane gets runs of pixels
+//   -DSTAGED         1 to store planes through shared memory, as in staged_planes.cuh
 //   -DSTORE_RUN      the most outputs that one instruction may store
 //
 //   block   (up to 256, 1, 1)
@@ -29,11 +30,11 @@
 #ifndef INPUT  // the file compiles alone, with these -D values
 #define INPUT float16
 constexpr int TAPS_Y = 3, STRIDE_Y = 1, DILATION_Y = 1, UNIT = 8, MMA_ROWS = 2, MMA_CHANNELS = 2;
-constexpr int MERGED = 1, CHUNKED = 0, GATHER = 0, PLANAR = 0, STORE_RUN = 1;
+constexpr int MERGED = 1, CHUNKED = 0, GATHER = 0, PLANAR = 0, STAGED = 0, STORE_RUN = 1;
 constexpr int LOAD_RUN = 1, INTERLEAVED = 0;
 #endif
 #include "../../../../_cuda/overlap.cuh"
-#include "warp_tile.cuh"
+#include "staged_planes.cuh"
 
 // One chunk of one tile, and the buffer that holds it.
 struct Stage {
@@ -80,7 +81,10 @@ extern "C" __global__ void __launch_bounds__(256, RESIDENT)
       warp.multiply(corner, strip, ready.buffer);
       if (CHUNKED && ready.chunk < params.chunks - 1) continue;
       if constexpr (MERGED || SPLITS) warp.repair(corner, strip);
-      warp.store(corner, strip);
+      if constexpr (STAGED) StagedTile(slab, corner).take(warp, strip);
+      else warp.store(corner, strip);
     }
+    if constexpr (STAGED)
+      if (!CHUNKED || ready.chunk == params.chunks - 1) StagedTile(slab, corner).store(slab);
   }
 }

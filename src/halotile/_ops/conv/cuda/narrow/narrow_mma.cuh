@@ -18,8 +18,14 @@ struct PatchAxis {
 
 // Offsets in shared memory, in bytes. The biases are at 0.
 struct SharedLayout {
-  int units, weights, patch, zeros;
+  int units, staged, weights, patch, zeros;
   int buffer;  // from the first stage's weights or patch to the second's
+};
+
+// In elements, as staged_planes.cuh has them.
+struct StagedPitches {
+  int channel, plane, row;
+  Divisor segments;  // in each plane of a tile
 };
 
 struct Params {
@@ -48,6 +54,7 @@ struct Params {
   Divisor bundle_units, slab_units;  // at one tap of one chunk
   Divisor row_runs, patch_rows;      // the runs of LOAD_RUN cells in a row of a patch, and its rows
   int row_step;                      // how many rows the block loads at a time
+  StagedPitches staged;
   SharedLayout shared;
 };
 
@@ -59,7 +66,7 @@ __device__ constexpr int fragments_in_run(int n) {
 // The channel whose weights are this row of a part. A lane gets two columns of each fragment, and
 // this order makes those of several fragments neighbours.
 __device__ __forceinline__ int channel_of_row(int row) {
-  if (PLANAR) return row;
+  if (PLANAR || STAGED) return row;
   const int n = row / 8, count = fragments_in_run(n), first = n & -count;
   return 8 * first + row % 8 / 2 * 2 * count + 2 * (n - first) + row % 2;
 }

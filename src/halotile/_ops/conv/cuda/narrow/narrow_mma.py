@@ -14,9 +14,10 @@ from halotile._cuda.divisor import Divisor, divisor
 from halotile._cuda.gpu import WARP, Gpu
 from halotile._cuda.views import MOST_ALIGNMENT, View, has_strides
 from halotile._ops.conv.cuda import layer
-from halotile._ops.conv.cuda.narrow import bundles, costs, narrow_mma_tiles, operands
+from halotile._ops.conv.cuda.narrow import bundles, costs, narrow_mma_tiles, operands, staged_planes
 from halotile._ops.conv.cuda.narrow.bundles import Block, Bundle, PatchTiling, SharedLayout
 from halotile._ops.conv.cuda.narrow.operands import Access, TensorStrides
+from halotile._ops.conv.cuda.narrow.staged_planes import StagedPitches
 from halotile._ops.conv.cuda.narrow.tiling import BoxTiling
 from halotile._ops.conv.problem import Axis, ConvProblem
 from halotile._ops.conv.weights import Weights
@@ -81,6 +82,7 @@ class Params(NamedTuple):
     row_runs: Divisor
     patch_rows: Divisor
     row_step: int
+    staged: StagedPitches
     shared: SharedLayout
 
 
@@ -104,6 +106,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tiling: Any = None) -> Schedule:
         "LOAD_RUN": bundle.load_run,
         "INTERLEAVED": bundle.in_channels if bundle.load_run > 1 and not bundle.reads_planes else 0,
         "PLANAR": bundle.planar,
+        "STAGED": bundle.staged,
         "STORE_RUN": bundle.store_run,
     }
     kernel = layer.kernel(
@@ -125,7 +128,7 @@ def build(plan: Plan) -> Any:
     loads = Access(False, bundle.unit)
     if bundle.gathers:
         loads = Access(bundle.reads_planes, bundle.load_run, spans_pixels=not bundle.reads_planes)
-    stores = Access(bundle.planar, bundle.store_run)
+    stores = Access(bundle.planar or bundle.staged, bundle.store_run, adjoins=bundle.staged)
     axes = problem.z, problem.y, problem.x
     z, y, x_axis = map(_patch_axis, axes, block.tiles, tiling.tile, block.patch, block.pitches)
     tap_pitch = bundle.units * bundle.unit
@@ -179,6 +182,7 @@ def build(plan: Plan) -> Any:
             row_runs=divisor(block.row_runs),
             patch_rows=divisor(block.patch[1]),
             row_step=block.row_step,
+            staged=staged_planes.pitches(problem, tiling.tile, _strides(plan.problem, target)),
             shared=block.shared,
         )
         call.launch(plan.schedule.launches[0], params)

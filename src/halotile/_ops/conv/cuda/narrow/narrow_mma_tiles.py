@@ -95,7 +95,9 @@ def _tiles(
     """For each number of strips, the shape that wastes least on its halo and its ragged edges."""
     z, y, x = problem.z, problem.y, problem.x
     ragged = 24 if bundle.reads_planes or bundle.writes_planes else 8 * bundle.gathers  # outputs
-    grain = bundle.store_run if bundle.planar else 1
+    grain = 1
+    if bundle.planar:  # whole sectors, if the rows allow
+        grain = math.gcd(problem.result_strides.row, SECTOR) // bundle.size
     widths = sorted({round_up(even_part(x.outputs, 1 << n), grain) for n in range(2, 9)})
     bands = ceil_div(y.outputs, down)
 
@@ -115,12 +117,14 @@ def _tiles(
         cells = z.span(planes) * y.span(rows) * x.span(columns) / (z.stride * y.stride * x.stride)
         return count * (cells + 2 * stacks * down + planes * rows * ragged * (columns < x.outputs))
 
-    best = (min(shapes(n), key=lambda tile: waste(tile, n)) for n in (16, 32, 64, 128, 256))
+    best = [min(shapes(n), key=lambda tile: waste(tile, n)) for n in (16, 32, 64, 128, 256)]
+    if bundle.staged and x.outputs > 128:  # the longest segments
+        best += [(1, down, even_part(x.outputs, most)) for most in (192, 256)]
     return [(ceil_div(math.prod(tile) // down, 16), tile) for tile in dict.fromkeys(best)]
 
 
 def work(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block) -> costs.Work:
-    stages = (_loading, _multiplying, _storing)
+    stages = _loading, _multiplying, _staging if bundle.staged else _storing
     totals = map(
         sum, zip(*(stage(problem, bundle, tiling, block) for stage in stages), strict=True)
     )
@@ -193,6 +197,22 @@ def _storing(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: B
         tiles * (100 + down * across * (8 + 6 * bool(problem.activation))) + 5 * stores,
         8 * stores,
         l2_bytes=size * costs.write_cost(piece, math.gcd(pitch, SECTOR)),
+    )
+
+
+def _staging(problem: ConvProblem, bundle: Bundle, tiling: PatchTiling, block: Block) -> _Share:
+    (down, across), tiles = tiling.fragments, _warp_tiles(tiling, block)
+    planes, rows, columns = tiling.tile
+    length = columns * (rows if columns == problem.x.outputs else 1)
+    channels = tiling.rounds * math.prod(tiling.slab) * min(8 * across, bundle.out_channels)
+    segments = channels * planes * rows * columns / length
+    piece, outputs = length * bundle.size, 4 * tiles * down * across
+    trips = segments / 2 * ceil_div(piece, 256)
+    return _Share(
+        60 * tiles + outputs * (4.5 + 1.5 * bool(problem.activation)) + 20 * segments + 7 * trips,
+        1.5 * outputs + 2 * segments + segments * piece / 50,
+        l2_bytes=segments * piece * costs.write_cost(piece, bundle.size),
+        round_trips=trips / tiling.warps / 20,
     )
 
 

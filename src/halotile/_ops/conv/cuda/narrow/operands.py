@@ -29,10 +29,15 @@ class Access(NamedTuple):
     planar: bool  # neighbouring pixels, and not neighbouring channels
     run: int
     spans_pixels: bool = False  # a run of channels goes on into the next pixel
+    adjoins: bool = False  # even runs of one must be neighbours
+
+    @property
+    def takes_any_strides(self) -> bool:
+        return self.run == 1 and not self.adjoins
 
     def suits(self, view: View) -> bool:
         """`view` has its channels last."""
-        if self.run == 1:
+        if self.takes_any_strides:
             return True
         sizes, strides = list(view.shape), view.element_strides
         if self.spans_pixels:
@@ -69,7 +74,7 @@ def source(call: Recorder, problem: ConvProblem, x: View, access: Access) -> Vie
 def target(call: Recorder, problem: ConvProblem, out: View, access: Access) -> View:
     """The result, with its channels last."""
     view = layer.nhwc(problem, out)
-    if access.run == 1 or (not view.on_host and access.suits(view)):
+    if access.takes_any_strides or (not view.on_host and access.suits(view)):
         return call.result(view, any_strides=True)
     return dense_result(call, view, access.planar)
 

@@ -46,6 +46,12 @@ struct Slab {
             bundle < params.bundles ? params.bundle_outputs - within : 0};
   }
 
+  // How many outputs it has. They are neighbours, since one of several bundles has all their parts.
+  __device__ int channels() const {
+    const int bundles = min(params.slab_bundles, params.bundles - first_bundle);
+    return bundles * min(params.slab_bundle_parts.value * PART, part(0).channels);
+  }
+
   __device__ int column_offset(int column) const {
     return column * params.x.pitch + params.x_stride.quotient(column) * params.x_gap;
   }
