@@ -152,6 +152,34 @@ def test_grouped_layers_use_whole_sectors_and_few_extra_passes_of_shared_memory(
 
 
 @on_each_device
+@pytest.mark.parametrize("dtype", [HALF, np.float32])
+@pytest.mark.parametrize(("channels", "outputs", "groups"), [(3, 21, 1), (24, 36, 3)])
+def test_ragged_planes_are_stored_within_their_bounds(device, dtype, channels, outputs, groups):
+    """With whole rows and parts of them, into slices that start anywhere in a sector."""
+    drawn = plain("narrow_mma", (2, 5, 37, channels), outputs, groups, layout="NCHW", dtype=dtype)
+    for first, spare in (1, 0), (2, 3):
+        whole = small_integers((2, outputs + 3, 5, 37 + spare), dtype, 5)
+        place = np.s_[:, first : first + outputs, :, spare:]
+        expected = whole.copy()
+        expected[place] = drawn.expected()
+        drawn.layer(device)(drawn.x, out=whole[place])
+        assert_same(whole, expected)
+
+
+def test_a_first_layer_fills_the_sectors_of_ragged_planes():
+    drawn = plain("narrow_mma", (1, 8, 109, 3), 32, layout="NCHW")
+    with emulating(90, processors=1), emulator.record() as reports:
+        assert_same(drawn.layer("emulator")(drawn.x), drawn.expected())
+    assert reports[-1].global_store_bytes > 0.85 * 32 * reports[-1].global_store_sectors
+
+
+@pytest.mark.parametrize(("shape", "outputs"), [((1, 357, 357, 1), 88), ((4, 334, 445, 3), 96)])
+def test_auto_keeps_first_layers_with_ragged_planes_off_the_dense_kernels(shape, outputs):
+    drawn = plain("narrow_mma", shape, outputs, layout="NCHW", stride=2)
+    assert planned(drawn).method.name in ("narrow_mma", "depthwise")
+
+
+@on_each_device
 @each_layout
 def test_windows_that_tile_the_image_become_pixels(device, layout):
     drawn = plain("patchify", (2, 9, 14, 3), 16, taps=4, layout=layout, stride=4, padding=0)

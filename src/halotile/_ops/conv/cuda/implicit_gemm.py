@@ -21,6 +21,7 @@ from halotile._ops.gpu.recorder import Recorder
 _THREADS, _BLOCK_K, _RUN = 256, 8, 4  # as in implicit_gemm.cu
 _SINGLE = (1, 1)  # the tile of narrow_groups.cu
 _TILES = ((128, 128), (128, 64), (64, 64), (128, 32), (256, 16), _SINGLE)  # (pixels, channels)
+_STORE_BYTES = {False: 3.3, True: 7}  # what an output costs, by whether the result has planes
 
 
 class Params(NamedTuple):
@@ -62,7 +63,9 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     shared += (pixels + 2 * _BLOCK_K) * layer.place_bytes(problem) + pixels * POINTER_BYTES
     blocks, loads = math.prod(grid), (pixels + channels) * depth
     instructions = (pixels * channels * (depth + 10) + 30 * loads) / WARP
-    seconds = gpu.seconds(blocks * instructions, blocks * loads * size / SECTOR / 4, blocks)
+    outputs = problem.pixels * problem.groups * problem.out_channels
+    moved = blocks * loads * size / 4 + outputs * _STORE_BYTES[layer.writes_planes(problem)]
+    seconds = gpu.seconds(blocks * instructions, moved / SECTOR, blocks)
     launches = launch.cover(gpu, kernel, grid, block, shared)
     return Schedule({"tile": tile}, seconds, 0, GemmTiling(pixels, channels, _BLOCK_K), launches)
 

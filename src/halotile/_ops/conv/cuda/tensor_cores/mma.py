@@ -95,9 +95,10 @@ def schedule(
         scratch += 4 * tiling.splits * mma_tiling.parts_count(problem)
     strides = problem.result_plane, *problem.result_strides
     launches = _storing(launches, _is_packed(problem, strides, alignment=16))
+    seconds = mma_tiling.seconds(problem, gpu, tiling) + operands.scattering_seconds(problem, gpu)
     return Schedule(
         _knobs(tiling),
-        conversion.seconds + mma_tiling.seconds(problem, gpu, tiling),
+        conversion.seconds + seconds,
         scratch,
         tiling,
         conversion.launches + launches,

@@ -16,6 +16,8 @@ from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.gpu.recorder import Recorder
 
 CHUNK = 8  # 16-bit elements in one copy of 16 bytes
+_PIXEL_INSTRUCTIONS = 25  # what a conversion spends on each, whatever its channels
+_PLANE_STORE_BYTES = 3  # what each output costs if the result has planes
 _CONVERSIONS = ("from_planes", "from_pixels")
 
 
@@ -79,7 +81,14 @@ def conversion(problem: ConvProblem, gpu: Gpu) -> Conversion:
     kernel = launch.kernel(__file__, "channels_last", name, **types)
     launches = launch.cover(gpu, kernel, (ceil_div(cells, per_block), 1, 1), block)
     size = cells * padded * 2
-    return Conversion(launches, gpu.seconds(size / 4, 2 * size / SECTOR), size)
+    seconds = gpu.seconds(size / 4 + _PIXEL_INSTRUCTIONS * cells, 2 * size / SECTOR)
+    return Conversion(launches, seconds, size)
+
+
+def scattering_seconds(problem: ConvProblem, gpu: Gpu) -> float:
+    """What a result in planes adds, since a warp's stores then split sectors."""
+    outputs = problem.pixels * problem.out_channels * layer.writes_planes(problem)
+    return gpu.seconds(0, outputs * _PLANE_STORE_BYTES / SECTOR) - gpu.seconds(0, 0)
 
 
 def is_conversion(planned: Launch) -> bool:

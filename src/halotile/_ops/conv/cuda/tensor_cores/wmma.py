@@ -33,9 +33,10 @@ def schedule(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
     kernel = layer.kernel(__file__, "wmma", "conv_wmma", problem, x, weight, TABLES=tables, RUN=run)
     shared = fragments.SHARED_BYTES + tables * (TILING.pixels + 2 * TILING.depth) * PLACE_BYTES
     launches = launch.cover(gpu, kernel, fragments.grid(problem), fragments.BLOCK, shared)
+    seconds = fragments.seconds(problem, gpu, _CYCLES[run > 1])
     return Schedule(
         {"tables": tables},
-        conversion.seconds + fragments.seconds(problem, gpu, _CYCLES[run > 1]),
+        conversion.seconds + seconds + operands.scattering_seconds(problem, gpu),
         conversion.scratch_bytes,
         TILING,
         conversion.launches + launches,
