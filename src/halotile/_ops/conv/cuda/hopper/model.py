@@ -30,11 +30,11 @@ _L2_STORE_RATE = 2200
 _LAST_STORE_RATE = 3050
 _COPIED_STORES = 2.38  # how much longer they take, since they split sectors
 # What a byte from L2 counts for.
-_GATHER_COST = 1.23  # in im2col mode
+_GATHER_COST = 1.43  # in im2col mode
 _COPY_COST = 2.34  # if threads copy it
 _SHORT_ROW_SAVING = 0.666  # the share of a slab's missing bytes that cost nothing
-_SPLIT_COST = 1.78  # in a cluster, whose neighbouring blocks share no loads
-_DRIFT, _MOST_DRIFT = 0.000339, 1.2  # more for each step of a tile, as blocks fall out of step
+_SPLIT_COST = 1.69  # in a cluster, whose neighbouring blocks share no loads
+_DRIFT, _MOST_DRIFT = 0.00108, 1.2  # more for each step of a tile, as blocks fall out of step
 _WAVE_DRIFT = 0.0943  # likewise, as a power of the tiles that a block takes
 _UNEVEN_COST = 1.12  # if the blocks that share an operand do not come in fours
 _LOCKSTEP_COST = 1.17  # if both operands wait for one slot
