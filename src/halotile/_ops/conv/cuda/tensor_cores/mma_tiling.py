@@ -38,6 +38,7 @@ _START_CYCLES = 3500
 _LAUNCH_SECONDS = 1.2e-6
 _SPLIT_SECONDS = 1.4e-6
 _PART_BYTES = 7.8  # that each sum of a split costs, in the time of the memory
+_VOLUME_COST = 1.25  # how much longer a layer takes if its windows span planes
 _BLEND = 1.8  # limits combine as a norm of this order
 
 
@@ -135,6 +136,7 @@ def seconds(problem: ConvProblem, gpu: Gpu, tiling: MmaTiling) -> float:
     resident = min(_resident(tiling), max(gpu.processor_shared // (tiling.shared_bytes + 1024), 1))
     rounds, rest = divmod(blocks, resident)
     computing = cycle * (rounds * together(resident) + together(rest))
+    computing *= _VOLUME_COST if problem.z.taps > 1 else 1
     total = _LAUNCH_SECONDS + _soft_max(computing, problem.bytes / gpu.bandwidth)
     if tiling.splits > 1:
         total += _SPLIT_SECONDS + _PART_BYTES * tiling.splits * parts_count(problem) / gpu.bandwidth
