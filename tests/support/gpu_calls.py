@@ -56,6 +56,8 @@ def _layers(function):
         yield Call(function, small_integers((1, 5, 6, inputs), dtype), others, options)
     planes, weight = small_integers((1, 16, 5, 6), "e"), small_integers((16, 1, 3, 3), "e", 1)
     yield Call(function, planes, (weight,), {"groups": 16, "padding": 1, "layout": "NCHW"})
+    ragged, weight = small_integers((1, 3, 5, 21), "e"), small_integers((24, 3, 3, 3), "e", 1)
+    yield Call(function, ragged, (weight,), {"padding": 1, "layout": "NCHW"})
     image, weight = small_integers((1, 8, 12, 3), "e"), small_integers((16, 3, 4, 4), "e", 1)
     yield Call(function, image, (weight,), {"stride": 4, "layout": "NHWC"})
 

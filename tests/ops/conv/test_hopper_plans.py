@@ -110,3 +110,16 @@ def test_explain_tells_of_the_patch_and_the_split():
 def test_bad_knobs_are_refused(knobs, reason):
     with pytest.raises(ValueError, match=reason):
         plan((1, 9, 9, 64), (64, 64, 2, 2), algorithm=halotile.Algorithm("wgmma", **knobs), **NHWC)
+
+
+def test_phases_that_would_push_one_another_out_of_the_cache_share_a_launch():
+    x, weight = np.empty((2, 63, 41, 7, 320), np.float16), np.zeros((320, 256, 3, 3, 3), np.float16)
+    options = {"stride": 2, "padding": 1, "output_padding": 1, "layout": "NDHWC"}
+    layer = halotile.ConvTranspose3d(weight, **options, device=EMULATED)
+    assert str(halotile.explain(layer, x)).count("conv_wgmma: grid") == 1
+
+
+def test_auto_takes_it_for_a_narrow_strided_volume():
+    x, weight = np.empty((1, 96, 96, 96, 32), np.float16), np.zeros((64, 32, 3, 3, 3), np.float16)
+    layer = halotile.Conv3d(weight, stride=2, padding=1, layout="NDHWC", device=EMULATED)
+    assert halotile.explain(layer, x).algorithm.name == "wgmma"

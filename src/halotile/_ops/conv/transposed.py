@@ -14,7 +14,7 @@ from halotile._cuda.views import View, dense_strides
 from halotile._ops.conv import phase_views
 from halotile._ops.conv.cpu import gathering
 from halotile._ops.conv.cuda import hopper
-from halotile._ops.conv.cuda.hopper import side_by_side
+from halotile._ops.conv.cuda.hopper import model, side_by_side
 from halotile._ops.conv.phases import Part, parts_of
 from halotile._ops.conv.problem import ConvProblem
 from halotile._ops.conv.weights import Weights
@@ -41,9 +41,12 @@ def _method(ordinary: Operation, method: Method) -> Method:
         if knobs or method not in hopper.METHODS:
             return apart
         try:
-            return min(apart, _side_by_side(p, machine, method, apart), key=lambda s: s.seconds)
+            together = _side_by_side(p, machine, method, apart)
         except Unsuitable:
             return apart
+        reached = [each.part.problem for each in planned if not each.part.is_unreached]
+        evicting = model.evicting_seconds(reached, machine)
+        return apart if apart.seconds + evicting <= together.seconds else together
 
     def plan(part: Part, machine: Any, knobs: Mapping[str, Any]) -> Plan:
         plain = part.is_unreached  # not every algorithm takes an empty image

@@ -60,6 +60,7 @@ _SHARED_COPYING = 0.818  # the share of that if the warpgroups halve a tile
 
 _MEMORY_EFFICIENCY = 0.859
 _PASS_EFFICIENCY = 0.758
+_EVICTING_EFFICIENCY = 0.4  # low, since little of it hides behind the products
 _REREADING = 0.0904  # the share of the input that comes twice if several tiles need it
 _L2_SHARE = 0.508  # a layer of this share of the cache misses half the time
 _GATHERED_STEP = 1.02  # how much longer a step takes if each tap is gathered
@@ -84,7 +85,7 @@ def seconds_side_by_side(layers: Sequence[tuple[ConvProblem, GemmTiling]], gpu: 
     out_bytes = sum(_out_bytes(problem) for problem, _ in layers)
     weights = sum(problem.weights for problem, _ in layers)
     moved: float = x_bytes + weights * operand.size * (2 if operand == float32 else 1) + out_bytes
-    missed = 1 / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)
+    missed = _missed(gpu, moved)
     moved += _REREADING * x_bytes * (sum(t.counts[3] for _, t in layers) > first.groups)
     storing = (
         out_bytes / _L2_STORE_RATE / _HERTZ * (_COPIED_STORES if layers[0][1].store_piece else 1)
@@ -99,6 +100,13 @@ def seconds_side_by_side(layers: Sequence[tuple[ConvProblem, GemmTiling]], gpu: 
     computing = (cycles + _THROTTLE * busy / gpu.processors) / _HERTZ
     launching = _LAUNCH + _FURTHER_LAYER * (len(layers) - 1)
     return launching + _slowest(_LAYER_SHARPNESS, computing, moving)
+
+
+def evicting_seconds(layers: Sequence[ConvProblem], gpu: Gpu) -> float:
+    """What launches in a row add to their own estimates, if L2 holds each but not them all."""
+    each = [problem.bytes for problem in layers]
+    missed = sum(size * (_missed(gpu, sum(each)) - _missed(gpu, size)) for size in each)
+    return missed / (_EVICTING_EFFICIENCY * gpu.bandwidth)
 
 
 def tile_cycles(problem: ConvProblem, gpu: Gpu, t: GemmTiling) -> float:
@@ -124,6 +132,11 @@ def least_seconds(
 
 def pass_seconds(gpu: Gpu, moved: int) -> float:
     return _PASS + moved / (_PASS_EFFICIENCY * gpu.bandwidth)
+
+
+def _missed(gpu: Gpu, moved: float) -> float:
+    """The share of a launch's bytes that L2 does not hold."""
+    return 1 / (1 + (_L2_SHARE * gpu.l2_bytes / moved) ** 4)
 
 
 def _slowest(sharpness: float, *times: float) -> float:
