@@ -155,7 +155,7 @@ def test_grouped_layers_use_whole_sectors_and_few_extra_passes_of_shared_memory(
 @pytest.mark.parametrize("dtype", [HALF, np.float32])
 @pytest.mark.parametrize(("channels", "outputs", "groups"), [(3, 21, 1), (24, 36, 3)])
 def test_ragged_planes_are_stored_within_their_bounds(device, dtype, channels, outputs, groups):
-    """With whole rows and parts of them, into slices that start anywhere in a sector."""
+    """With rows that adjoin and rows with gaps, into slices that start anywhere in a sector."""
     drawn = plain("narrow_mma", (2, 5, 37, channels), outputs, groups, layout="NCHW", dtype=dtype)
     for first, spare in (1, 0), (2, 3):
         whole = small_integers((2, outputs + 3, 5, 37 + spare), dtype, 5)

@@ -57,6 +57,11 @@ class Strides(NamedTuple):
     pixel: int
     channel: int
 
+    @property
+    def has_planes(self) -> bool:
+        """Whether neighbouring pixels lie closer together than neighbouring channels."""
+        return abs(self.pixel) < abs(self.channel)
+
 
 class WeightFacts(NamedTuple):
     """What a problem needs to know of the weights."""

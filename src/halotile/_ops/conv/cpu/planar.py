@@ -45,8 +45,10 @@ def schedule(p: ConvProblem, cpu: Cpu) -> Schedule:
         raise Unsuitable(f"one window needs more than {_MOST_SCRATCH >> 20} MB of scratch memory")
     alone = cpu._replace(threads=1)
     vectors = p.pixels * p.groups * p.out_channels / cpu.target.lanes(p.sum_type)
-    seconds = (_cycles(p, _tiling(p, alone), alone) + vectors * costs.per_activation(p)) / CLOCK
-    tiling = _tiling(p, search.with_useful_threads(cpu, seconds))
+    tiling = _tiling(p, alone)
+    seconds = (_cycles(p, tiling, alone) + vectors * costs.per_activation(p)) / CLOCK
+    if (shared := search.with_useful_threads(cpu, seconds)) != alone:
+        tiling = _tiling(p, shared)
     return Schedule({}, seconds, _planes(p, tiling, cpu.target).end, tiling)
 
 

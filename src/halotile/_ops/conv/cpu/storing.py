@@ -39,7 +39,7 @@ class _Storer(NamedTuple):
 def storer(p: ConvProblem, target: Target, column_step: int = 1, channel_step: int = 1) -> int:
     """The address of the routine for rows of sums that are so many columns and channels apart."""
     along = contiguous_axis(p.result_strides, p.result_type, column_step, channel_step)
-    spaced = along == "neither" and abs(p.result_strides.pixel) < abs(p.result_strides.channel)
+    spaced = along == "neither" and p.result_strides.has_planes
     return compiled(store_row, _Storer(Epilogue.of(p), along, channel_step, spaced), target)
 
 

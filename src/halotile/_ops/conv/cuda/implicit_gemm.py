@@ -64,7 +64,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tile: Any = None) -> Schedule:
     blocks, loads = math.prod(grid), (pixels + channels) * depth
     instructions = (pixels * channels * (depth + 10) + 30 * loads) / WARP
     outputs = problem.pixels * problem.groups * problem.out_channels
-    moved = blocks * loads * size / 4 + outputs * _STORE_BYTES[layer.writes_planes(problem)]
+    moved = blocks * loads * size / 4 + outputs * _STORE_BYTES[problem.result_strides.has_planes]
     seconds = gpu.seconds(blocks * instructions, moved / SECTOR, blocks)
     launches = launch.cover(gpu, kernel, grid, block, shared)
     return Schedule({"tile": tile}, seconds, 0, GemmTiling(pixels, channels, _BLOCK_K), launches)

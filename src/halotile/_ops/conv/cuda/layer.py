@@ -109,10 +109,6 @@ def place_bytes(problem: ConvProblem) -> int:
     return PLACE_BYTES * (2 if problem.kind.rank == 3 else 1)
 
 
-def writes_planes(problem: ConvProblem) -> bool:
-    return abs(problem.result_strides.pixel) < abs(problem.result_strides.channel)
-
-
 def nhwc(problem: ConvProblem, view: View) -> View:
     """With its channels last."""
     return view if problem.layout == "NHWC" else view.transpose((0, *range(2, view.ndim), 1))

@@ -183,13 +183,14 @@ def _step(problem: ConvProblem, t: GemmTiling, blocks: int, missed: float, share
 
 def _l2_cost(t: GemmTiling) -> float:
     """What a byte counts for, which depends on how well the blocks' requests merge."""
-    sharers = t.tiles // t.counts[3] if t.pixels_first else t.counts[3]
-    cost = 1 + min(_DRIFT * t.steps, _MOST_DRIFT)
-    cost *= _UNEVEN_COST if sharers > 2 and sharers % 4 else 1
-    cost = _SPLIT_COST if t.split > 1 else cost
-    cost *= (_LOCKSTEP_COST if t.in_lockstep else 1) * (
-        _PLANES_COST if t.access.reads_planes else 1
-    )
+    if t.split > 1:
+        cost = _SPLIT_COST
+    else:
+        sharers = t.tiles // t.counts[3] if t.pixels_first else t.counts[3]
+        cost = 1 + min(_DRIFT * t.steps, _MOST_DRIFT)
+        cost *= _UNEVEN_COST if sharers > 2 and sharers % 4 else 1
+    cost *= _LOCKSTEP_COST if t.in_lockstep else 1
+    cost *= _PLANES_COST if t.access.reads_planes else 1
     return float(cost * (t.tiles * t.split / t.blocks) ** _WAVE_DRIFT)
 
 

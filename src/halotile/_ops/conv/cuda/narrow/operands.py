@@ -54,8 +54,8 @@ class Access(NamedTuple):
 
 
 def has_planes(strides: Strides, channels: int) -> bool:
-    """Whether neighbouring pixels lie closer together than neighbouring channels."""
-    return channels == 1 or abs(strides.pixel) < abs(strides.channel)
+    """A lone channel is a plane, whatever its stride."""
+    return channels == 1 or strides.has_planes
 
 
 def run_along_rows(strides: Strides, size: int, *counts: int) -> int:

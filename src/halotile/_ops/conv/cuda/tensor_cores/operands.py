@@ -66,13 +66,9 @@ def narrows(problem: ConvProblem) -> bool:
     return problem.input_type.size > 1 and problem.input_type.native != problem.weight_type.native
 
 
-def reads_planes(problem: ConvProblem) -> bool:
-    return abs(problem.input_strides.pixel) < abs(problem.input_strides.channel)
-
-
 def conversion(problem: ConvProblem, gpu: Gpu) -> Conversion:
     cells, padded = problem.input_pixels, round_up(problem.in_channels, CHUNK)
-    if reads_planes(problem):
+    if problem.input_strides.has_planes:
         name, block, per_block = "from_planes", (WARP, min(padded // CHUNK, 8), 1), WARP
     else:
         lanes = min(padded, WARP)
@@ -87,7 +83,7 @@ def conversion(problem: ConvProblem, gpu: Gpu) -> Conversion:
 
 def scattering_seconds(problem: ConvProblem, gpu: Gpu) -> float:
     """What a result in planes adds, since a warp's stores then split sectors."""
-    outputs = problem.pixels * problem.out_channels * layer.writes_planes(problem)
+    outputs = problem.pixels * problem.out_channels * problem.result_strides.has_planes
     return gpu.seconds(0, outputs * _PLANE_STORE_BYTES / SECTOR) - gpu.seconds(0, 0)
 
 

@@ -25,7 +25,7 @@ def schedule(problem: ConvProblem, gpu: Gpu, tables: Any = True) -> Schedule:
     tables = arguments.one_of(tables, "tables", (True, False))
     weight = problem.weight_type.native
     # In planes, a tap's sideways shift starts every load in the middle of a sector.
-    if operands.reads_planes(problem) and problem.in_channels >= _LEAST_PLANES:
+    if problem.input_strides.has_planes and problem.in_channels >= _LEAST_PLANES:
         conversion, x, run = operands.conversion(problem, gpu), weight, operands.CHUNK
     else:
         conversion, x = operands.Conversion(), problem.input_type.native
